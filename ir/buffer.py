@@ -1,0 +1,132 @@
+"""Names and buffers: what a script calls an array, and the storage behind it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from itertools import product
+from typing import TypeAlias
+
+from graphdh.ir.region import Region
+
+
+class Side(StrEnum):
+    HOST = "host"
+    DEVICE = "device"
+
+    @property
+    def other(self) -> Side:
+        return Side.DEVICE if self is Side.HOST else Side.HOST
+
+
+@dataclass(frozen=True)
+class Name:
+    """An array's name on one side of one data handling. Swaps change the buffer it denotes."""
+
+    handling: int
+    array: str
+    side: Side
+
+    @property
+    def twin(self) -> Name:
+        """The same array on the other side."""
+        return Name(self.handling, self.array, self.side.other)
+
+
+class Origin(StrEnum):
+    """Who made a buffer."""
+
+    HANDLING = "handling"
+    FOREIGN = "foreign"
+    """The script, which may read or write it between any two calls."""
+    INDEX_LIST = "index list"
+    """A boundary handling or the script; it lists the cells that a kernel visits."""
+
+
+@dataclass(frozen=True)
+class Copy:
+    """One part of an exchange: `destination` is `source`, shifted. `peer` is another MPI rank."""
+
+    source: Region
+    destination: Region
+    peer: int | None = None
+
+    @cached_property
+    def offset(self) -> tuple[int, ...]:
+        """What carries a source cell to its destination, the component axis included."""
+        pairs = zip(self.source.bounds(), self.destination.bounds(), strict=True)
+        return tuple(to.start - start.start for start, to in pairs)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A block of storage. Its first four fields are its key; `array` is the name it was made for.
+
+    NumPy sees it with shape `shape + value_shape` and `strides` in bytes. Regions see the value
+    axes flattened, in C order, into a leading component axis.
+    """
+
+    handling: int
+    array: str
+    side: Side
+    generation: int = 0
+    shape: tuple[int, ...] = field(default=(), compare=False)
+    """Cells along each spatial axis, ghost layers included."""
+    value_shape: tuple[int, ...] = field(default=(), compare=False)
+    dtype: str = field(default="float64", compare=False)
+    itemsize: int = field(default=8, compare=False)
+    strides: tuple[int, ...] = field(default=(), compare=False)
+    ghost_layers: int = field(default=0, compare=False)
+    periodic: tuple[bool, ...] = field(default=(), compare=False)
+    origin: Origin = field(default=Origin.HANDLING, compare=False)
+    members: tuple[tuple[str, str, int], ...] = field(default=(), compare=False)
+    """For a struct dtype, each member's name, dtype and byte offset."""
+    contents: bytes = field(default=b"", compare=False, repr=False)
+    """For an index list, its entries when first used, with the padding zeroed."""
+
+    @property
+    def components(self) -> int:
+        return math.prod(self.value_shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.components * self.itemsize
+
+    @cached_property
+    def cells(self) -> Region:
+        return Region.box(range(self.components), *map(range, self.shape))
+
+    @cached_property
+    def inner(self) -> Region:
+        """All cells but the ghost layers."""
+        layers = self.ghost_layers
+        return Region.box(range(self.components), *(range(layers, n - layers) for n in self.shape))
+
+    def ghosts(self, direction: tuple[int, ...]) -> Region:
+        """The ghost cells at one face, edge or corner, such as (-1, 0) for the face x-."""
+        layers = self.ghost_layers
+        axes = (
+            (range(layers), range(layers, n - layers), range(n - layers, n))[step + 1]
+            for step, n in zip(direction, self.shape, strict=True)
+        )
+        return Region.box(range(self.components), *axes)
+
+    @cached_property
+    def mirrors(self) -> tuple[Copy, ...]:
+        """The copies of a full exchange, in pystencils' order: which ghost cells mirror which."""
+        if not self.ghost_layers or not any(self.periodic):
+            return ()
+        copies = []
+        for direction in product(*((-1, 0, 1) if wraps else (0,) for wraps in self.periodic)):
+            if any(direction):
+                periods = (n - 2 * self.ghost_layers for n in self.shape)
+                back = [-step * period for step, period in zip(direction, periods, strict=True)]
+                ghosts = self.ghosts(direction)
+                copies.append(Copy(ghosts.shifted(back), ghosts))
+        return tuple(copies)
+
+
+Operand: TypeAlias = Name | Buffer
+"""What an op acts on: whichever buffer bears a name at that time, or a pinned buffer."""

@@ -1,0 +1,49 @@
+"""Peeling and unrolling. Use these rather than cutting bodies by hand: they keep columns in step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from graphdh.ir.column import Column
+from graphdh.ir.ops import Loop, Node, Op
+
+
+def iteration(loop: Loop, index: int) -> tuple[Node, ...]:
+    """One iteration, to stand where the loop stood."""
+    return _reindexed(loop.body, 0, index, None)
+
+
+def iterations(loop: Loop, first: int, count: int, unroll: int = 1) -> tuple[Node, ...]:
+    """`count * unroll` iterations from `first` on: a loop of `count`, if that is more than one."""
+    if count <= 1:
+        return tuple(n for i in range(count * unroll) for n in iteration(loop, first + i))
+    body = (n for i in range(unroll) for n in _reindexed(loop.body, 0, first + i, unroll))
+    return (Loop(count, tuple(body), loop.steps and loop.steps * unroll),)
+
+
+def unrolled(body: Iterable[Node]) -> Iterator[Op]:
+    """Every execution of an op, in order, with plain scalars."""
+    for node in body:
+        if isinstance(node, Loop):
+            for index in range(node.count):
+                yield from unrolled(iteration(node, index))
+        else:
+            yield node
+
+
+def _reindexed(
+    body: tuple[Node, ...], depth: int, first: int, step: int | None
+) -> tuple[Node, ...]:
+    def moved(node: Node) -> Node:
+        if isinstance(node, Loop):
+            return replace(node, body=_reindexed(node.body, depth + 1, first, step))
+        if not any(isinstance(value, Column) for _, value in node.scalars):
+            return node
+        scalars = (
+            (name, value.reindexed(depth, first, step) if isinstance(value, Column) else value)
+            for name, value in node.scalars
+        )
+        return replace(node, scalars=tuple(scalars))
+
+    return tuple(map(moved, body))

@@ -1,0 +1,317 @@
+"""The ops. Each is immutable and declares its effects; analyses ask for those, not for its class."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, Self, TypeAlias
+
+from graphdh.ir.buffer import Buffer, Copy, Name, Operand, Side
+from graphdh.ir.column import Scalar
+from graphdh.ir.kernel import Kernel
+from graphdh.ir.region import EMPTY, Region
+
+Lookup: TypeAlias = Callable[[Operand], Operand]
+
+
+@dataclass(frozen=True)
+class Site:
+    """The innermost line of the user's code, and its text."""
+
+    file: str
+    line: int
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What an op does to one operand. Each `may` region includes its `must` region.
+
+    Reads are of the values from before the op, whatever it then writes.
+    """
+
+    operand: Operand
+    must_read: Region = EMPTY
+    may_read: Region = EMPTY
+    must_write: Region = EMPTY
+    may_write: Region = EMPTY
+
+    @staticmethod
+    def exact(operand: Operand, read: Region = EMPTY, write: Region = EMPTY) -> Effect:
+        return Effect(operand, read, read, write, write)
+
+    @staticmethod
+    def possible(operand: Operand, read: Region = EMPTY, write: Region = EMPTY) -> Effect:
+        return Effect(operand, may_read=read, may_write=write)
+
+    @property
+    def buffer(self) -> Buffer:
+        """The operand, in a resolved program."""
+        if not isinstance(self.operand, Buffer):
+            raise TypeError(f"{self.operand.array!r} is still a name: resolve the program first")
+        return self.operand
+
+    def rebound(self, lookup: Lookup) -> Effect:
+        return replace(self, operand=lookup(self.operand))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseOp:
+    scalars: tuple[tuple[str, Scalar], ...] = ()
+    site: Site | None = field(default=None, compare=False)
+    seconds: float | None = field(default=None, compare=False)
+    """The measured time of one execution."""
+
+    external: ClassVar[bool] = False
+    """Whether it deals with the script or with files, so that it stays, and stays in order."""
+
+    @property
+    def effects(self) -> tuple[Effect, ...]:
+        return ()
+
+    @property
+    def unseen(self) -> str | None:
+        """Why the effects are only an upper bound, if they are. Such an op is a barrier."""
+        return None
+
+    def rebound(self, lookup: Lookup) -> Self:
+        """The op with `lookup` applied to the operand of each effect."""
+        return self
+
+
+@dataclass(frozen=True)
+class Allocate(BaseOp):
+    """Give `name` a new buffer, whose cells nothing has written."""
+
+    name: Name
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class Bind(BaseOp):
+    """Give `name` a buffer that exists already, or none."""
+
+    name: Name
+    buffer: Buffer | None
+
+
+@dataclass(frozen=True)
+class Swap(BaseOp):
+    """Let two names of one side trade buffers. No value moves."""
+
+    first: Name
+    second: Name
+
+
+@dataclass(frozen=True)
+class _OnTarget(BaseOp):
+    target: Operand
+
+    def rebound(self, lookup: Lookup) -> Self:
+        return replace(self, target=lookup(self.target))
+
+
+@dataclass(frozen=True)
+class Fill(_OnTarget):
+    """Set `cells` to the scalar "value"."""
+
+    cells: Region
+
+    @cached_property
+    def effects(self) -> tuple[Effect, ...]:
+        return (Effect.exact(self.target, write=self.cells),)
+
+
+@dataclass(frozen=True)
+class Transfer(BaseOp):
+    """Copy a whole buffer to the other side."""
+
+    source: Operand
+    target: Operand
+    cells: Region
+    itemsize: int = 8
+
+    @property
+    def upload(self) -> bool:
+        return self.target.side is Side.DEVICE
+
+    @property
+    def nbytes(self) -> int:
+        return self.cells.size * self.itemsize
+
+    @cached_property
+    def effects(self) -> tuple[Effect, ...]:
+        return Effect.exact(self.source, self.cells), Effect.exact(self.target, write=self.cells)
+
+    def rebound(self, lookup: Lookup) -> Self:
+        return replace(self, source=lookup(self.source), target=lookup(self.target))
+
+
+@dataclass(frozen=True)
+class Exchange(_OnTarget):
+    """Refresh ghost cells by making `copies`, in order."""
+
+    copies: tuple[Copy, ...]
+    itemsize: int = 8
+
+    @property
+    def nbytes(self) -> int:
+        return sum(copy.destination.size for copy in self.copies) * self.itemsize
+
+    @cached_property
+    def effects(self) -> tuple[Effect, ...]:
+        read = Region.union(copy.source for copy in self.copies)
+        written = Region.union(copy.destination for copy in self.copies)
+        return (Effect.exact(self.target, read, written),)
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a buffer that a NumPy view shows, in bytes from the buffer's first cell."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Argument:
+    """The array passed for one field of a kernel, and the kernel's footprint on it."""
+
+    field: str
+    effect: Effect
+    pinned: bool = False
+    """Whether the script passed the array itself, rather than leaving it to `run_kernel`."""
+    window: Window | None = None
+    """Set if the kernel got a view. `effect` is in the buffer's coordinates all the same."""
+    outside: Region = EMPTY
+    """Cells beyond the array that the kernel certainly reaches, in the coordinates it sees."""
+
+
+@dataclass(frozen=True)
+class Launch(BaseOp):
+    """Call a kernel."""
+
+    kernel: Kernel
+    arguments: tuple[Argument, ...]
+    space: tuple[range, ...] | None = None
+    """The box of cells visited; None if an index list names them, or if it is unknown."""
+    visits: int = 0
+    """How many cells, or entries of the index list, it visits."""
+    obstacles: Region = EMPTY
+    """The cells that a boundary handling has taken out of the domain. Spatial axes only."""
+
+    @cached_property
+    def effects(self) -> tuple[Effect, ...]:
+        return tuple(argument.effect for argument in self.arguments)
+
+    @property
+    def unseen(self) -> str | None:
+        why = self.kernel.opaque
+        return why and f"kernel {self.kernel.name!r} was not analysed: {why}"
+
+    def rebound(self, lookup: Lookup) -> Self:
+        arguments = (replace(a, effect=a.effect.rebound(lookup)) for a in self.arguments)
+        return replace(self, arguments=tuple(arguments))
+
+
+@dataclass(frozen=True)
+class View(_OnTarget):
+    """The script had a view of `target` since the last op on it, and may have used it."""
+
+    cells: Region
+    writable: bool = True
+    held: bool = False
+    """Whether the view is from earlier and was merely kept. `site` is where it was taken."""
+    changed: Region | None = None
+    """The cells whose values changed; None unless the values were compared."""
+    mirrored: Region = EMPTY
+    """Where `changed` is not empty: the ghost cells that then equalled the cells they mirror."""
+
+    external = True
+
+    @cached_property
+    def effects(self) -> tuple[Effect, ...]:
+        # A write of the value already there changes nothing in this run, but may in another.
+        may_write = self.cells if self.writable else EMPTY
+        return (Effect(self.target, EMPTY, self.cells, self.changed or EMPTY, may_write),)
+
+    @property
+    def unseen(self) -> str | None:
+        if self.writable and self.changed is None:
+            return f"the script may write {self.target.array!r} through a view"
+        return None
+
+
+@dataclass(frozen=True)
+class _WithParts(BaseOp):
+    what: str
+    parts: tuple[Effect, ...]
+
+    external = True
+
+    @property
+    def effects(self) -> tuple[Effect, ...]:
+        return self.parts
+
+    def rebound(self, lookup: Lookup) -> Self:
+        return replace(self, parts=tuple(part.rebound(lookup) for part in self.parts))
+
+
+@dataclass(frozen=True)
+class HostCall(_WithParts):
+    """A method of the handling, named by `what`, that reads or writes known cells on the host.
+
+    These are `gather_array`, `min`, `max`, `reduce_float_sequence`, `reduce_int_sequence`, `vtk`,
+    `save_all` and `load_all`.
+    """
+
+    file: str | None = None
+
+    @property
+    def reduces(self) -> bool:
+        """Whether every value read goes into one result."""
+        return self.what in ("min", "max")
+
+
+@dataclass(frozen=True)
+class CustomData(_WithParts):
+    """Make or move data that is no array. `what` is "allocate", "upload" or "download"."""
+
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Opaque(_WithParts):
+    """Code of the user's, described by `what`, that was handed the buffers in `parts`."""
+
+    @property
+    def unseen(self) -> str | None:
+        return f"{self.what} may read and write all it is given"
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Run `body` `count` times."""
+
+    count: int
+    body: tuple[Node, ...]
+    steps: int | None = None
+    """The time steps in one iteration, where a `TimeLoop` states them."""
+
+
+Op: TypeAlias = (
+    Allocate
+    | Bind
+    | Swap
+    | Fill
+    | Transfer
+    | Exchange
+    | Launch
+    | View
+    | HostCall
+    | CustomData
+    | Opaque
+)
+Node: TypeAlias = Op | Loop

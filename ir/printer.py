@@ -1,0 +1,109 @@
+"""The printed form of a program. `u` is a name, `@u` a buffer, and `.d` marks the device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+from typing import assert_never
+
+from graphdh.ir import ops
+from graphdh.ir.buffer import Buffer, Operand, Side
+from graphdh.ir.column import Column, Scalar
+from graphdh.ir.program import Program
+
+_SITE_COLUMN = 64
+
+
+def format_program(program: Program, *, sites: bool = False) -> str:
+    """One op a line, loops indented. With `sites`, each line ends in the user's file and line."""
+    return "\n".join(_lines(program.body, "", sites))
+
+
+def format_op(op: ops.Op) -> str:
+    scalars = "".join(f" {format_text(name)}={format_scalar(value)}" for name, value in op.scalars)
+    return _head(op) + scalars
+
+
+def format_loop(loop: ops.Loop) -> str:
+    steps = f" ({loop.count * loop.steps} steps)" if loop.steps and loop.steps > 1 else ""
+    return f"loop {loop.count}{steps}"
+
+
+def format_operand(operand: Operand) -> str:
+    text = format_text(operand.array)
+    if isinstance(operand, Buffer):
+        text = "@" + text + (f"#{operand.generation}" if operand.generation else "")
+    if operand.handling:
+        text += f"~{operand.handling}"
+    return text + (".d" if operand.side is Side.DEVICE else "")
+
+
+def format_text(text: str) -> str:
+    """A name of the user's, quoted unless it is an identifier."""
+    return text if text.isidentifier() else repr(text)
+
+
+def format_scalar(value: Scalar) -> str:
+    return f"({value.entry(value.start)!r}, ...)" if isinstance(value, Column) else repr(value)
+
+
+def format_site(site: ops.Site) -> str:
+    name = PurePath(site.file).name
+    return f"{name if name.isprintable() else repr(name)}:{site.line}"
+
+
+def format_bytes(count: float) -> str:
+    """Three digits and a decimal unit: 512 B, 34.8 kB, 1.21 GB."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB" if count < 999.5 else f"{count:,.0f} TB"
+
+
+def _lines(body: Iterable[ops.Node], indent: str, sites: bool) -> Iterator[str]:
+    for node in body:
+        if isinstance(node, ops.Loop):
+            yield f"{indent}{format_loop(node)}:"
+            yield from _lines(node.body, indent + "  ", sites)
+        elif sites and node.site:
+            yield f"{indent + format_op(node):{_SITE_COLUMN}}  # {format_site(node.site)}"
+        else:
+            yield indent + format_op(node)
+
+
+def _head(op: ops.Op) -> str:
+    match op:
+        case ops.Allocate(name, buffer):
+            shape = "x".join(map(str, buffer.shape + buffer.value_shape))
+            return f"allocate {format_operand(name)} {format_text(buffer.dtype)}[{shape}]"
+        case ops.Bind(name, buffer):
+            return f"bind {format_operand(name)} = {format_operand(buffer) if buffer else 'none'}"
+        case ops.Swap(first, second):
+            return f"swap {format_operand(first)}, {format_operand(second)}"
+        case ops.Fill(target, cells):
+            return f"fill {format_operand(target)} {cells}"
+        case ops.Transfer():
+            return f"{'upload' if op.upload else 'download'}{_flow(op)} ({format_bytes(op.nbytes)})"
+        case ops.Exchange(target):
+            return f"exchange {format_operand(target)} ({format_bytes(op.nbytes)})"
+        case ops.Launch(kernel):
+            return f"{'opaque ' * bool(kernel.opaque)}kernel {format_text(kernel.name)}{_flow(op)}"
+        case ops.View(target):
+            changed = "" if op.changed is None else f" changed={op.changed.size}"
+            kind = f"{'held ' * op.held}{'read-only ' * (not op.writable)}view"
+            return f"{kind} {format_operand(target)}{changed}"
+        case ops.HostCall(what):
+            return format_text(what) + _flow(op) + (f" file={op.file!r}" if op.file else "")
+        case ops.CustomData(what):
+            return f"{format_text(what)} custom {format_text(op.name)}"
+        case ops.Opaque(what):
+            return f"opaque {what!r}{_flow(op)}"
+        case _:
+            assert_never(op)
+
+
+def _flow(op: ops.Op) -> str:
+    read = ", ".join(format_operand(e.operand) for e in op.effects if e.may_read)
+    written = ", ".join(format_operand(e.operand) for e in op.effects if e.may_write)
+    return (read and f" {read}") + (written and f" -> {written}")

@@ -1,0 +1,45 @@
+"""The ordered, nested list of ops from which everything else is derived."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op, Site
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Something that was left to stock pystencils, and why."""
+
+    reason: str
+    site: Site | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    body: tuple[Node, ...] = ()
+    title: str = field(default="", compare=False)
+    executed: tuple[tuple[str, int], ...] = field(default=(), compare=False)
+    """The totals of what really ran when the program was recorded."""
+    fallbacks: tuple[Fallback, ...] = field(default=(), compare=False)
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """Every buffer mentioned, in order of appearance."""
+        found: dict[Buffer, None] = {}
+        for op, _ in walk(self.body):
+            if isinstance(op, Allocate | Bind) and op.buffer:
+                found[op.buffer] = None
+            found.update((e.operand, None) for e in op.effects if isinstance(e.operand, Buffer))
+        return tuple(found)
+
+
+def walk(body: Iterable[Node], times: int = 1) -> Iterator[tuple[Op, int]]:
+    """Each op once, in order, with how often it runs."""
+    for node in body:
+        if isinstance(node, Loop):
+            yield from walk(node.body, times * node.count)
+        else:
+            yield node, times

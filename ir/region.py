@@ -1,0 +1,224 @@
+"""Sets of cells, as unions of boxes in one canonical form.
+
+A region is a sorted run of bands along its first axis; each band holds a region of the remaining
+axes. Equal sets are one object, so comparing is free, and a checkerboard or a boundary's index list
+costs only its distinct rows.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+Band: TypeAlias = "tuple[int, int, Region]"
+Box: TypeAlias = tuple[range, ...]
+
+
+class Region:
+    """An immutable set of integer points. `size` counts them; `|`, `&`, `-` and `<=` are a set's.
+
+    In a buffer's region, axis 0 is the component and the others are space, in array coordinates
+    (the first ghost cell is 0). `EMPTY` combines with regions of any rank.
+    """
+
+    __slots__ = ("__weakref__", "bands", "rank", "size")
+
+    def __init__(self, bands: tuple[Band, ...], rank: int, size: int) -> None:
+        self.bands, self.rank, self.size = bands, rank, size
+
+    @staticmethod
+    def of_bands(bands: Iterable[Band]) -> Region:
+        """The region of sorted, disjoint bands; empty ones are dropped and equal ones joined."""
+        joined: list[Band] = []
+        for start, stop, rest in bands:
+            if start >= stop or not rest.size:
+                continue
+            if joined and joined[-1][1] == start and joined[-1][2] is rest:
+                start = joined.pop()[0]
+            joined.append((start, stop, rest))
+        if not joined:
+            return EMPTY
+        key = tuple(joined)
+        with _INTERNING:
+            region = _INTERNED.get(key)
+            if region is None:
+                size = sum((stop - start) * rest.size for start, stop, rest in key)
+                region = _INTERNED[key] = Region(key, key[0][2].rank + 1, size)
+        return region
+
+    @staticmethod
+    def box(*axes: range) -> Region:
+        """The product of ranges, which may have steps."""
+        region = POINT
+        for axis in reversed(axes):
+            region = region.across(axis)
+        return region
+
+    @staticmethod
+    def union(regions: Iterable[Region]) -> Region:
+        level = list(regions)
+        while len(level) > 1:  # pairwise, so that many small regions merge in n log n
+            level = [level[i] | level[i + 1] for i in range(0, len(level) - 1, 2)] + (
+                level[-1:] if len(level) % 2 else []
+            )
+        return level[0] if level else EMPTY
+
+    @staticmethod
+    def of_cells(cells: NDArray[np.integer[Any]]) -> Region:
+        """The region of the rows of an (n, rank) array, which may repeat and be in any order."""
+        if not len(cells):
+            return EMPTY
+        cells = cells[np.lexsort(cells.T[::-1])].astype(np.int64)
+        cells = cells[np.r_[True, (cells[1:] != cells[:-1]).any(axis=1)]]
+        rests, rest_of = [POINT], np.zeros(len(cells), np.int64)
+        while cells.shape[1]:
+            cells, rests, rest_of = _fold_last_axis(cells, rests, rest_of)
+        return rests[0]
+
+    @staticmethod
+    def of_mask(mask: NDArray[np.bool_]) -> Region:
+        if not mask.any():
+            return EMPTY
+        if mask.ndim == 0:
+            return POINT
+        differs = (mask[1:] != mask[:-1]).any(axis=tuple(range(1, mask.ndim)))
+        edges = [0, *(np.flatnonzero(differs) + 1).tolist(), len(mask)]
+        return Region.of_bands((a, b, Region.of_mask(mask[a])) for a, b in pairwise(edges))
+
+    def across(self, axis: range) -> Region:
+        """This region at each index of a new first axis: space becomes components × space."""
+        if axis.step == 1:
+            return Region.of_bands([(axis.start, axis.stop, self)])
+        return Region.of_bands((index, index + 1, self) for index in sorted(axis))
+
+    def at(self, index: int) -> Region:
+        """The section at one index of the first axis: the cells of one component."""
+        return next((rest for start, stop, rest in self.bands if start <= index < stop), EMPTY)
+
+    def projected(self) -> Region:
+        """The region without its first axis: the cells where any component is present."""
+        return Region.union(rest for _, _, rest in self.bands)
+
+    def shifted(self, offset: Sequence[int]) -> Region:
+        """Moved by `offset` along the last axes, so a spatial offset leaves components alone."""
+        return _shifted(self, (0,) * (self.rank - len(offset)) + tuple(offset))
+
+    def bounds(self) -> Box:
+        """The smallest box that holds the region; () if it is empty."""
+        return _bounds(self)
+
+    def boxes(self) -> Iterator[Box]:
+        """Disjoint boxes of step 1 that make up the region, in order."""
+        if self is POINT:
+            yield ()
+        for start, stop, rest in self.bands:
+            for box in rest.boxes():
+                yield (range(start, stop), *box)
+
+    def mask(self, shape: Sequence[int]) -> NDArray[np.bool_]:
+        """The part of the region that lies in an array of this shape."""
+        mask = np.full(shape, self is POINT)
+        for start, stop, rest in self.bands:
+            mask[max(start, 0) : max(stop, 0)] = rest.mask(shape[1:])
+        return mask
+
+    def __or__(self, other: Region) -> Region:
+        if self is other or not other.size:
+            return self
+        return _combined(self, other, "__or__") if self.size else other
+
+    def __and__(self, other: Region) -> Region:
+        if self is other:
+            return self
+        return _combined(self, other, "__and__") if self.size and other.size else EMPTY
+
+    def __sub__(self, other: Region) -> Region:
+        if self is other:
+            return EMPTY
+        return _combined(self, other, "__sub__") if self.size and other.size else self
+
+    def __le__(self, other: Region) -> bool:
+        return not self - other
+
+    def __bool__(self) -> bool:
+        return self.size > 0
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "POINT" if self is POINT else (Region.of_bands, (self.bands,))
+
+    def __str__(self) -> str:
+        text = "[" + ", ".join(f"{axis.start}:{axis.stop}" for axis in self.bounds()) + "]"
+        return text if self is Region.box(*self.bounds()) else f"{self.size} of {text}"
+
+    def __repr__(self) -> str:
+        return f"Region({self})"
+
+
+EMPTY = Region((), 0, 0)
+POINT = Region((), 0, 1)
+"""The one cell of rank 0, which ends every chain of bands."""
+
+_INTERNED: WeakValueDictionary[tuple[Band, ...], Region] = WeakValueDictionary()
+_INTERNING = threading.RLock()
+
+
+@lru_cache(maxsize=1 << 16)
+def _combined(left: Region, right: Region, operation: str) -> Region:
+    if left.rank != right.rank:
+        raise ValueError(f"cannot combine regions of rank {left.rank} and {right.rank}")
+    edges = sorted({edge for band in left.bands + right.bands for edge in band[:2]})
+    combine = getattr(Region, operation)
+    sections = zip(pairwise(edges), _sections(left, edges), _sections(right, edges), strict=False)
+    return Region.of_bands([(start, stop, combine(a, b)) for (start, stop), a, b in sections])
+
+
+def _sections(region: Region, indices: list[int]) -> Iterator[Region]:
+    bands = iter(region.bands)
+    band = next(bands, None)
+    for index in indices:
+        while band and band[1] <= index:
+            band = next(bands, None)
+        yield band[2] if band and band[0] <= index else EMPTY
+
+
+@lru_cache(maxsize=1 << 14)
+def _shifted(region: Region, offset: tuple[int, ...]) -> Region:
+    if not any(offset):
+        return region
+    by, rest_by = offset[0], offset[1:]
+    return Region.of_bands(
+        [(a + by, b + by, _shifted(rest, rest_by)) for a, b, rest in region.bands]
+    )
+
+
+@lru_cache(maxsize=1 << 14)
+def _bounds(region: Region) -> Box:
+    if not region.bands:
+        return ()
+    axes = zip(*{_bounds(rest) for _, _, rest in region.bands}, strict=True)
+    rest = (range(min(r.start for r in axis), max(r.stop for r in axis)) for axis in axes)
+    return (range(region.bands[0][0], region.bands[-1][1]), *rest)
+
+
+def _fold_last_axis(
+    cells: NDArray[np.int64], rests: list[Region], rest_of: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], list[Region], NDArray[np.int64]]:
+    """Turn each row of sorted cells into one cell of lower rank that holds the row as a region."""
+    last = cells[:, -1]
+    opens_row = np.r_[True, (cells[1:, :-1] != cells[:-1, :-1]).any(axis=1)]
+    opens_band = opens_row | np.r_[True, (np.diff(last) != 1) | (np.diff(rest_of) != 0)]
+    firsts = np.flatnonzero(opens_band)
+    stops = last[np.r_[firsts[1:], len(last)] - 1] + 1
+    held = [rests[index] for index in rest_of[firsts].tolist()]
+    bands = list(zip(last[firsts].tolist(), stops.tolist(), held, strict=True))
+    edges = [*np.flatnonzero(opens_row[firsts]).tolist(), len(bands)]
+    rows: dict[Region, int] = {}
+    row_of = [rows.setdefault(Region.of_bands(bands[a:b]), len(rows)) for a, b in pairwise(edges)]
+    return cells[opens_row, :-1], list(rows), np.array(row_of, np.int64)
