@@ -1,4 +1,4 @@
-"""Peeling and unrolling. Use these rather than cutting bodies by hand: they keep columns in step."""
+"""Peeling and unrolling that keep columns in step, which cutting a body by hand would not."""
 
 from __future__ import annotations
 

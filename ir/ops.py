@@ -1,4 +1,4 @@
-"""The ops. Each is immutable and declares its effects; analyses ask for those, not for its class."""
+"""The ops. Each is immutable and declares its effects, which is what analyses ask for."""
 
 from __future__ import annotations
 
