@@ -108,7 +108,8 @@ def indices(region: Region, value_shape: tuple[int, ...]) -> Iterator[Index]:
         elif len(value_shape) == 1:
             yield (*cells, slice(components.start, components.stop))
         else:
-            yield from ((*cells, *map(int, np.unravel_index(c, value_shape))) for c in components)
+            for component in components:
+                yield cells + tuple(map(int, np.unravel_index(component, value_shape)))
 
 
 def windowed(array: Any, window: ops.Window | None) -> Any:
