@@ -1,0 +1,75 @@
+"""Small programs written by hand, shaped like the ones that scripts leave."""
+
+from graphdh.ir import ops
+from graphdh.ir.buffer import Buffer, Name, Side
+from graphdh.ir.kernel import Access, Kernel
+from graphdh.ir.program import Program
+
+GRID = Buffer(0, "", Side.HOST, shape=(6, 6), ghost_layers=1, periodic=(True, True))
+STAR = ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))
+
+
+def host(array):
+    return Name(0, array, Side.HOST)
+
+
+def device(array):
+    return Name(0, array, Side.DEVICE)
+
+
+def buffer_for(name, generation=0):
+    geometry = {"shape": GRID.shape, "ghost_layers": 1, "periodic": GRID.periodic}
+    return Buffer(name.handling, name.array, name.side, generation, strides=(48, 8), **geometry)
+
+
+def allocate(*names):
+    return [ops.Allocate(name, buffer_for(name)) for name in names]
+
+
+def fill(target, cells=GRID.cells, value=0.0, **more):
+    return ops.Fill(target, cells, scalars=(("value", value),), **more)
+
+
+def exchange(target, **more):
+    return ops.Exchange(target, GRID.mirrors, **more)
+
+
+def transfer(source, **more):
+    return ops.Transfer(source, source.twin, GRID.cells, **more)
+
+
+def gather(source, **more):
+    return ops.HostCall("gather_array", (ops.Effect.exact(source, GRID.inner),), **more)
+
+
+def stencil(name, source, target, **more):
+    """A five-point kernel on the inner cells."""
+    reach = GRID.inner
+    for offset in STAR:
+        reach |= GRID.inner.shifted(offset)
+    accesses = (*(Access("src", 0, offset) for offset in STAR), Access("dst", 0, (0, 0), True))
+    formula = ("dst[0, 0] = (src[1, 0] + src[-1, 0] + src[0, 1] + src[0, -1]) / 4",)
+    kernel = Kernel(name, target.side, accesses, formula, operations=4, bytes_per_cell=16)
+    arguments = (
+        ops.Argument("src", ops.Effect.exact(source, reach)),
+        ops.Argument("dst", ops.Effect.exact(target, write=GRID.inner)),
+    )
+    return ops.Launch(kernel, arguments, (range(1, 5),) * 2, 16, **more)
+
+
+def heat(steps=10, first="u", second="u_next", kernel="diffuse", site=None):
+    u, u_next = host(first), host(second)
+    step = (exchange(u), stencil(kernel, u, u_next, site=site), ops.Swap(u, u_next))
+    body = (*allocate(u, u_next), fill(u), fill(u_next), ops.Loop(steps, step), gather(u))
+    return Program(body, title="heat")
+
+
+def distinct(count):
+    """About `count` ops on eight arrays, no two alike, so that nothing rolls."""
+    names = [host(f"a{index}") for index in range(8)]
+    body = [*allocate(*names), *map(fill, names)]
+    for index in range((count - len(body)) // 2):
+        source, target = names[index % 8], names[(index + 1 + index // 8 % 7) % 8]
+        site = ops.Site("many.py", index + 1, f"step({index})")
+        body += [exchange(source, site=site), stencil(f"k{index}", source, target, site=site)]
+    return Program(tuple(body), title="many")
