@@ -1,0 +1,220 @@
+"""Between the IR's dataclasses and JSON's values, led by the type annotations.
+
+A new op or field therefore needs no code here. What is shared is written once, in a table, and
+referred to by its index; a field that has its default value is left out.
+"""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import math
+import re
+import zlib
+from collections.abc import Callable
+from enum import Enum
+from functools import cache, partial
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+from graphdh.ir.buffer import Buffer, Copy
+from graphdh.ir.errors import InvalidProgram
+from graphdh.ir.kernel import Kernel
+from graphdh.ir.ops import Node, Site
+from graphdh.ir.region import EMPTY, POINT, Region
+from graphdh.ir.verifier import MAX_AXES
+
+MAX_BLOB_BYTES = 2**29
+"""Of all columns and index lists together, unpacked."""
+
+# An entry refers only to tables before its own, and a region to regions before itself.
+TABLES: dict[type, str] = {
+    bytes: "blobs",
+    Region: "regions",
+    Site: "sites",
+    Buffer: "buffers",
+    Kernel: "kernels",
+    Copy: "copies",
+}
+_TAGS = {kind: re.sub("(?<=.)([A-Z])", r"_\1", kind.__name__).lower() for kind in get_args(Node)}
+_KINDS = {tag: kind for kind, tag in _TAGS.items()}
+_NOT_FINITE = ("nan", "inf", "-inf")
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self.tables: dict[str, list[Any]] = {name: [] for name in TABLES.values()}
+        self._indices: dict[object, int] = {}
+
+    def encode(self, value: Any) -> Any:
+        kind = type(value)
+        if kind not in TABLES:
+            return self._inline(value)
+        if value not in self._indices:
+            entry = self._inline(value)
+            table = self.tables[TABLES[kind]]
+            self._indices[value] = len(table)
+            table.append(entry)
+        return self._indices[value]
+
+    def _inline(self, value: Any) -> Any:
+        match value:
+            case None | int():
+                return value
+            case str():  # a file name that is not UTF-8 holds lone surrogates
+                return str(value).encode(errors="backslashreplace").decode()
+            case float():
+                return float(value) if math.isfinite(value) else repr(float(value))
+            case tuple():
+                return [self.encode(item) for item in value]
+            case range():
+                return [value.start, value.stop, value.step]
+            case bytes():
+                return base64.b64encode(zlib.compress(value, 3)).decode()
+            case Region():
+                return "point" if value is POINT else self._inline(value.bands)
+        entry = {"op": _TAGS[type(value)]} if type(value) in _TAGS else {}
+        for name, (_, default) in _fields(type(value)).items():
+            if (field := getattr(value, name)) != default:
+                entry[name] = self.encode(field)
+        return entry
+
+
+class Decoder:
+    """Reads the tables at once. Every fault is an `InvalidProgram` that says where it is."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self._tables: dict[type, list[Any]] = {kind: [] for kind in TABLES}
+        self._unpacked = 0
+        for kind, name in TABLES.items():
+            read: Callable[[Any], Any] = {bytes: self._blob, Region: self._region}.get(
+                kind
+            ) or partial(self._record, kind)
+            for index, entry in enumerate(_at(name, _expect, document.get(name), list)):
+                self._tables[kind].append(_at(f"{name}[{index}]", read, entry))
+
+    def decode(self, hint: Any, value: Any) -> Any:
+        if hint is int:
+            if abs(_expect(value, int)) >= 2**64:
+                raise InvalidProgram("holds a number past 64 bits")
+            return value
+        if hint in (str, bool):
+            return _expect(value, hint)
+        if hint in TABLES:
+            if not 0 <= _expect(value, int) < len(self._tables[hint]):
+                raise InvalidProgram(f"refers to {TABLES[hint]}[{value}], which is not there")
+            return self._tables[hint][value]
+        if hint is float:
+            return float(
+                value if type(value) is float or value in _NOT_FINITE else self.decode(int, value)
+            )
+        if hint is range:
+            start, stop, step = self.decode(tuple[int, int, int], value)
+            if step < 1 or abs(stop - start) >= 2**62:
+                raise InvalidProgram("is not a range")
+            return range(start, stop, step)
+        if get_origin(hint) is tuple:
+            return self._tuple(get_args(hint), _expect(value, list))
+        if get_origin(hint) in (Union, UnionType):
+            choice = _choose(get_args(hint), value)
+            return None if choice is NoneType else self.decode(choice, value)
+        if issubclass(hint, Enum):
+            if _expect(value, str) not in list(hint):
+                raise InvalidProgram(f"is {value[:40]!r}, not one of {', '.join(map(str, hint))}")
+            return hint(value)
+        return self._record(hint, value)
+
+    def _tuple(self, hints: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:
+        if hints[-1] is ...:
+            hints = hints[:1] * len(values)
+        if len(hints) != len(values):
+            raise InvalidProgram(f"has {len(values)} entries instead of {len(hints)}")
+        pairs = enumerate(zip(hints, values, strict=True))
+        return tuple([_at(index, self.decode, hint, value) for index, (hint, value) in pairs])
+
+    def _record(self, kind: type, entry: Any) -> Any:
+        fields = _fields(kind)
+        for name in _expect(entry, dict):
+            if name not in fields and not (name == "op" and kind in _TAGS):
+                raise InvalidProgram(f"has the unknown key {name[:40]!r}")
+        values = {}
+        for name, (hint, default) in fields.items():
+            if name in entry:
+                values[name] = _at(f".{name}", self.decode, hint, entry[name])
+            elif default is dataclasses.MISSING:
+                raise InvalidProgram(f"lacks the key {name!r}")
+        return kind(**values)
+
+    def _blob(self, entry: Any) -> bytes:
+        unpacker = zlib.decompressobj()
+        text, chunks = _expect(entry, str), []
+        try:
+            packed = base64.b64decode(text, validate=True)
+            while not unpacker.eof and self._unpacked <= MAX_BLOB_BYTES:
+                chunks.append(unpacker.decompress(packed, 1 << 24))
+                self._unpacked += len(chunks[-1])
+                packed = unpacker.unconsumed_tail
+                if not chunks[-1] and not unpacker.eof:
+                    raise zlib.error("it is cut short")
+        except (ValueError, zlib.error) as error:
+            raise InvalidProgram(f"is damaged: {error}") from None
+        if self._unpacked > MAX_BLOB_BYTES:
+            raise InvalidProgram(f"unpacks past the limit of {MAX_BLOB_BYTES >> 20} MiB")
+        return b"".join(chunks)
+
+    def _region(self, entry: Any) -> Region:
+        if entry == "point":
+            return POINT
+        bands = self.decode(tuple[tuple[int, int, Region], ...], entry)
+        edges = [edge for start, stop, _ in bands for edge in (start, stop)]
+        ranks = {rest.rank for _, _, rest in bands}
+        if edges != sorted(edges) or len(ranks) > 1 or any(rest is EMPTY for _, _, rest in bands):
+            raise InvalidProgram("has bands that are out of order or of different ranks")
+        if max(ranks, default=0) > MAX_AXES or max(map(abs, edges), default=0) > 2**50:
+            raise InvalidProgram(f"is past the limit of {MAX_AXES} axes of 2**50 cells")
+        return Region.of_bands(bands)
+
+
+@cache
+def _fields(kind: type) -> dict[str, tuple[Any, Any]]:
+    """Each field's type and default."""
+    hints = get_type_hints(kind)
+    return {f.name: (hints[f.name], f.default) for f in dataclasses.fields(kind) if f.init}
+
+
+def _choose(hints: tuple[Any, ...], value: Any) -> Any:
+    """The member of a union that a JSON value stands for."""
+    if hints[0] in _TAGS:
+        tag = _expect(value, dict).get("op")
+        if not isinstance(tag, str) or tag not in _KINDS:
+            raise InvalidProgram(f"is the unknown op {str(tag)[:40]!r}")
+        return _KINDS[tag]
+    if type(value) in hints:
+        return type(value)
+    for hint in hints:
+        if isinstance(value, dict) == (dataclasses.is_dataclass(hint) and hint not in TABLES):
+            if hint is not int or float not in hints:
+                return hint
+    return hints[0]
+
+
+def _expect(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        words = {
+            dict: "an object",
+            list: "an array",
+            str: "text",
+            int: "an integer",
+            bool: "true or false",
+        }
+        raise InvalidProgram(f"should be {words[kind]}")
+    return value
+
+
+def _at(place: str | int, read: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return read(*arguments)
+    except InvalidProgram as error:
+        step = f"[{place}]" if isinstance(place, int) else place
+        fault = str(error)
+        raise InvalidProgram(step + (fault if fault[0] in ".[" else f" {fault}")) from None

@@ -1,0 +1,202 @@
+"""Lossless loop rolling, one symbol at a time.
+
+    s a b a b a b o a b a b a b o   ==>   s (( a b )×3 o)×2
+
+Symbols are pushed on a stack. When its top repeats what lies below, the two become a loop; when it
+repeats the body of the loop below, that loop grows. The newest loop stays *open*: while symbols
+follow its body, appending is one comparison.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeAlias, TypeVar
+
+S = TypeVar("S", bound=Hashable)
+
+_LONGEST_OPEN_BODY = 4096
+_CANDIDATES = 32
+"""How many earlier occurrences of a symbol are tried as the end of the previous iteration."""
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat(Generic[S]):
+    count: int
+    body: tuple[S | Repeat[S], ...]
+    steps: int | None = None
+    period: int = field(init=False, compare=False)
+    """The symbols in one iteration."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "period", length(self.body))
+
+
+Rolled: TypeAlias = tuple[S | Repeat[S], ...]
+
+
+class Roller(Generic[S]):
+    """A growing sequence of symbols, stored rolled. Symbols are compared by identity."""
+
+    __slots__ = ("_at", "_cycle", "_due", "_open", "_rounds", "_stack", "_stacked", "_where")
+
+    def __init__(self) -> None:
+        self._stack: list[S | Repeat[S]] = []
+        self._stacked = 0
+        self._where: dict[S | Repeat[S], list[int]] = {}
+        self._due: dict[int, list[int]] = {}
+        """By stack height, the loops that would have one more whole iteration above them."""
+        self._open: Repeat[S] | None = None
+        self._cycle: list[S | None] = [None]
+        """The open loop's symbols, walked with negative indices so that 0 is the end."""
+        self._at = -1
+        self._rounds = 0
+
+    def append(self, symbol: S) -> None:
+        # No call or loop in the first branch, so that Ctrl-C cannot leave it half done.
+        if self._cycle[self._at] is symbol:
+            self._at += 1
+            if not self._at:
+                self._rounds += 1
+                self._at = -self._open.period  # type: ignore[union-attr]
+        else:
+            self._close()
+            self._push(symbol, may_open=True)
+
+    def repeat(self, body: Rolled[S], count: int, steps: int | None = None) -> None:
+        """Append `body` `count` times, at a cost that does not depend on `count`."""
+        self._close()
+        top = self._stack[-1] if self._stack else None
+        if isinstance(top, Repeat) and (top.body, top.steps) == (body, steps):
+            count += top.count
+            self._pop(len(self._stack) - 1)
+        for item in repeated(body, count, steps):
+            self._push(item, may_open=False)
+
+    def __len__(self) -> int:
+        if self._open is None:
+            return self._stacked
+        return self._stacked + (self._rounds + 1) * self._open.period + self._at
+
+    @property
+    def mid_iteration(self) -> bool:
+        return self._at != -len(self._cycle)
+
+    def items(self) -> Rolled[S]:
+        return (*self._stack, *self._open_items())
+
+    def last(self, count: int) -> Rolled[S]:
+        """The last `count` symbols, rolled."""
+        tail = self._open_items()
+        covered, start = length(tail), len(self._stack)
+        while covered < count:
+            start -= 1
+            covered += length(self._stack[start : start + 1])
+        return split((*self._stack[start:], *tail), covered - count)[1]
+
+    def _open_items(self) -> Rolled[S]:
+        if self._open is None:
+            return ()
+        body, steps = self._open.body, self._open.steps
+        return (Repeat(self._rounds, body, steps), *split(body, len(self._cycle) + self._at)[0])
+
+    def _close(self) -> None:
+        items = self._open_items()
+        self._open, self._cycle, self._at = None, [None], -1
+        for item in items:
+            self._push(item, may_open=False)
+
+    def _push(self, item: S | Repeat[S], may_open: bool) -> None:
+        while True:
+            position = len(self._stack)
+            self._stack.append(item)
+            self._stacked += item.count * item.period if isinstance(item, Repeat) else 1
+            self._where.setdefault(item, []).append(position)
+            if isinstance(item, Repeat):
+                self._due.setdefault(position + 1 + len(item.body), []).append(position)
+            loop = self._grown() or self._found()
+            if loop is None:
+                return
+            if may_open and loop.period <= _LONGEST_OPEN_BODY:
+                self._cycle = list(unroll(loop.body))
+                self._open, self._rounds, self._at = loop, loop.count, -loop.period
+                return
+            item = loop
+
+    def _grown(self) -> Repeat[S] | None:
+        for position in self._due.get(len(self._stack), ()):
+            loop = self._stack[position]
+            assert isinstance(loop, Repeat)
+            if loop.body[-1] == self._stack[-1] and loop.body == tuple(self._stack[position + 1 :]):
+                self._pop(position)
+                return Repeat(loop.count + 1, loop.body, loop.steps)
+        return None
+
+    def _found(self) -> Repeat[S] | None:
+        stack = self._stack
+        for end in self._where[stack[-1]][-2 : -2 - _CANDIDATES : -1]:
+            size = len(stack) - 1 - end
+            if 2 * size > len(stack):
+                break
+            if stack[-size] == stack[-2 * size] and all(
+                stack[-back] == stack[-back - size] for back in range(2, size)
+            ):
+                body = tuple(stack[-size:])
+                self._pop(len(stack) - 2 * size)
+                return Repeat(2, body)
+        return None
+
+    def _pop(self, height: int) -> None:
+        while len(self._stack) > height:
+            item = self._stack.pop()
+            self._stacked -= length((item,))
+            self._where[item].pop()
+            if not self._where[item]:
+                del self._where[item]
+            if isinstance(item, Repeat):
+                self._due[len(self._stack) + 1 + len(item.body)].pop()
+
+
+def repeated(body: Rolled[S], count: int, steps: int | None = None) -> Rolled[S]:
+    return (Repeat(count, body, steps),) if count > 1 and body else body * min(count, 1)
+
+
+def length(items: Iterable[S | Repeat[S]]) -> int:
+    return sum([item.count * item.period if isinstance(item, Repeat) else 1 for item in items])
+
+
+def unroll(items: Iterable[S | Repeat[S]]) -> Iterator[S]:
+    for item in items:
+        if isinstance(item, Repeat):
+            for _ in range(item.count):
+                yield from unroll(item.body)
+        else:
+            yield item
+
+
+def split(items: Sequence[S | Repeat[S]], at: int) -> tuple[Rolled[S], Rolled[S]]:
+    """The first `at` symbols and the rest, both rolled."""
+    for index, item in enumerate(items):
+        if at == 0:
+            return tuple(items[:index]), tuple(items[index:])
+        if isinstance(item, Repeat) and at < item.count * item.period:
+            whole, part = divmod(at, item.period)
+            begun, rest = split(item.body, part) if part else ((), ())
+            before = repeated(item.body, whole, item.steps)
+            after = repeated(item.body, item.count - whole - bool(part), item.steps)
+            return (*items[:index], *before, *begun), (*rest, *after, *items[index + 1 :])
+        at -= item.count * item.period if isinstance(item, Repeat) else 1
+    return tuple(items), ()
+
+
+def occurrences(items: Iterable[S | Repeat[S]]) -> Counter[S]:
+    """How often each symbol occurs, in order of first occurrence."""
+    counts: Counter[S] = Counter()
+    for item in items:
+        if isinstance(item, Repeat):
+            for symbol, count in occurrences(item.body).items():
+                counts[symbol] += count * item.count
+        else:
+            counts[item] += 1
+    return counts
