@@ -24,6 +24,8 @@ class Program:
     executed: tuple[tuple[str, int], ...] = field(default=(), compare=False)
     """The totals of what really ran when the program was recorded."""
     fallbacks: tuple[Fallback, ...] = field(default=(), compare=False)
+    simulated: bool = field(default=False, compare=False)
+    """Whether the device was the simulated one, whose times are no GPU's."""
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
