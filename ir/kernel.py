@@ -7,6 +7,9 @@ from enum import StrEnum
 
 from graphdh.ir.buffer import Side
 
+INDEPENDENT = "INDEPENDENT_CELLS"
+"""A line before the inner loop of a partial source, to be defined as a pragma or as nothing."""
+
 
 @dataclass(frozen=True)
 class Access:
@@ -30,6 +33,12 @@ class Role(StrEnum):
     STRIDE = "stride"
     """In elements."""
     SCALAR = "scalar"
+    START = "start"
+    """With STOP and STEP, the range of one axis to visit, or of positions in ORDER."""
+    STOP = "stop"
+    STEP = "step"
+    ORDER = "order"
+    """Which entry of the index list to visit at each position."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,13 @@ class Source:
     code: str
     parameters: tuple[Parameter, ...]
     headers: tuple[str, ...] = ()
+    compiler: tuple[str, ...] = ()
+    """The command and flags that pystencils builds it with on the host, less paths and files."""
+
+    @property
+    def partial(self) -> bool:
+        """Whether a call says which cells to visit. Such code takes any strides, and no threads."""
+        return any(parameter.role is Role.START for parameter in self.parameters)
 
 
 @dataclass(frozen=True)

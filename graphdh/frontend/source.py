@@ -2,18 +2,77 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
 from typing import Any
 
+from pystencils.codegen import driver
+from pystencils.include import get_pystencils_include_path
+
+from graphdh.frontend.patches import Patch
 from graphdh.frontend.signature import parameters
 from graphdh.ir.kernel import Source
+
+_LOOP_NEST = "graphdh.loop_nest"
 
 
 def source(kernel: Any) -> Source:
     """The code that pystencils compiles."""
     headers = tuple(sorted(kernel.required_headers))
-    return Source(kernel.name, kernel.get_c_code(), parameters(kernel), headers)
+    return Source(kernel.name, kernel.get_c_code(), parameters(kernel), headers, _compiler(kernel))
 
 
 def host_source(kernel: Any) -> Source | None:
-    """The code that a native loop runs on the host; None if there is none."""
-    return source(kernel) if kernel.target.is_cpu() else None
+    """The code that a native loop runs on the host; None if there is none.
+
+    It is `partial` for a kernel without reductions that was made while `source_patches` were in.
+    """
+    if not kernel.target.is_cpu():
+        return None
+    nest = kernel.metadata.get(_LOOP_NEST)
+    own = {parameter.name: parameter for parameter in parameters(kernel)}
+    if nest is None or not nest.free <= own.keys():
+        return source(kernel)
+    takes = (*(own[name] for name in sorted(nest.free)), *nest.parameters)
+    declared = ",\n".join(f"   {parameter.ctype} {parameter.name}" for parameter in takes)
+    code = f"void {kernel.name}(\n{declared})\n{{\n{nest.code}\n}}"
+    headers = tuple(sorted(nest.headers | _scalar_headers(kernel)))
+    return Source(kernel.name, code, takes, headers, _compiler(kernel))
+
+
+def include_folder() -> str:
+    """Where the headers are that a `Source` names in quotes."""
+    return str(get_pystencils_include_path())
+
+
+def source_patches() -> list[Patch]:
+    owner = getattr(driver, "BaseCodegenDriver", driver.DefaultKernelCreationDriver)
+    loss = "native loops run each kernel whole"
+    return [Patch(owner, "_materialize_iteration_space", _keeping_loop_nest, loss)]
+
+
+def _keeping_loop_nest(materialize: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    @wraps(materialize)
+    def call(self: Any, body: Any) -> Any:
+        # Whatever cannot be printed again still has pystencils' own text.
+        with suppress(Exception):
+            from graphdh.frontend.loop_nest import print_loop_nest
+
+            if self._target.is_cpu() and not self._ctx.reduction_data:
+                self._ctx.metadata[_LOOP_NEST] = print_loop_nest(self._ctx, body)
+        return materialize(self, body)
+
+    return call
+
+
+def _scalar_headers(kernel: Any) -> set[str]:
+    vector = ("x86", "neon", "sve", "intrin")
+    return {name for name in kernel.required_headers if not any(part in name for part in vector)}
+
+
+def _compiler(kernel: Any) -> tuple[str, ...]:
+    info = getattr(getattr(kernel, "_jit", None), "_compiler_info", None)
+    if info is None or not kernel.target.is_cpu():
+        return ()
+    return (info.cxx(), *info.cxxflags(), *info.linker_flags())
