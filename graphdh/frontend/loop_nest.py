@@ -43,12 +43,21 @@ class LoopNest:
     headers: frozenset[str]
 
 
-def print_loop_nest(context: Any, body: Any) -> LoopNest:
-    """Print `body`, as the driver has it before it makes the loops. Changes neither argument."""
+def print_loop_nest(context: Any, body: Any) -> LoopNest | None:
+    """Print `body`, as the driver has it before it makes the loops. Changes neither argument.
+
+    None if the loops visit no box, as a triangle's do.
+    """
     space = context.get_iteration_space()
     statements = body.clone().statements
     if sparse := isinstance(space, SparseIterationSpace):
+        counters = {space.sparse_counter}
         statements = space.get_spatial_counter_declarations(context) + statements
+    else:
+        counters = {each.counter for each in space.dimensions}
+        bounds = (bound for d in space.dimensions for bound in (d.start, d.stop, d.step))
+        if any(counters & collect_undefined_symbols(bound) for bound in bounds):
+            return None
     scratch = KernelCreationContext(context.default_dtype, context.index_dtype)
     for symbol in context.symbols:
         scratch.add_symbol(symbol)
@@ -66,7 +75,6 @@ def print_loop_nest(context: Any, body: Any) -> LoopNest:
     added = [Parameter(f"_{r}_{a}", "const int64_t", r, "", a) for a in sorted(axes) for r in roles]
     if sparse:
         added.append(Parameter("_order", "const int32_t *", Role.ORDER, space.index_list.name))
-    counters = {space.sparse_counter} if sparse else {d.counter for d in space.dimensions}
     free = frozenset(symbol.name for symbol in collect_undefined_symbols(block) - counters)
     return LoopNest(
         "\n".join(lines),

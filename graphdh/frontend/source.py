@@ -28,7 +28,8 @@ def host_source(kernel: Any) -> Source | None:
 
     It is `partial` for a kernel without reductions that was made while `source_patches` were in.
     """
-    if not kernel.target.is_cpu():
+    # Stock's wrapper hands such a field's code a view that no `Window` tells of.
+    if not kernel.target.is_cpu() or any(hasattr(f, "view_ndarray") for f in kernel.get_fields()):
         return None
     nest = kernel.metadata.get(_LOOP_NEST)
     own = {parameter.name: parameter for parameter in parameters(kernel)}

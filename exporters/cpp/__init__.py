@@ -1,0 +1,1 @@
+"""C++ for a plan: a file that stands alone, or the pieces that a replay compiles."""

@@ -1,0 +1,80 @@
+"""Exchanges, transfers and fills, as the `Move`s of moves.hpp."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.ops import Exchange, Fill, Transfer
+from graphdh.ir.plan.grid import grid_of
+from graphdh.ir.plan.padding import Strides
+from graphdh.ir.plan.stage import MAX_AXES
+from graphdh.ir.region import Region
+
+
+class Place(NamedTuple):
+    buffer: Buffer | None
+    """None for the op's scalar."""
+    offset: int = 0
+    strides: tuple[int, ...] = (0,) * MAX_AXES
+
+
+class Move(NamedTuple):
+    box: tuple[range, ...]
+    """The target's cells, along the axes of its grid."""
+    nbytes: int
+    target: Place
+    source: Place
+
+
+class Stored(NamedTuple):
+    """A buffer as it lies in memory."""
+
+    buffer: Buffer
+    strides: tuple[int, ...]
+
+
+def moves(op: Exchange | Transfer | Fill, strides: Strides) -> list[Move]:
+    """To be made in order."""
+    stored = [Stored(e.buffer, strides.get(e.buffer, e.buffer.strides)) for e in op.effects]
+    if isinstance(op, Exchange):
+        copies = (copy for copy in op.copies if copy.source)
+        return [m for c in copies for m in moved(c.destination, stored[0], stored[0], c.offset)]
+    return list(moved(op.cells, stored[-1], stored[0] if isinstance(op, Transfer) else None))
+
+
+def moved(
+    cells: Region, target: Stored, source: Stored | None, shift: tuple[int, ...] = ()
+) -> Iterator[Move]:
+    """The moves that give each of `cells` the value that `source` has `shift` before it."""
+    buffer, rank = target.buffer, len(target.buffer.shape)
+    axes, shift = grid_of(buffer).axes, shift or (0,) * (1 + rank)
+    missing = MAX_AXES - rank
+
+    def place(stored: Stored, component: int, back: tuple[int, ...]) -> Place:
+        values = np.unravel_index(component - back[0], buffer.value_shape or (1,))
+        index = [-by for by in back[1:]] + [int(value) for value in values]
+        offset = sum(at * stride for at, stride in zip(index, stored.strides, strict=False))
+        return Place(stored.buffer, offset, (*(stored.strides[a] for a in axes), *(0,) * missing))
+
+    for components, *space in cells.boxes():
+        box = (*(space[axis] for axis in axes), *(range(1),) * missing)
+        last: Move | None = None
+        for component in components:
+            to = place(target, component, (0,) * (1 + rank))
+            start = place(source, component, shift) if source else Place(None)
+            if last and (to.offset, start.offset) == _ends(last):  # A cell's values lie together.
+                last = last._replace(nbytes=last.nbytes + buffer.itemsize)
+                continue
+            if last:
+                yield last
+            last = Move(box, buffer.itemsize, to, start)
+        if last:
+            yield last
+
+
+def _ends(move: Move) -> tuple[int, int]:
+    return move.target.offset + move.nbytes, move.source.offset + move.nbytes

@@ -1,0 +1,113 @@
+// Stages: the kernel calls and copies of a program, each able to run on a part of its grid.
+
+#include <cstdint>
+
+#define RESTRICT __restrict__
+#ifdef __clang__
+#define INDEPENDENT_CELLS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT_CELLS _Pragma("GCC ivdep")
+#endif
+
+namespace graphdh {
+
+using Index = std::int64_t;
+
+union Scalar {
+    double real;
+    Index integer;
+};
+
+struct Range {
+    Index start, stop;
+};
+
+// Some indices of the slowest axis, and of the next.
+struct Part {
+    Range slow, next;
+};
+
+constexpr Range all{INT64_MIN / 2, INT64_MAX / 2};
+
+// An axis on which index i lies at place (i - origin) mod period, like the cell that it mirrors.
+struct Ring {
+    Index extent, origin, period;
+};
+
+// `next.period` is 0 if that axis is never cut.
+struct Grid {
+    Ring slow, next;
+};
+
+// An index list, sorted by cell. Row r of the slowest axis has positions rows[r] to rows[r + 1].
+struct List {
+    Index row_count;
+    const std::int32_t *rows;
+    const std::int32_t *next;   // By position: the entry's index along the next axis.
+    const std::int32_t *order;  // By position: the entry.
+};
+
+// A stage may run at a place once `stage` has run everywhere within `distance` of it.
+struct Wait {
+    Index stage, distance;
+};
+
+struct Stage;
+
+struct Call {
+    const Stage *stage;
+    char *const *memory;  // Each buffer's first cell.
+    const Scalar *scalars;
+};
+
+struct Stage {
+    void (*run)(const Call &, const Part &);
+    Index number;
+    const Grid *grid;  // Null if the stage runs whole.
+    const Wait *waits;
+    Index wait_count;
+    const List *list = nullptr;
+    const Index *numbers = nullptr;  // Whatever else `run` needs to know.
+};
+
+// Converts to the pointer that a kernel takes.
+struct Address {
+    char *bytes;
+    template <class T>
+    operator T *() const {
+        return reinterpret_cast<T *>(bytes);
+    }
+};
+
+inline Index least(Index a, Index b) { return a < b ? a : b; }
+inline Index most(Index a, Index b) { return a < b ? b : a; }
+
+// Those of start, start + step, ... before stop that are in `part`.
+inline Range clip(Index start, Index stop, Index step, Range part) {
+    const Index skipped = (most(part.start, start) - start + step - 1) / step;
+    return {start + skipped * step, least(stop, part.stop)};
+}
+
+// Calls visit(range) for the positions of the entries whose cells are in `part`.
+template <class Visit>
+void for_entries(const List &list, const Part &part, Visit visit) {
+    const Range rows = clip(0, list.row_count, 1, part.slow);
+    const Index together = part.next.start == all.start ? rows.stop - rows.start : 1;
+    for (Index row = rows.start; row < rows.stop; row += together) {
+        const Range whole{list.rows[row], list.rows[row + together]};
+        const auto first_from = [&](Index index) {
+            Range left = whole;
+            while (left.start < left.stop) {
+                const Index middle = (left.start + left.stop) / 2;
+                if (list.next[middle] < index) left.start = middle + 1;
+                else left.stop = middle;
+            }
+            return left.start;
+        };
+        visit(part.next.start == all.start
+                  ? whole
+                  : Range{first_from(part.next.start), first_from(part.next.stop)});
+    }
+}
+
+}  // namespace graphdh

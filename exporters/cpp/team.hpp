@@ -1,0 +1,197 @@
+// Runs a stream of calls on several threads, many time steps in one sweep through memory.
+//
+// Calls gather in a window. Each gets a lag: the least by which it must trail the calls before it.
+// A front then moves round the ring of the slowest axis, and each call works `lag` places behind:
+//
+//      lag 2        1 1 1 1 2 2 2 2 1 1 1 1 2 2 2 2      Each thread does its own trapezoid (1),
+//      lag 1      1 1 1 1 1 1 2 2 1 1 1 1 1 1 2 2        waits for the others, and goes on over
+//      lag 0    1 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1          the seam (2). The last seam wraps round.
+//               |   thread 0    |   thread 1    |
+//
+// The next axis is swept in the same way, tile by tile. All of it happens in place.
+
+#include <cfenv>
+#include <cstdlib>
+
+#include <sched.h>
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace graphdh {
+
+// None of these changes a result. 0 for `rows` or `tile` means the whole axis.
+struct Strategy {
+    Index threads;
+    Index depth;  // The greatest lag.
+    Index rows;   // How far the front moves at a time.
+    Index tile;   // The width of a sweep along the next axis.
+};
+
+// Cheaper than OpenMP's, and it gives way to a thread that waits for this core.
+class Barrier {
+public:
+    void wait(Index threads) {
+        if (threads == 1) return;
+        const Index round = __atomic_load_n(&round_, __ATOMIC_RELAXED);
+        if (__atomic_add_fetch(&arrived_, 1, __ATOMIC_ACQ_REL) == threads) {
+            __atomic_store_n(&arrived_, 0, __ATOMIC_RELAXED);
+            __atomic_store_n(&round_, round + 1, __ATOMIC_RELEASE);
+        }
+        for (Index spins = 0; __atomic_load_n(&round_, __ATOMIC_ACQUIRE) == round; ++spins) {
+#if defined(__x86_64__)
+            __builtin_ia32_pause();
+#endif
+            if (spins > 500) sched_yield();
+        }
+    }
+
+private:
+    alignas(64) Index arrived_ = 0;
+    Index round_ = 0;
+};
+
+// One thread of a team. Every thread submits the same calls.
+class Worker {
+public:
+    const Index rank, threads;
+
+    Worker(Index rank, Index threads, const Strategy &strategy, Barrier &barrier, Index *lags)
+        : rank(rank), threads(threads), strategy_(strategy), barrier_(barrier), lags_(lags),
+          in_order_(threads == 1 && !strategy.rows && !strategy.tile) {}
+
+    // Runs the call, now or later.
+    void submit(const Call &call) {
+        if (offer(call)) return;
+        finish();
+        offer(call);
+    }
+
+    // Takes the call if it fits in the window, as any does in an empty one.
+    bool offer(const Call &call) {
+        const Stage &stage = *call.stage;
+        if (in_order_ || !stage.grid) {
+            if (size_) return false;
+            if (rank == 0) stage.run(call, {all, all});
+            barrier_.wait(threads);
+            return true;
+        }
+        if (size_ == capacity || (size_ && stage.grid != window_[0].call.stage->grid)) return false;
+        Index lag = 0;
+        for (const Wait *wait = stage.waits; wait < stage.waits + stage.wait_count; ++wait)
+            if (lags_[wait->stage]) lag = most(lag, lags_[wait->stage] - 1 + wait->distance);
+        const bool seams_meet = threads > 1 && 2 * lag > stage.grid->slow.period / threads;
+        if (lag > strategy_.depth || seams_meet) return false;
+        window_[size_++] = {call, lag};
+        lags_[stage.number] = most(lags_[stage.number], lag + 1);
+        deepest_ = most(deepest_, lag);
+        return true;
+    }
+
+    bool idle() const { return size_ == 0; }
+
+    // Returns when every thread has run all that was submitted.
+    void finish() {
+        if (!size_) return;
+        const Grid &grid = *window_[0].call.stage->grid;
+        const Index start = grid.slow.period * rank / threads;
+        const Index stop = grid.slow.period * (rank + 1) / threads;
+        const Index tile = strategy_.tile < grid.next.period ? strategy_.tile : 0;
+        const Index end = tile ? grid.next.period + 2 * deepest_ : 1;
+        for (Index edge = 0; edge < end; edge += tile ? tile : end) {
+            const Range across = tile ? Range{edge, edge + tile} : all;
+            sweep(grid, {start, stop}, {start, stop}, across);
+            if (deepest_) barrier_.wait(threads);
+            sweep(grid, {start, stop}, {stop, stop + 2 * deepest_}, across);
+            barrier_.wait(threads);
+        }
+        while (size_) lags_[window_[--size_].call.stage->number] = 0;
+        deepest_ = 0;
+    }
+
+private:
+    static constexpr Index capacity = 512;
+
+    struct Entry {
+        Call call;
+        Index lag;
+    };
+
+    // Moves the front along `path`. A call's share of the ring is `own`, turned by its lag.
+    void sweep(const Grid &grid, Range own, Range path, Range across) {
+        const Index rows = strategy_.rows ? strategy_.rows : path.stop - path.start;
+        for (Index front = path.start; front < path.stop; front += rows) {
+            const Range band{front, least(front + rows, path.stop)};
+            for (const Entry *entry = window_; entry < window_ + size_; ++entry) {
+                const Call &call = entry->call;
+                for_indices(grid.slow, trailing(band, own, entry->lag), [&](Range slow) {
+                    if (across.start == all.start) return call.stage->run(call, {slow, all});
+                    for_indices(grid.next, trailing(across, {0, grid.next.period}, entry->lag),
+                                [&](Range next) { call.stage->run(call, {slow, next}); });
+                });
+            }
+        }
+    }
+
+    static Range trailing(Range band, Range own, Index lag) {
+        return {most(band.start - lag, own.start + lag), least(band.stop - lag, own.stop + lag)};
+    }
+
+    // Calls visit(range) for the indices that lie at `places`: inner cells, and their ghosts.
+    template <class Visit>
+    static void for_indices(const Ring &ring, Range places, Visit visit) {
+        if (places.start >= places.stop) return;
+        Index shift = ring.origin;
+        while (places.stop + shift > ring.period) shift -= ring.period;
+        for (; places.start + shift < ring.extent; shift += ring.period)
+            visit({most(places.start + shift, 0), least(places.stop + shift, ring.extent)});
+    }
+
+    const Strategy strategy_;
+    Barrier &barrier_;
+    Index *const lags_;  // By stage: 1 + its greatest lag in the window, or 0.
+    const bool in_order_;
+    Entry window_[capacity];
+    Index size_ = 0, deepest_ = 0;
+};
+
+inline Index available_threads() {
+#ifdef _OPENMP
+    return least(omp_get_max_threads(), omp_get_thread_limit());
+#else
+    return 1;
+#endif
+}
+
+// Calls work(worker) on each thread, all in one parallel region, and finishes what they submit.
+template <class Work>
+void on_team(const Strategy &strategy, Index stage_count, Work work) {
+    Barrier barrier;
+    const auto join = [&](Index rank, Index threads) {
+        Index *lags = static_cast<Index *>(std::calloc(stage_count + 1, sizeof(Index)));
+        if (!lags) std::abort();
+        Worker worker(rank, threads, strategy, barrier, lags);
+        work(worker);
+        worker.finish();
+        std::free(lags);
+    };
+#ifdef _OPENMP
+    if (strategy.threads > 1) {
+        // Whether tiny numbers are flushed to zero must not depend on the thread.
+        std::fenv_t callers;
+        std::fegetenv(&callers);
+#pragma omp parallel num_threads(strategy.threads)
+        {
+            std::fenv_t own;
+            std::fegetenv(&own);
+            std::fesetenv(&callers);
+            join(omp_get_thread_num(), omp_get_num_threads());
+            std::fesetenv(&own);
+        }
+        return;
+    }
+#endif
+    join(0, 1);
+}
+
+}  // namespace graphdh

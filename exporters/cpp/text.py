@@ -1,0 +1,25 @@
+"""The fixed C++, and users' words made safe to stand beside it."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from importlib.resources import files
+
+
+@cache
+def fixed(name: str) -> str:
+    """One of this package's headers."""
+    return files("graphdh.exporters.cpp").joinpath(name).read_text(encoding="utf-8")
+
+
+def comment(text: str) -> str:
+    """One line that the compiler ignores, whatever `text` holds."""
+    shown = "".join(c if c.isprintable() else " " for c in text).rstrip()
+    # A backslash at the end, also as a trigraph, would swallow the next line.
+    return f"// {shown}" + "." * shown.endswith(("\\", "??/"))
+
+
+def identifier(text: str) -> str:
+    """The ASCII letters and digits of `text`, as words. It may be empty, or start with a digit."""
+    return "_".join(re.findall("[A-Za-z0-9]+", text))[:48].rstrip("_")

@@ -1,0 +1,107 @@
+"""The strategies that are worth trying for a loop: a first guess, and those next to any one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+
+from graphdh.ir.plan.grid import Grid
+from graphdh.ir.plan.strategy import Strategy
+from graphdh.options import UsageError
+from graphdh.replay.machine import cache_bytes
+
+_DEPTHS = (0, 1, 3, 5, 7, 11, 15, 23, 31, 47)
+_ROWS = (1, 2, 4, 8, 16, 32, 0)
+_TILES_OF_ROWS = (4, 8, 16, 32, 64, 128, 0)
+_TILES_OF_CELLS = (128, 256, 512, 1024, 2048, 0)
+_BYTES_A_THREAD = 48 << 10
+"""With less data than this for each, threads spend more on waiting than they save."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    grid: Grid | None
+    """Where most of the work is."""
+    nbytes: int
+    """Of the buffers that the loop uses there."""
+    threads: int
+    """The most that may be used."""
+    may_pad: bool = False
+    crowded: bool = False
+    """Whether the buffers' own strides look bad for the cache."""
+
+    def guess(self, threads: int | None = None) -> Strategy:
+        threads = threads or max(1, min(self.threads, self.nbytes // _BYTES_A_THREAD))
+        if self.grid is None:
+            return Strategy()
+        if self.nbytes <= threads * cache_bytes(2):
+            return self._plain(Strategy(threads, depth=7))
+        slow, *others = self.grid.rings
+        row_bytes = self.nbytes / slow.extent
+        rows = _nearest(_ROWS, cache_bytes(2) / 32 / row_bytes)
+        tile = 0
+        if others and self.grid.rest and row_bytes > cache_bytes(2):
+            tile = 32
+        padded = self.may_pad and self.crowded
+        return self._plain(Strategy(threads, 7, rows, tile, padded))
+
+    def around(self, best: Strategy) -> list[Strategy]:
+        """Each differs in one choice. Those that tend to gain most come first."""
+        if self.grid is None:
+            return []
+        tiles = _TILES_OF_ROWS if self.grid.rest else _TILES_OF_CELLS
+        threads = sorted({max(self.threads >> halved, 1) for halved in range(12)})
+        others = [
+            replace(self.guess(n), padded=best.padded) for n in _beside(threads, best.threads)
+        ]
+        near = [
+            *(other for other in others if other.threads > best.threads),
+            *([replace(best, padded=not best.padded)] if self.may_pad else []),
+            *(replace(best, depth=depth) for depth in _beside(_DEPTHS, best.depth)),
+            *(replace(best, tile=tile) for tile in _beside(self._fitting(tiles, 1), best.tile)),
+            *(replace(best, rows=rows) for rows in _beside(self._fitting(_ROWS, 0), best.rows)),
+            *others,
+        ]
+        return [each for each in dict.fromkeys(map(self._plain, near)) if each != best]
+
+    def allows(self, strategy: Strategy) -> bool:
+        sizes = (strategy.depth, strategy.rows, strategy.tile)
+        in_range = 1 <= strategy.threads <= self.threads and all(0 <= n < 1 << 20 for n in sizes)
+        return in_range and (self.may_pad or not strategy.padded)
+
+    def _fitting(self, ladder: Sequence[int], ring: int) -> list[int]:
+        rings = self.grid.rings[ring:] if self.grid else ()
+        return [size for size in ladder if size == 0 or (rings and 2 * size <= rings[0].period)]
+
+    def _plain(self, strategy: Strategy) -> Strategy:
+        """The simplest strategy that runs in the same way."""
+        assert self.grid
+        if strategy.threads > 1:
+            deepest = self.grid.rings[0].period // strategy.threads // 2
+            return replace(strategy, depth=min(strategy.depth, deepest))
+        return strategy if strategy.rows or strategy.tile else replace(strategy, depth=0)
+
+
+def forced() -> Strategy | None:
+    """What GRAPHDH_STRATEGY asks for, as in "threads=2,depth=7,rows=1,tile=32,padded=1"."""
+    text = os.environ.get("GRAPHDH_STRATEGY")
+    if not text:
+        return None
+    names = [each.name for each in fields(Strategy)]
+    given = {name.strip(): n.strip() for name, _, n in (p.partition("=") for p in text.split(","))}
+    if not all(name in names and n.isdecimal() and len(n) < 5 for name, n in given.items()):
+        wanted = ",".join(f"{name}=N" for name in names)
+        raise UsageError(f"GRAPHDH_STRATEGY is {text!r}; give some of {wanted}, below 10000")
+    threads, depth, rows, tile, padded = (int(given.get(name, 0)) for name in names)
+    return Strategy(max(threads, 1), depth, rows, tile, bool(padded))
+
+
+def _nearest(ladder: Sequence[int], size: float) -> int:
+    return min(filter(None, ladder), key=lambda rung: max(rung / size, size / rung))
+
+
+def _beside(ladder: Sequence[int], size: int) -> Iterator[int]:
+    """The rung above, then the one below."""
+    at = ladder.index(size if size in ladder or not any(ladder) else _nearest(ladder, size))
+    return (ladder[index] for index in (at + 1, at - 1) if 0 <= index < len(ladder))

@@ -1,0 +1,97 @@
+"""A resolved program as stages, with what each must wait for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache
+from operator import attrgetter
+
+from graphdh.ir import ops
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.plan.distance import distance
+from graphdh.ir.plan.stage import NotNative, Stage, Work, require_native
+from graphdh.ir.printer import format_op
+
+
+@dataclass(frozen=True)
+class Step:
+    """One place in the program where a stage runs. `op` has the scalars and the site."""
+
+    stage: int
+    op: Work
+
+
+@dataclass(frozen=True)
+class Repeat:
+    count: int
+    body: tuple[Step | Repeat, ...]
+
+
+class Plan:
+    """Raises `NotNative` for an op that it cannot hold. Ops that move no value are left out."""
+
+    def __init__(self, body: Iterable[ops.Node]) -> None:
+        self._numbers: dict[Stage, int] = {}
+        self.body = self._steps(body)
+        self.stages = tuple(self._numbers)
+        self.buffers: tuple[Buffer, ...] = tuple(
+            dict.fromkeys(buffer for stage in self.stages for buffer in stage.buffers)
+        )
+
+    @cached_property
+    def waits(self) -> tuple[dict[int, int], ...]:
+        """For each stage, its distance from each stage of the same grid that it depends on."""
+        return tuple(
+            {
+                number: apart
+                for number, other in enumerate(self.stages)
+                if stage.grid and stage.grid == other.grid
+                if (apart := distance(stage, other)) is not None
+            }
+            for stage in self.stages
+        )
+
+    @cached_property
+    def busiest(self) -> list[Step]:
+        """The steps of the outermost loop that does most work; all, if there is no loop."""
+        loops = [list(_walk([node])) for node in self.body if isinstance(node, Repeat)]
+        steps = max(
+            loops or [list(_walk(self.body))],
+            key=lambda steps: sum(self.stages[step.stage].work * times for step, times in steps),
+        )
+        return [step for step, _ in steps]
+
+    def _steps(self, body: Iterable[ops.Node]) -> tuple[Step | Repeat, ...]:
+        steps: list[Step | Repeat] = []
+        for node in body:
+            if isinstance(node, ops.Loop):
+                if inner := self._steps(node.body):
+                    steps.append(Repeat(node.count, inner))
+            elif isinstance(node, Work):
+                stage = _stage(replace(node, scalars=tuple((n, 0) for n, _ in node.scalars)))
+                steps.append(Step(self._numbers.setdefault(stage, len(self._numbers)), node))
+            elif node.external:
+                raise NotNative(f"'{format_op(node)}' needs Python; move it out of the loop", node)
+        return tuple(steps)
+
+
+def _walk(body: Iterable[Step | Repeat], times: int = 1) -> Iterator[tuple[Step, int]]:
+    for node in body:
+        if isinstance(node, Repeat):
+            yield from _walk(node.body, times * node.count)
+        else:
+            yield node, times
+
+
+def _stage(op: Work) -> Stage:
+    # Buffers are equal by key, and two programs may give one key to different storage.
+    described = attrgetter(*(each.name for each in fields(Buffer)))
+    return _checked_stage(op, tuple(described(effect.buffer) for effect in op.effects), op.site)
+
+
+@lru_cache(maxsize=1 << 10)
+def _checked_stage(op: Work, *identity: object) -> Stage:
+    stage = Stage(op)
+    require_native(stage)
+    return stage
