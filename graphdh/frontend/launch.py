@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
+from graphdh.frontend.footprint.effects import Footprint, Footprints, footprints
+from graphdh.frontend.footprint.formula import formula, operations
+from graphdh.frontend.footprint.lowered import recovered_update
+from graphdh.frontend.footprint.stencil import Stencil
+from graphdh.frontend.footprint.update import Unanalysable, kept_update, update_patches
 from graphdh.frontend.patches import Patch
 from graphdh.frontend.signature import signature
-from graphdh.frontend.source import host_source, source
+from graphdh.frontend.source import host_source, source, source_patches
+from graphdh.frontend.twin import host_twin
 from graphdh.ir.buffer import Buffer, Operand
 from graphdh.ir.kernel import Kernel
 from graphdh.ir.ops import Argument, Effect, Launch, Window
 from graphdh.ir.region import EMPTY
 
+_KEPT_FOOTPRINTS = 256
+"""For each kernel. A boundary that moves brings a new index list at every step."""
+
 
 @dataclass(frozen=True)
 class Passed:
-    """What a call passed for one array keyword."""
+    """What a call passed for one array keyword: `buffer`, or with a `window` that view of it."""
 
     operand: Operand
     buffer: Buffer
@@ -28,22 +39,125 @@ class Passed:
 def lower_launch(
     kernel: Any, name: str | None, passed: Mapping[str, Passed], scalars: Mapping[str, int | float]
 ) -> Launch:
-    takes = signature(kernel)
+    """The op for a call of a pystencils kernel, without its scalars, site and obstacles.
+
+    `name` is what the script calls the kernel, if that is known, and `scalars` holds the values
+    of its `shaping_scalars`. It never raises: what cannot be analysed becomes a barrier.
+    """
+    analysis = _analysis(kernel)
+    found, opaque = analysis.footprints(passed, scalars)
     arguments = []
-    for field in takes.arrays:
-        each = passed[field]
-        write = each.buffer.cells if field in takes.writable else EMPTY
-        effect = Effect.possible(each.operand, each.buffer.cells, write)
-        arguments.append(Argument(field, effect, each.pinned, each.window))
-    described = Kernel(
-        name or kernel.name, takes.side, source=source(kernel), host_source=host_source(kernel)
-    )
-    return Launch(described, tuple(arguments))
+    for field, footprint in found.of.items():
+        given = passed[field]
+        effect = Effect(given.operand, *footprint[:4])
+        arguments.append(Argument(field, effect, given.pinned, given.window, footprint.outside))
+    described = analysis.describe(kernel, name, opaque)
+    return Launch(described, tuple(arguments), found.space, found.visits)
 
 
 def shaping_scalars(kernel: Any) -> frozenset[str]:
-    return frozenset()
+    """The scalar parameters on whose values the kernel's footprint depends."""
+    return _analysis(kernel).shaping
 
 
 def kernel_patches() -> list[Patch]:
-    return []
+    """The hooks that keep, on each new kernel, what `lower_launch` needs."""
+    return [*update_patches(), *source_patches()]
+
+
+class _Analysis:
+    """All that is worked out once for a kernel. It must not keep the kernel alive."""
+
+    def __init__(self, kernel: Any) -> None:
+        self._takes = takes = signature(kernel)
+        self._footprints: dict[Hashable, tuple[Footprints, str | None]] = {}
+        self._described: dict[tuple[str | None, str | None], Kernel] = {}
+        self._kernel = Kernel(kernel.name, takes.side)
+        self._stencil: Stencil | None = None
+        self.shaping: frozenset[str] = frozenset()
+        try:
+            stencil = Stencil(kernel, kept_update(kernel) or recovered_update(kernel))
+            self._kernel = replace(
+                self._kernel,
+                stencil=tuple(each for each in stencil.accesses if each.field in takes.arrays),
+                formula=formula(stencil),
+                operations=operations(stencil),
+                bytes_per_cell=stencil.bytes_per_cell,
+            )
+            self._stencil, self.shaping = stencil, stencil.shaping_scalars & set(takes.scalars)
+        except Exception as error:
+            self._kernel = replace(self._kernel, opaque=_reason(error))
+
+    def describe(self, kernel: Any, name: str | None, opaque: str | None) -> Kernel:
+        if (name, opaque) not in self._described:
+            if self._kernel.source is None:
+                self._kernel = _with_sources(self._kernel, kernel)
+            title = name or (self._made_up_name() if kernel.name == "kernel" else kernel.name)
+            self._described[name, opaque] = replace(self._kernel, name=title, opaque=opaque)
+        return self._described[name, opaque]
+
+    def _made_up_name(self) -> str:
+        stencil, takes = self._kernel.stencil, self._takes
+        written = sorted({each.field for each in stencil if each.write} or takes.writable)
+        written = [field for field in written if field not in takes.index_lists] or written
+        return "_".join(["update", *(written if len(written) < 4 else [*written[:2], "etc"])])
+
+    def footprints(
+        self, passed: Mapping[str, Passed], scalars: Mapping[str, int | float]
+    ) -> tuple[Footprints, str | None]:
+        """The footprints of a call, and the reason if they are no more than a bound."""
+        arrays = {
+            field: (passed[field].buffer, passed[field].window) for field in self._takes.arrays
+        }
+        steering = {name: scalars[name] for name in sorted(self.shaping) if name in scalars}
+        key = (
+            *steering.items(),
+            *(
+                (b.shape, b.value_shape, b.strides, b.members, b.contents, w)
+                for b, w in arrays.values()
+            ),
+        )
+        if key not in self._footprints:
+            if len(self._footprints) >= _KEPT_FOOTPRINTS:
+                self._footprints.clear()
+            self._footprints[key] = self._work_out(arrays, steering)
+        return self._footprints[key]
+
+    def _work_out(
+        self, arrays: Mapping[str, tuple[Buffer, Window | None]], scalars: Mapping[str, int | float]
+    ) -> tuple[Footprints, str | None]:
+        opaque = self._kernel.opaque
+        if self._stencil:
+            try:
+                return footprints(self._stencil, arrays, scalars), None
+            except Exception as error:
+                opaque = _reason(error)
+        bounds = {
+            field: Footprint(
+                may_read=buffer.cells,
+                may_write=buffer.cells if field in self._takes.writable else EMPTY,
+            )
+            for field, (buffer, _) in arrays.items()
+        }
+        return Footprints(bounds), opaque
+
+
+_ANALYSES: WeakKeyDictionary[Any, _Analysis] = WeakKeyDictionary()
+
+
+def _analysis(kernel: Any) -> _Analysis:
+    if kernel not in _ANALYSES:
+        _ANALYSES[kernel] = _Analysis(kernel)
+    return _ANALYSES[kernel]
+
+
+def _with_sources(described: Kernel, kernel: Any) -> Kernel:
+    """A kernel whose text cannot be had still runs, on stock pystencils."""
+    with suppress(Exception):
+        described = replace(described, source=source(kernel))
+        described = replace(described, host_source=host_source(host_twin(kernel) or kernel))
+    return described
+
+
+def _reason(error: Exception) -> str:
+    return str(error) if isinstance(error, Unanalysable) else f"the analysis failed ({error!r})"

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property, wraps
 from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any
 
-from pystencils import AssignmentCollection, Target
+import numpy as np
+from pystencils import AssignmentCollection, Field, Target
 from pystencils.backend.ast.expressions import PsCall, PsExpression
 from pystencils.backend.constants import PsConstant
 from pystencils.backend.functions import MathFunctions, PsGpuIntrinsicFunction, PsMathFunction
@@ -17,10 +19,11 @@ from pystencils.backend.kernelcreation import Typifier
 from pystencils.codegen.config import CpuOptions
 from pystencils.codegen.driver import DefaultKernelCreationDriver
 from pystencils.codegen.properties import FieldShape
+from pystencils.grids import PatchData
 from pystencils.jit import CupyJit, CupyKernelWrapper
 from pystencils.jit.error import JitError
 
-from graphdh.device import DeviceArray
+from graphdh.device import DeviceArray, SimulatedArrayHandler
 from graphdh.frontend.patches import Patch, PatchSet
 from graphdh.frontend.signature import parameters
 from graphdh.ir.errors import GraphdhError
@@ -132,7 +135,39 @@ def _without_intrinsics(node: Any, typify: Any) -> Any:
     return typify.typify_expression(exact[node.function.name](*node.args), node.dtype)[0]
 
 
-def _driver_patches() -> Iterator[Patch]:
+def _allocating_on_device(init: Callable[..., None]) -> Callable[..., None]:
+    """For a GPU target, `PatchData` imports CuPy and keeps it as its array module."""
+    handler = SimulatedArrayHandler()
+    cupy = SimpleNamespace(
+        ndarray=DeviceArray,
+        zeros=handler.zeros,
+        array=lambda *args, **kwargs: DeviceArray(np.array(*args, **kwargs)),
+        asnumpy=DeviceArray.get,
+    )
+
+    @wraps(init)
+    def call(*args: Any, **kwargs: Any) -> None:
+        modules: dict[str, Any] = sys.modules
+        real, modules["cupy"] = modules.get("cupy"), cupy
+        try:
+            init(*args, **kwargs)
+        finally:
+            del modules["cupy"]
+            modules.update({"cupy": real} if real else {})
+
+    return call
+
+
+def _from_device_array(create: Callable[..., Any]) -> Any:
+    @wraps(create)
+    def call(field_name: str, array: Any, *args: Any, **kwargs: Any) -> Any:
+        memory = array.memory if isinstance(array, DeviceArray) else array
+        return create(field_name, memory, *args, **kwargs)
+
+    return staticmethod(call)
+
+
+def _simulation_patches() -> Iterator[Patch]:
     drivers = [DefaultKernelCreationDriver]
     if find_spec("pystencils.flow.codegen"):  # Since pystencils 2.1.
         from pystencils.flow.codegen import FlowCodegenDriver
@@ -140,9 +175,11 @@ def _driver_patches() -> Iterator[Patch]:
         drivers.append(FlowCodegenDriver)
     for driver in drivers:
         yield Patch(driver, "__call__", _keeping_twin, "GPU kernels cannot be simulated")
+    yield Patch(PatchData, "__init__", _allocating_on_device, "patches stay on the host")
+    yield Patch(Field, "create_from_numpy_array", _from_device_array, "fields need host arrays")
 
 
-SIMULATED_DEVICE = PatchSet(_driver_patches)
+SIMULATED_DEVICE = PatchSet(_simulation_patches)
 """While this is held along with `no_gpu_patches`, GPU kernels compile to `SimulatedKernel`s."""
 
 
