@@ -1,0 +1,156 @@
+"""One stretch of time: its lanes, bars, waits and axis."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from graphdh.exporters.gantt.canvas import Canvas, fitted, text_width
+from graphdh.exporters.picture import style
+from graphdh.exporters.picture.cards import Card
+from graphdh.exporters.picture.style import Look
+from graphdh.ir.printer import format_site
+from graphdh.ir.schedule import Engine, Lane, Placement, Timetable
+from graphdh.ir.schedule.summary import UNITS, format_seconds
+
+LEFT, RIGHT = 92, 24
+_OUTLINED = 2.5
+"""The width from which a bar has room for an outline."""
+
+
+def look(placement: Placement) -> Look:
+    """The pictures' look for the same op."""
+    side = "device" if placement.lane.engine is Engine.STREAM else "host"
+    return style.look(Card(placement.kind, side))
+
+
+class Panel:
+    """The lanes from `start` to `end`, at the canvas's current height."""
+
+    def __init__(
+        self, canvas: Canvas, table: Timetable, start: float, end: float, pitch: float
+    ) -> None:
+        self._canvas, self._table, self._pitch = canvas, table, pitch
+        self._start, self._end = start, end if end > start else start + 1e-6
+        self._bar = round(pitch * 0.3) * 2
+        self._shown = [p for p in table.placements if self._holds(p)]
+        lanes = sorted({each.lane for each in self._shown}, key=table.lanes.index)
+        self._rows = {lane: canvas.y + row * pitch for row, lane in enumerate(lanes)}
+        self.top, self.bottom = canvas.y, canvas.y + len(self._rows) * pitch
+        canvas.y = self.bottom
+
+    def x(self, time: float) -> float:
+        share = (time - self._start) / (self._end - self._start)
+        return LEFT + min(max(share, 0.0), 1.0) * (self._canvas.width - LEFT - RIGHT)
+
+    def draw_lanes(self) -> None:
+        canvas, width = self._canvas, self._canvas.width - LEFT - RIGHT
+        for lane, top in self._rows.items():
+            size = {"width": width, "height": self._pitch - 2}
+            canvas.add("rect", x=LEFT, y=top + 1, **size, fill=style.STRETCH)
+            canvas.text(LEFT - 8, self._middle(lane) + 4, str(lane), text_anchor="end")
+        for time, _ in self._ticks():
+            canvas.path(
+                "M", self.x(time), self.top, "V", self.bottom, stroke=style.RULE, stroke_width=0.5
+            )
+
+    def draw_axis(self) -> None:
+        canvas, y = self._canvas, self._canvas.y + 2
+        canvas.path("M", LEFT, y, "H", self.x(self._end), stroke=style.FAINT)
+        for time, label in self._ticks():
+            canvas.path("M", self.x(time), y, "v", 4, stroke=style.FAINT)
+            canvas.text(self.x(time), y + 16, label, 10, fill=style.FAINT, text_anchor="middle")
+        unit = f"time, {self._unit()[0]}"
+        canvas.text(LEFT - 22, y + 16, unit, 10, fill=style.FAINT, text_anchor="end")
+        canvas.y = y + 20
+
+    def draw_bars(self) -> None:
+        slivers: defaultdict[str, list[str | float]] = defaultdict(list)
+        for each in self._shown:
+            left, right, its = self.x(each.start), self.x(each.end), look(each)
+            top = self._middle(each.lane) - self._bar / 2
+            if right - left >= _OUTLINED:
+                box = {"x": left + 0.4, "y": top, "width": right - left - 0.8, "height": self._bar}
+                self._canvas.add("rect", _tip(each), **box, **paint(its))
+            else:  # one path for each colour, in which thousands blend to their true density
+                width = right - left if len(self._shown) > 200 else max(right - left, 1.0)
+                slivers[its.outline] += ("M", left, top, "h", width, "v", self._bar, "H", left, "z")
+        for colour, steps in slivers.items():
+            self._canvas.path(*steps, fill=colour)
+
+    def draw_labels(self) -> None:
+        """Inside each bar, or else in the idle time after it."""
+        for lane in self._rows:
+            own, y = [each for each in self._shown if each.lane == lane], self._middle(lane) + 3.5
+            for each, idle_until in zip(own, [p.start for p in own[1:]] + [self._end], strict=True):
+                left, right = self.x(each.start), self.x(each.end)
+                free = self.x(idle_until) - right
+                names = (each.name, each.part or each.label.removeprefix(f"{lane} "))
+                inside = next((n for n in names if text_width(n, 10) <= right - left - 6), "")
+                if not inside and text_width(names[1], 10) <= free - 14:
+                    self._canvas.text(right + 5, y, names[1], 10, fill=style.FAINT)
+                elif text := inside or fitted(names[1], right - left - 6, 10):
+                    ink = look(each).ink
+                    self._canvas.text(
+                        (left + right) / 2, y, text, 10, fill=ink, text_anchor="middle"
+                    )
+
+    def draw_critical_path(self) -> None:
+        steps: list[str | float] = []
+        for each in filter(self._holds, self._table.critical_path):
+            y = self._middle(each.lane) + self._bar / 2 + 3
+            steps += ("M", self.x(each.start), y, "H", self.x(each.end))
+        if steps:
+            self._canvas.path(*steps, stroke=style.INK, stroke_width=2)
+
+    def draw_waits(self) -> None:
+        for each in self._shown:
+            for earlier in (self._table.placements[position] for position in each.waits):
+                if self._holds(earlier) and self._start <= each.start:
+                    self._draw_wait(earlier, each)
+
+    def _draw_wait(self, earlier: Placement, later: Placement) -> None:
+        down = math.copysign(1, self._rows[later.lane] - self._rows[earlier.lane])
+        y0 = self._middle(earlier.lane) + down * self._bar / 2
+        y1 = self._middle(later.lane) - down * self._bar / 2
+        gutter = y1 - down * (self._pitch - self._bar) / 2
+        x0, x1 = self.x(earlier.end), self.x(later.start)
+        self._canvas.path(
+            "M", x0, y0, "V", gutter, "H", x1, "V", y1, stroke=style.FAINT, stroke_width=0.8
+        )
+        self._canvas.path("M", x1, y1, "l", -2.6, -5 * down, "h", 5.2, "z", fill=style.FAINT)
+
+    def _holds(self, each: Placement) -> bool:
+        if each.start == each.end:
+            return self._start <= each.start <= self._end
+        return each.start < self._end and each.end > self._start
+
+    def _middle(self, lane: Lane) -> float:
+        return self._rows[lane] + self._pitch / 2
+
+    def _unit(self) -> tuple[str, float]:
+        return next((unit for unit in UNITS if self._end < 2000 * unit[1]), UNITS[-1])
+
+    def _ticks(self) -> Iterator[tuple[float, str]]:
+        size = self._unit()[1]
+        first, last = self._start / size, self._end / size
+        exponent = math.floor(math.log10((last - first) / 10))
+        step = next(
+            n * 10.0**exponent for n in (1, 2, 5, 10) if n * 10.0**exponent * 10 > last - first
+        )
+        decimals = max(0, -math.floor(math.log10(step) + 1e-9))
+        for number in range(math.ceil(first / step), math.floor(last / step + 1e-9) + 1):
+            yield number * step * size, f"{number * step:,.{decimals}f}"
+
+
+def paint(its: Look) -> dict[str, object]:
+    dashes = {"stroke_dasharray": "3 2"} if its.dashed else {}
+    return {"fill": its.fill, "stroke": its.outline, "stroke_width": 0.8, **dashes}
+
+
+def _tip(each: Placement) -> str:
+    where = f", {format_site(each.op.site)}" if each.op.site else ""
+    took = format_seconds(each.end - each.start)
+    source = "measured" if each.cost.measured else "modelled"
+    return f"{each.name}{where}: {took} from {format_seconds(each.start)}, {source}"
