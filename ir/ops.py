@@ -9,7 +9,7 @@ from typing import ClassVar, Self, TypeAlias
 
 from graphdh.ir.buffer import Buffer, Copy, Name, Operand, Side
 from graphdh.ir.column import Scalar
-from graphdh.ir.kernel import Kernel
+from graphdh.ir.kernel import Access, Kernel
 from graphdh.ir.region import EMPTY, Region
 
 Lookup: TypeAlias = Callable[[Operand], Operand]
@@ -22,6 +22,8 @@ class Site:
     file: str
     line: int
     text: str = ""
+    via: str = ""
+    """If a library made the call for that line, its name: lbmpy or pystencils."""
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,8 @@ class Argument:
     """Set if the kernel got a view. `effect` is in the buffer's coordinates all the same."""
     outside: Region = EMPTY
     """Cells beyond the array that the kernel certainly reaches, in the coordinates it sees."""
+    points: tuple[Access, ...] = ()
+    """Over an index list: the distinct accesses that its entries make, from the entry's cell."""
 
 
 @dataclass(frozen=True)
@@ -264,7 +268,8 @@ class HostCall(_WithParts):
     """A method of the handling, named by `what`, that reads or writes known cells on the host.
 
     These are `gather_array`, `min`, `max`, `reduce_float_sequence`, `reduce_int_sequence`, `vtk`,
-    `save_all` and `load_all`.
+    `save_all` and `load_all`; a `fill` with what is no real number; and `prepare`, where a boundary
+    handling reads its flags.
     """
 
     file: str | None = None

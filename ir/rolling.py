@@ -53,14 +53,19 @@ class Roller(Generic[S]):
         self._at = -1
         self._rounds = 0
 
+    def follows(self, symbol: S) -> bool:
+        """Append the symbol only if it is the open loop's next, and say whether it was."""
+        # No call or loop in here, so that neither Ctrl-C nor a thread can find it half done.
+        if self._cycle[self._at] is not symbol:
+            return False
+        self._at += 1
+        if not self._at:
+            self._rounds += 1
+            self._at = -self._open.period  # type: ignore[union-attr]
+        return True
+
     def append(self, symbol: S) -> None:
-        # No call or loop in the first branch, so that Ctrl-C cannot leave it half done.
-        if self._cycle[self._at] is symbol:
-            self._at += 1
-            if not self._at:
-                self._rounds += 1
-                self._at = -self._open.period  # type: ignore[union-attr]
-        else:
+        if not self.follows(symbol):
             self._close()
             self._push(symbol, may_open=True)
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pystencils import FieldType
+import numpy as np
+from pystencils import Field, FieldType
 from pystencils.codegen.properties import FieldBasePtr, FieldShape, FieldStride
 from pystencils.types import PsPointerType
 
@@ -40,6 +42,33 @@ def signature(kernel: Any) -> Signature:
             p.argument for c, p in pairs if p.role is Role.DATA and not c.dtype.base_type.const
         ),
     )
+
+
+def scalar_types(kernel: Any) -> dict[str, np.dtype[Any]]:
+    pairs = zip(kernel.parameters, parameters(kernel), strict=True)
+    return {c.name: c.dtype.numpy_dtype for c, p in pairs if p.role is Role.SCALAR}
+
+
+def fits(kernel: Any, arrays: Mapping[str, Any]) -> bool:
+    """Whether the compiled kernel is sure to accept these arrays. False may mean "cannot tell"."""
+    domains = set()
+    for parameter in kernel.parameters:
+        if not isinstance(parameter.dtype, PsPointerType):
+            continue
+        field = parameter.fields[0] if parameter.fields else None
+        if not isinstance(field, Field):
+            return False
+        array = arrays[field.name]
+        rank = field.spatial_dimensions if field.index_shape in ((), (1,)) else len(field.shape)
+        if array.dtype != parameter.dtype.base_type.numpy_dtype or array.ndim != rank:
+            return False
+        actual = (*array.shape, *(stride // array.itemsize for stride in array.strides))
+        for wanted, has in zip((*field.shape[:rank], *field.strides[:rank]), actual, strict=True):
+            if not getattr(wanted, "free_symbols", None) and wanted != has:
+                return False
+        if field.field_type == FieldType.GENERIC:
+            domains.add(array.shape[: field.spatial_dimensions])
+    return len(domains) <= 1
 
 
 def parameters(kernel: Any) -> tuple[Parameter, ...]:
