@@ -50,8 +50,10 @@ def _lifetimes(runs: Sequence[Run], slots: Mapping[Run, Slot]) -> dict[Buffer, t
     for run in runs:
         op = run.task.op
         if slot := slots.get(run):
-            for buffer in (*fresh, *(effect.buffer for effect in op.effects)):
-                hold(buffer, slot.start, slot.end)
+            for buffer in fresh:
+                hold(buffer, slot.start, slot.start)
+            for effect in op.effects:
+                hold(effect.buffer, slot.start, slot.end)
             fresh, now = [], slot.end
         elif isinstance(op, Allocate | Bind):
             if released := names.buffers.get(op.name):
