@@ -1,5 +1,7 @@
 """Small programs written by hand, shaped like the ones that scripts leave."""
 
+from dataclasses import replace
+
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Name, Side
 from graphdh.ir.kernel import Access, Kernel
@@ -73,3 +75,53 @@ def distinct(count):
         site = ops.Site("many.py", index + 1, f"step({index})")
         body += [exchange(source, site=site), stencil(f"k{index}", source, target, site=site)]
     return Program(tuple(body), title="many")
+
+
+def naive_gpu(steps=50):
+    """Moves every array both ways on every step."""
+    arrays = [host("u"), host("u_next"), host("conductivity")]
+    u, u_next, conductivity = (name.twin for name in arrays)
+    diffuse = stencil("diffuse", u, u_next, site=ops.Site("port.py", 30, "dh.run_kernel(diffuse)"))
+    coefficient = ops.Argument("k", ops.Effect.exact(conductivity, GRID.inner))
+    step = (
+        *(transfer(name, site=ops.Site("port.py", 28, "dh.all_to_gpu()")) for name in arrays),
+        exchange(u),
+        replace(diffuse, arguments=(*diffuse.arguments, coefficient), seconds=2e-6),
+        ops.Swap(u, u_next),
+        *(transfer(n.twin, site=ops.Site("port.py", 32, "dh.all_to_cpu()")) for n in arrays),
+    )
+    setup = (*allocate(*arrays, u, u_next, conductivity), ops.View(arrays[0], GRID.cells))
+    body = (*setup, *map(fill, arrays[1:]), ops.Loop(steps, step), gather(arrays[0]))
+    return Program(body, title="port.py")
+
+
+def with_output(outputs=20, steps=100):
+    """An inner loop of steps, and a look at the result after each run of it."""
+    *setup, loop, output = heat(steps).body
+    return Program((*setup, ops.Loop(outputs, (loop, output))), title="with output")
+
+
+ODD_NAMES = (
+    'say "hi"',
+    "<b>x</b>",
+    "</script><!--",
+    "back\\slash\\N\\",
+    "{a|b} [c]",
+    "=1+1",
+    "&amp; &#65; #35;",
+    "*a* _b_ `c` $$x$$",
+    "温度 θ поле",
+    'x bb="0,0,1,1"];',
+)
+
+
+def odd(name):
+    """A program in which `name` is an array, a kernel, a file, a source line and the title."""
+    program = heat(first=name, kernel=name, site=ops.Site(name.replace("/", ""), 3, name))
+    return replace(program, title=name)
+
+
+def all_odd():
+    """The loops of `odd` for all of ODD_NAMES, one after another."""
+    programs = (heat(first=name, second=f"v{i}", kernel=name) for i, name in enumerate(ODD_NAMES))
+    return Program(tuple(node for program in programs for node in program.body))

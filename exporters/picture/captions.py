@@ -1,0 +1,137 @@
+"""The words on a card, on a loop's frame and under the title."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from graphdh.exporters.picture.cards import ARRAYS, FOLD, QUIET, Card
+from graphdh.ir import ops
+from graphdh.ir.buffer import Buffer, Side
+from graphdh.ir.dataflow import Graph
+from graphdh.ir.printer import format_bytes, format_site
+from graphdh.ir.program import Program
+from graphdh.ir.totals import counts
+
+_MAX_CHARACTERS = 48
+_MAX_ARRAYS = 12
+
+
+class Caption(NamedTuple):
+    title: str
+    lines: tuple[str, ...] = ()
+    table: tuple[tuple[str, ...], ...] = ()
+
+
+def caption(graph: Graph, card: Card) -> Caption:
+    nodes = [graph.nodes[f"op{index}"] for index in card.ops]
+    if not nodes:
+        return Caption(legible(card.array))
+    if card.kind == ARRAYS:
+        return Caption("allocate", table=_array_table([node["op"].buffer for node in nodes]))
+    if card.kind == QUIET:
+        kinds = Counter(_QUIET_KINDS[node["kind"]] for node in nodes)
+        return Caption("", tuple(counted(n, kind) for kind, n in kinds.items()))
+    if card.kind == FOLD:
+        kinds = Counter(node["kind"] for node in nodes)
+        parts = [counted(n, kind) for kind, n in kinds.most_common()]
+        lines = (", ".join(parts[start : start + 3]) for start in range(0, len(parts), 3))
+        return Caption(f"{counted(len(nodes), 'op')}, folded", (*lines, *_sites(nodes)))
+    facts = " · ".join(_facts(nodes))
+    return Caption(legible(_title(nodes)), (*[facts] * bool(facts), *_sites(nodes)))
+
+
+def loop_title(count: int, steps: int | None) -> str:
+    if steps is None:
+        return f"Loop × {count:,}"
+    return f"Time loop × {count:,}" + (f", {steps} steps each" if steps > 1 else "")
+
+
+def totals_line(program: Program) -> str:
+    total = counts(program.body)
+    parts = [counted(total["kernel_calls"], "kernel call")]
+    if total["exchange_bytes"]:
+        size = format_bytes(total["exchange_bytes"])
+        parts.append(f"{counted(total['exchanges'], 'exchange')} ({size})")
+    if transfers := total["uploads"] + total["downloads"]:
+        parts.append(f"{counted(transfers, 'transfer')} ({format_bytes(total['transfer_bytes'])})")
+    return " · ".join(parts)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    distinct = list(dict.fromkeys(map(legible, names)))
+    more = f" +{len(distinct) - most}" if len(distinct) > most else ""
+    return ", ".join(distinct[:most]) + more
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, as XML has no way to hold most of them."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def legible(text: str) -> str:
+    """Printable, and short enough for a card."""
+    text, half = printable(text), _MAX_CHARACTERS // 2
+    return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]}…{text[1 - half :]}"
+
+
+_QUIET_KINDS = {"view": "kept view", "exchange": "empty exchange", "bind": "rebinding"}
+
+
+def _title(nodes: list[dict[str, Any]]) -> str:
+    if nodes[0]["kind"] != "view":
+        return str(nodes[0]["label"])
+    views = [node["op"] for node in nodes]
+    verb = "reads"
+    if any(view.changed for view in views):
+        verb = "writes"
+    elif any(view.unseen for view in views):
+        verb = "accesses"
+    return f"script {verb} {views[0].target.array}"
+
+
+def _facts(nodes: list[dict[str, Any]]) -> Iterable[str]:
+    node, op = nodes[0], nodes[0]["op"]
+    if isinstance(op, ops.Transfer):
+        yield f"{op.source.side} → {op.target.side}"
+    elif node["side"] == Side.DEVICE:
+        yield "device"
+    if isinstance(op, ops.Launch) and op.visits:
+        yield counted(op.visits, "cell" if op.space else "listed cell")
+    if node["bytes"] is not None:
+        yield format_bytes(node["bytes"])
+    if isinstance(op, ops.Launch | ops.Opaque) and op.unseen:
+        yield "not analysed"
+    if isinstance(op, ops.HostCall) and op.file:
+        yield legible(op.file)
+    if len(nodes) > 1:
+        yield counted(len(nodes), "op")
+
+
+def _sites(nodes: list[dict[str, Any]]) -> tuple[str, ...]:
+    sites = [node["op"].site for node in nodes if node["op"].site]
+    if not sites:
+        return ()
+    first = min((site for site in sites if site.file == sites[0].file), key=lambda s: s.line)
+    last = max(site.line for site in sites if site.file == first.file)
+    more = f"–{last}" * (last != first.line) + ", …" * any(s.file != first.file for s in sites)
+    return (legible(format_site(first)) + more,)
+
+
+def _array_table(buffers: list[Buffer]) -> tuple[tuple[str, ...], ...]:
+    sides: dict[tuple[int, str, str, str], dict[str, None]] = {}
+    for buffer in buffers:
+        shape = "×".join(map(str, buffer.shape + buffer.value_shape))
+        layout = f"{shape} {legible(buffer.dtype)}"
+        key = buffer.handling, legible(buffer.array), layout, format_bytes(buffer.nbytes)
+        sides.setdefault(key, {})[buffer.side.value] = None
+    on_device = any(buffer.side is Side.DEVICE for buffer in buffers)
+    rows = [(*key[1:], *[" + ".join(where)] * on_device) for key, where in sides.items()]
+    if len(rows) > _MAX_ARRAYS:
+        rows[_MAX_ARRAYS - 1 :] = [(f"{len(rows) - _MAX_ARRAYS + 1:,} more",)]
+    return tuple(rows)

@@ -1,0 +1,153 @@
+"""Which ops share a box in the picture. Every op is on exactly one card."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import TypeAlias
+
+from graphdh.ir import ops
+from graphdh.ir.buffer import Operand
+from graphdh.ir.dataflow import Graph
+from graphdh.ir.dataflow.hazards import renamed
+
+ARRAYS, QUIET, FOLD, CARRIED, INPUT = "arrays", "quiet", "fold", "carried", "input"
+
+_MAX_FOLDS_IN_A_RUN = 10
+
+
+@dataclass(eq=False)
+class Card:
+    """One box. `kind` is its ops' kind, or one of these:
+
+    ARRAYS holds allocations, QUIET the other ops that move no value, and FOLD a stretch of a
+    program that is too long to draw. CARRIED and INPUT hold no op: they stand for an array at the
+    top of a loop, and for one from before the program.
+    """
+
+    kind: str
+    side: str = "host"
+    ops: list[int] = field(default_factory=list)
+    """Positions in the program."""
+    array: str = ""
+
+
+@dataclass(eq=False)
+class Frame:
+    """A loop, by its number in the dataflow graph."""
+
+    loop: int
+    items: list[Item]
+
+
+Item: TypeAlias = Card | Frame
+
+
+def is_quiet(op: ops.Op) -> bool:
+    """Whether the op is bookkeeping, which would drown the story if it had a card of its own."""
+    match op:
+        case ops.View():
+            return op.held and not op.changed
+        case ops.Exchange():
+            return not op.copies
+        case _:
+            return isinstance(op, ops.Bind)
+
+
+def deal(graph: Graph) -> list[Item]:
+    """The program's cards in order, nested in the loops that compute or move something."""
+    nodes = [node for node in graph.nodes.values() if node["kind"] != "data"]
+    busy = {
+        loop
+        for node in nodes
+        if node["kind"] not in ("view", "allocate") and not is_quiet(node["op"])
+        for loop in node["loops"]
+    }
+
+    def nested(indices: Iterable[int], depth: int) -> list[Item]:
+        def loop_of(index: int) -> int | None:
+            return next((n for n in nodes[index]["loops"][depth : depth + 1] if n in busy), None)
+
+        items: list[Item] = []
+        for loop, group in groupby(indices, loop_of):
+            run = list(group)
+            items += _cards(graph, run) if loop is None else [Frame(loop, nested(run, depth + 1))]
+        return items
+
+    return nested(range(len(nodes)), 0)
+
+
+def cards_in(items: Iterable[Item]) -> Iterator[Card]:
+    for item in items:
+        yield from cards_in(item.items) if isinstance(item, Frame) else (item,)
+
+
+def runs(items: Iterable[Item]) -> list[list[Item]]:
+    """Each frame alone, and the cards between frames together."""
+    groups = groupby(items, lambda item: item if isinstance(item, Frame) else None)
+    return [list(run) for _, run in groups]
+
+
+def folded(items: list[Item], budget: int) -> list[Item]:
+    """The items on at most `budget` cards. Short parts stay whole; long ones keep their ends."""
+    if _size(items) <= budget:
+        return items
+    parts = runs(items)
+    if len(parts) == 1 and isinstance(frame := items[0], Frame):
+        return [Frame(frame.loop, folded(frame.items, budget))]
+    if len(parts) == 1 or 4 * len(parts) > budget:
+        return _with_folded_middle(items, budget)
+    for done, part in enumerate(sorted(parts, key=_size)):
+        part[:] = folded(part, budget // (len(parts) - done))
+        budget -= _size(part)
+    return [item for part in parts for item in part]
+
+
+def _cards(graph: Graph, indices: Iterable[int]) -> list[Card]:
+    """Cards for a stretch with no loop. Views or fills of an array that follow on share one."""
+    cards: list[Card] = []
+    shared: dict[str, Card] = {}
+    last_on: dict[Operand, Card] = {}
+    for index in indices:
+        node = graph.nodes[f"op{index}"]
+        op, kind = node["op"], node["kind"]
+        if kind == "allocate" or is_quiet(op):
+            kind = ARRAYS if kind == "allocate" else QUIET
+            card = shared.setdefault(kind, Card(kind))
+        else:
+            card = Card(kind, node["side"])
+            if kind in ("view", "fill") and last_on.get(op.target, Card("")).kind == kind:
+                card = last_on[op.target]
+            last_on.update((effect.operand, card) for effect in op.effects)
+        for name in renamed(op):
+            last_on.pop(name, None)
+        if not card.ops:
+            cards.append(card)
+        card.ops.append(index)
+    return cards
+
+
+def _with_folded_middle(items: list[Item], budget: int) -> list[Item]:
+    count = max(1, min(_MAX_FOLDS_IN_A_RUN, budget // 3))
+    shown = min(budget - count, 3 * _MAX_FOLDS_IN_A_RUN)
+    head = _fitting(items, shown - shown // 3)
+    tail = len(items) - _fitting(items[::-1], shown // 3)
+    middle = items[head:tail]
+    length = -(-len(middle) // count)
+    chunks = (middle[start : start + length] for start in range(0, len(middle), length))
+    folds = [Card(FOLD, ops=sorted(i for c in cards_in(chunk) for i in c.ops)) for chunk in chunks]
+    return [*items[:head], *folds, *items[tail:]]
+
+
+def _fitting(items: list[Item], budget: int) -> int:
+    """How many of the first items fit on `budget` cards."""
+    for count, item in enumerate(items):
+        budget -= _size([item])
+        if budget < 0:
+            return count
+    return len(items)
+
+
+def _size(items: list[Item]) -> int:
+    return sum(1 for _ in cards_in(items))

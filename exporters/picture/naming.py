@@ -1,0 +1,37 @@
+"""From buffers back to names, so that a picture speaks as the script does."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from graphdh.ir.buffer import Buffer, Operand
+from graphdh.ir.ops import Loop, Node
+from graphdh.ir.program import Program
+from graphdh.ir.resolve import Names
+
+
+def by_name(program: Program) -> Program:
+    """The same program, with each pinned buffer replaced by the name that it bears at that op.
+
+    If a loop leaves the names other than it found them, a buffer bears no single name there, and
+    the program is returned as it is.
+    """
+    names, steady = Names(), True
+
+    def name_of(operand: Operand) -> Operand:
+        return (isinstance(operand, Buffer) and names.name_of(operand)) or operand
+
+    def named(node: Node) -> Node:
+        nonlocal steady
+        if isinstance(node, Loop):
+            before = dict(names.buffers)
+            loop = replace(node, body=tuple(map(named, node.body)))
+            steady &= node.count == 1 or names.buffers == before
+            return loop
+        pinned = any(isinstance(effect.operand, Buffer) for effect in node.effects)
+        op = node.rebound(name_of) if pinned else node
+        names.apply(op)
+        return op
+
+    body = tuple(map(named, program.body))
+    return replace(program, body=body) if steady else program

@@ -1,0 +1,56 @@
+"""How each kind of card looks.
+
+The hues are Okabe and Ito's blue, orange and reddish purple, which stay apart under the common
+kinds of colour blindness. Nothing rests on hue alone: kinds differ in outline and in lightness, and
+a card on the device says so.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from graphdh.exporters.picture.cards import ARRAYS, CARRIED, FOLD, INPUT, QUIET, Card
+
+PAPER, INK, FAINT, RULE = "#ffffff", "#1c2128", "#57606a", "#c4cad1"
+STRETCH, LOOP, LOOP_RULE = "#f7f8fa", "#fdfcf5", "#3d444d"
+HOST, HOST_SOLID, HOST_TINT, ON_HOST = "#0072b2", "#0a68a1", "#dcedf8", "#fefeff"
+DEVICE, DEVICE_SOLID, DEVICE_TINT, ON_DEVICE = "#b86e00", "#f0ad2e", "#fdefd0", "#241a00"
+TRANSFER, TRANSFER_TINT = "#a2477b", "#f7e1ee"
+
+
+class Look(NamedTuple):
+    meaning: str
+    """What the legend calls it; empty if the card explains itself."""
+    fill: str
+    outline: str
+    ink: str = INK
+    faint: str = FAINT
+    rounded: bool = False
+    dashed: bool = False
+    width: float = 1
+
+
+def line_colour(side: str) -> str:
+    return HOST if side == "host" else DEVICE
+
+
+def look(card: Card) -> Look:
+    line = line_colour(card.side)
+    solid, tint, ink = (
+        (HOST_SOLID, HOST_TINT, ON_HOST)
+        if card.side == "host"
+        else (DEVICE_SOLID, DEVICE_TINT, ON_DEVICE)
+    )
+    if card.kind == "kernel":
+        return Look(f"{card.side} kernel", solid, line, ink, ink)
+    if card.kind in ("upload", "download"):
+        return Look("transfer", TRANSFER_TINT, TRANSFER, rounded=True, width=2)
+    if card.kind in ("exchange", "fill", "swap"):
+        return Look(f"other {card.side} op", tint, line)
+    if card.kind in (CARRIED, INPUT):
+        return Look("array", PAPER, line, rounded=True)
+    if card.kind in (ARRAYS, QUIET):
+        return Look("", PAPER, RULE, FAINT)
+    if card.kind == FOLD:
+        return Look("", STRETCH, FAINT)
+    return Look("script", PAPER, line, dashed=True)

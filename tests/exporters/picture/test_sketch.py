@@ -1,0 +1,141 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import sketches
+from support.sketches import GRID, allocate, buffer_for, exchange, fill, gather, host, stencil
+
+from graphdh.exporters.picture.sketch import Section, sketch_of
+from graphdh.ir import ops
+from graphdh.ir.program import Program, walk
+from graphdh.ir.resolve import resolve
+
+U, V = host("u"), host("v")
+
+
+def outline(program):
+    drawing = sketch_of(program)
+
+    def said(part):
+        if isinstance(part, Section):
+            return {part.title: list(map(said, part.parts))}
+        return " | ".join(drawing.captions[c].title or drawing.captions[c].lines[0] for c in part)
+
+    return list(map(said, drawing.whole.parts))
+
+
+def arrows(program):
+    drawing = sketch_of(program)
+    title = {card: caption.title for card, caption in drawing.captions.items()}
+    return {
+        f"{title[link.tail]} {'->' if link.loop is None else '=>'} {title[link.head]}"
+        for link in drawing.links
+    }
+
+
+def test_set_up_the_loop_once_and_output_follow_each_other():
+    assert outline(sketches.heat(200)) == [
+        {"Set-up": ["allocate", "fill u | fill u_next"]},
+        {"Loop × 200": ["u", "exchange u", "diffuse", "swap u, u_next"]},
+        {"Output": ["gather_array u"]},
+    ]
+
+
+def test_an_array_is_one_line_through_the_swap_and_round_the_loop():
+    assert arrows(sketches.heat()) == {
+        "fill u -> u",
+        "u -> exchange u",
+        "exchange u -> diffuse",
+        "diffuse -> swap u, u_next",
+        "swap u, u_next => u",
+        "swap u, u_next -> gather_array u",
+    }
+
+
+def test_ghost_cells_that_are_first_read_in_the_second_step_go_through_the_swap():
+    step = (stencil("k", U, V), ops.Swap(U, V))
+    program = Program((*allocate(U, V), fill(U), fill(V), ops.Loop(9, step)))
+    assert "fill v -> swap u, v" in arrows(program)
+
+
+def test_a_loop_in_a_loop_is_drawn_in_it():
+    inner = {"Loop × 100": ["u", "exchange u", "diffuse", "swap u, u_next"]}
+    assert outline(sketches.with_output())[1] == {"Loop × 20": ["u", inner, "gather_array u"]}
+
+
+def test_a_resolved_program_is_told_in_the_scripts_names():
+    step = ["exchange u", "diffuse", "swap u, u_next"]
+    assert outline(resolve(sketches.heat(10)))[1] == {"Loop × 5": ["u", *step, *step]}
+
+
+def test_a_kernel_bound_before_the_swaps_is_not_drawn_as_following_them():
+    step = (stencil("k", buffer_for(U), buffer_for(V)), ops.Swap(U, V))
+    program = Program((*allocate(U, V), fill(U), ops.Loop(9, step)))
+    assert arrows(program) == {"fill u -> k"}
+
+
+def test_transfers_say_their_way_and_bytes():
+    lines = {c.title: c.lines for c in sketch_of(sketches.naive_gpu()).captions.values()}
+    assert lines["upload u"] == ("host → device · 288 B", "port.py:28")
+    assert lines["diffuse"] == ("device · 16 cells · 256 B", "port.py:30")
+
+
+def test_bookkeeping_shares_a_card_and_breaks_no_line():
+    kept = ops.View(U, GRID.cells, held=True)
+    views = ops.Loop(40, (ops.View(U, GRID.cells),))
+    body = (*allocate(U), views, kept, ops.Exchange(U, ()), kept, gather(U))
+    assert outline(Program(body)) == [
+        "allocate | 2 kept views",
+        "script accesses u",
+        "gather_array u",
+    ]
+    assert arrows(Program(body)) == {"script accesses u -> gather_array u"}
+
+
+def test_a_long_program_is_folded_and_says_so():
+    drawing = sketch_of(sketches.distinct(1000))
+    hidden = sum(len(card.ops) for card in drawing.captions if card.kind == "fold")
+    assert len(drawing.captions) <= 160
+    assert drawing.notes[-1] == f"Too long to draw whole: {hidden} of its 1,000 ops are folded."
+
+
+def test_a_short_loop_stays_whole_between_long_stretches():
+    long = sketches.distinct(400).body
+    assert {"Loop × 10": ["u", "exchange u", "diffuse", "swap u, u_next"]} in outline(
+        Program(long + sketches.heat().body + long[16:])
+    )
+
+
+NAMES = st.sampled_from([U, V, host("w")])
+OPERANDS = NAMES | NAMES.map(buffer_for) | st.just(buffer_for(host("given")))
+OPS = st.one_of(
+    st.builds(fill, OPERANDS),
+    st.builds(exchange, OPERANDS),
+    st.builds(gather, OPERANDS),
+    st.builds(stencil, st.just("k"), OPERANDS, OPERANDS),
+    st.builds(ops.View, OPERANDS, st.just(GRID.cells), st.booleans(), st.booleans()),
+    st.builds(ops.Bind, NAMES, NAMES.map(buffer_for)),
+    st.permutations([U, V, host("w")]).map(lambda names: ops.Swap(*names[:2])),
+)
+NODES = st.recursive(
+    OPS,
+    lambda inner: st.builds(ops.Loop, st.integers(1, 7), st.lists(inner, min_size=1).map(tuple)),
+    max_leaves=12,
+)
+
+
+@settings(max_examples=100)
+@given(st.lists(NODES, max_size=10), st.sampled_from([1, 5, 12, 160]))
+def test_every_op_is_on_one_card_and_only_carried_arrows_lead_up(body, max_cards):
+    program = Program((*allocate(U, V, host("w")), *body))
+    drawing = sketch_of(program, max_cards=max_cards)
+    drawn = sorted(index for card in drawing.captions for index in card.ops)
+    assert drawn == list(range(len(list(walk(program.body)))))
+    assert sum(bool(card.ops) for card in drawing.captions) <= max_cards
+    row = {card: number for number, cards in enumerate(drawing.whole.rows()) for card in cards}
+    for link in drawing.links:
+        assert (row[link.tail] < row[link.head]) == (link.loop is None)
+
+
+@pytest.mark.parametrize("body", [(), tuple(allocate(U))])
+def test_a_program_that_does_nothing_has_a_sketch(body):
+    assert sketch_of(Program(body)).notes == ("0 kernel calls",)
