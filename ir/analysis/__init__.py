@@ -1,0 +1,1 @@
+"""What holds before and after each op. The checks and the passes share these analyses."""

@@ -1,0 +1,104 @@
+"""Carries an analysis through rolled loops.
+
+A loop's body is visited until the state before it is one that was met already. From there on the
+iterations repeat, so the facts are exact for every iteration and the cost is that of a few.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeAlias, TypeVar
+
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.ops import Loop, Node, Op
+from graphdh.ir.program import walk
+
+Fact = TypeVar("Fact")
+Fact_co = TypeVar("Fact_co", covariant=True)
+
+
+class Analysis(Protocol[Fact_co]):
+    """A state that is stepped over the ops of a resolved program."""
+
+    backward: bool
+
+    def __getitem__(self, buffer: Buffer) -> object:
+        """The state of one buffer."""
+
+    def step(self, op: Op) -> Fact_co:
+        """Move over `op`, and return what it found on arrival."""
+
+
+@dataclass(frozen=True, slots=True)
+class Visit(Generic[Fact]):
+    op: Op
+    fact: Fact
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch(Generic[Fact]):
+    """Consecutive iterations of a loop: `rounds` times, one for each of `bodies`."""
+
+    bodies: tuple[Annotated[Fact], ...]
+    rounds: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Orbit(Generic[Fact]):
+    """All iterations of a loop, in the order in which they run."""
+
+    loop: Loop
+    stretches: tuple[Stretch[Fact], ...]
+
+
+Annotated: TypeAlias = tuple[Visit[Fact] | Orbit[Fact], ...]
+
+
+def annotate(body: tuple[Node, ...], analysis: Analysis[Fact]) -> Annotated[Fact]:
+    """The body with the analysis' fact at each op, in program order whichever way it runs."""
+    order = -1 if analysis.backward else 1
+    annotated = [
+        _orbit(node, analysis) if isinstance(node, Loop) else Visit(node, analysis.step(node))
+        for node in body[::order]
+    ]
+    return tuple(annotated[::order])
+
+
+def visits(annotated: Annotated[Fact], times: int = 1) -> Iterator[tuple[Visit[Fact], int]]:
+    """The visits in order, each with the number of executions that it stands for.
+
+    Whatever repeats is given once by itself, and then once for all the other rounds. So the first
+    visit that shows something is its first execution, and all that came before it has been counted.
+    """
+    for node in annotated:
+        if isinstance(node, Visit):
+            yield node, times
+            continue
+        for stretch in node.stretches:
+            for rounds in filter(None, (1, stretch.rounds - 1)):
+                for body in stretch.bodies:
+                    yield from visits(body, times * rounds)
+
+
+def mentioned(body: Iterable[Node]) -> list[Buffer]:
+    """The buffers that the ops have an effect on, each once."""
+    return list({effect.buffer: None for op, _ in walk(body) for effect in op.effects})
+
+
+def _orbit(loop: Loop, analysis: Analysis[Fact]) -> Orbit[Fact]:
+    buffers = mentioned(loop.body)
+    states: list[list[object]] = []
+    bodies: list[Annotated[Fact]] = []
+    while len(bodies) < loop.count and (state := [analysis[b] for b in buffers]) not in states:
+        states.append(state)
+        bodies.append(annotate(loop.body, analysis))
+
+    order = -1 if analysis.backward else 1
+    lead = loop.count if len(bodies) == loop.count else states.index(state)
+    stretches = [Stretch((body,)) for body in bodies[:lead]]
+    if cycle := bodies[lead:]:
+        rounds, rest = divmod(loop.count - lead, len(cycle))
+        stretches.append(Stretch(tuple(cycle[::order]), rounds))
+        stretches += [Stretch((annotate(loop.body, analysis),)) for _ in range(rest)]
+    return Orbit(loop, tuple(stretches[::order]))

@@ -1,0 +1,115 @@
+"""Which of a kernel's accesses are made for which of the cells that it visits.
+
+A footprint says that a cell is read. Whether a bad value there matters depends on whom it is read
+for: a pointwise kernel sweeps the ghost layers too, and cells inside an obstacle are updated like
+any other, yet neither reaches the result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import TypeAlias
+
+from graphdh.ir.kernel import Access
+from graphdh.ir.ops import Argument, Launch
+from graphdh.ir.region import EMPTY, Region
+
+Points: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
+"""Components with their offsets."""
+
+
+def points(launch: Launch, argument: Argument, *, write: bool) -> Points:
+    """The certain accesses to one argument whose component and offset are constants."""
+    return tuple(
+        (access.component, access.offset)
+        for access in launch.kernel.stencil
+        if access.field == argument.field and access.write == write and access.certain
+        if access.component is not None and access.offset is not None
+    )
+
+
+def visited(launch: Launch, argument: Argument) -> Region | None:
+    """The cells that the kernel visits, if they are known in this argument's coordinates."""
+    space = launch.space
+    if space is None or len(space) != len(argument.effect.buffer.shape):
+        return None
+    return Region.box(*space)
+
+
+def obstacles(launch: Launch, argument: Argument) -> Region:
+    """The obstacles, in all components of this argument."""
+    buffer = argument.effect.buffer
+    if launch.obstacles.rank != len(buffer.shape) or not launch.obstacles:
+        return EMPTY
+    return launch.obstacles.across(range(buffer.components))
+
+
+def reads_for_domain(launch: Launch, argument: Argument) -> Region:
+    """The cells whose values certainly flow into an inner cell, a boundary value or a reduction."""
+    read, buffer = argument.effect.must_read, argument.effect.buffer
+    cells = visited(launch, argument)
+    if cells is None:
+        if not any(access.offset is None for access in launch.kernel.stencil):
+            read &= buffer.inner if _writes_ghosts(launch) else read
+        return read - obstacles(launch, argument)
+    if not any(_is_reduction(access) for access in launch.kernel.stencil):
+        cells &= buffer.inner.at(0)
+    cells -= obstacles(launch, argument).at(0)
+    return read & reached(points(launch, argument, write=False), cells)
+
+
+def spoiled_ghosts(launch: Launch, bad: Sequence[Region]) -> list[Region]:
+    """For each argument, the ghost cells that the kernel computes from the `bad` cells of any.
+
+    If bad values reach the domain as well, that is the finding, and nothing is said to be spoiled.
+    """
+    nothing = [EMPTY] * len(bad)
+    readers = EMPTY
+    for argument, cells in zip(launch.arguments, bad, strict=True):
+        if cells & argument.effect.must_read and (space := visited(launch, argument)):
+            reading = space & _reaching(points(launch, argument, write=False), cells)
+            readers |= reading - obstacles(launch, argument).at(0)
+            if readers & argument.effect.buffer.inner.at(0):
+                return nothing
+    if not readers:
+        return nothing
+    return [
+        (reached(points(launch, argument, write=True), readers) & argument.effect.must_write)
+        - argument.effect.buffer.inner
+        for argument in launch.arguments
+    ]
+
+
+def scatters(launch: Launch, argument: Argument) -> bool:
+    """Whether it visits just the inner cells, so that any ghost cell it writes is a neighbour."""
+    return visited(launch, argument) is argument.effect.buffer.inner.at(0)
+
+
+@lru_cache(maxsize=1024)
+def reached(stencil: Points, cells: Region) -> Region:
+    """What the accesses touch when they are made for `cells`."""
+    return Region.union(
+        cells.shifted(offset).across(range(component, component + 1))
+        for component, offset in _fitting(stencil, cells.rank)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _reaching(stencil: Points, cells: Region) -> Region:
+    return Region.union(
+        cells.at(component).shifted([-step for step in offset])
+        for component, offset in _fitting(stencil, cells.rank - 1)
+    )
+
+
+def _fitting(stencil: Points, rank: int) -> Iterable[tuple[int, tuple[int, ...]]]:
+    return (point for point in stencil if len(point[1]) == rank)
+
+
+def _is_reduction(access: Access) -> bool:
+    return access.write and access.offset is None
+
+
+def _writes_ghosts(launch: Launch) -> bool:
+    return any(effect.may_write - effect.buffer.inner for effect in launch.effects)

@@ -1,0 +1,168 @@
+"""What a pass changed, told from the programs before and after it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from graphdh.ir import ops
+from graphdh.ir.printer import format_bytes, format_site
+from graphdh.ir.program import Program, walk
+from graphdh.ir.resolve import Names
+
+
+class Subject(NamedTuple):
+    """The ops of one kind on one array that one line of the script makes."""
+
+    kind: str
+    """One of upload, download, exchange, kernel, fill, allocation and access (by the script)."""
+    array: str
+    site: ops.Site | None
+    kernel: str = ""
+
+    def __str__(self) -> str:
+        if self.kind == "kernel":
+            return f"kernel {self.kernel!r}"
+        return f"the {self.kind} of {self.array!r}"
+
+
+class Tally(NamedTuple):
+    times: Counter[Subject]
+    nbytes: Counter[Subject]
+
+
+@dataclass(frozen=True)
+class Change:
+    """What one pass did to one subject. Bytes are moved, or for an allocation held."""
+
+    pass_name: str
+    subject: Subject
+    times_before: int
+    times_after: int
+    bytes_before: int
+    bytes_after: int
+    advice: str | None = None
+    """How to get the same by editing the script, where that can be said."""
+
+    @property
+    def site(self) -> ops.Site | None:
+        return self.subject.site
+
+    @property
+    def bytes_saved(self) -> int:
+        return self.bytes_before - self.bytes_after
+
+    @property
+    def description(self) -> str:
+        if not self.times_after:
+            return f"{self.subject} is gone ({format_times(self.times_before)})"
+        if self.times_after != self.times_before:
+            after, before = format_times(self.times_after), format_times(self.times_before)
+            return f"{self.subject} runs {after} instead of {before}"
+        after, before = format_bytes(self.bytes_after), format_bytes(self.bytes_before)
+        return f"{self.subject} moves {after} instead of {before}"
+
+    def __str__(self) -> str:
+        where = f"{format_site(self.site)}: " if self.site else ""
+        saved = f", which saves {format_bytes(self.bytes_saved)}" if self.bytes_saved > 0 else ""
+        advice = f"\n  help: {self.advice}" if self.advice else ""
+        return f"[{self.pass_name}] {where}{self.description}{saved}{advice}"
+
+
+_UNREAD = "make {} only where its result is read", "drop {}: nothing reads its result"
+_ADVICE = {
+    "redundant-transfers": (
+        "make {} only after the other side has changed",
+        "drop {}: both sides are equal already",
+    ),
+    "hoist-uploads": ("make {} once, before the loop", "drop {}: both sides are equal already"),
+    "redundant-exchanges": (
+        "make {} only after the array has changed",
+        "drop {}: the ghost cells are up to date",
+    ),
+    "hoist-exchanges": ("make {} once, before the loop", "drop {}: the ghost cells are up to date"),
+    "dead-kernels": ("run {} only where its result is read", _UNREAD[1]),
+    "dead-transfers": _UNREAD,
+    "sink-downloads": ("make {} once, after the loop", _UNREAD[1]),
+    "dead-exchanges": _UNREAD,
+    "trim-exchanges": ("copy only the ghost cells that are read, as --fast does", _UNREAD[1]),
+    "share-buffers": (None, "drop {}, and use a scratch array that is free at the time"),
+}
+
+
+def format_times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"
+
+
+def tally(program: Program) -> Tally:
+    """How often each subject of a resolved program runs, and the bytes that takes."""
+    names, total = Names(), Tally(Counter(), Counter())
+    for op, times in walk(program.body):
+        names.apply(op)
+        if subject := subject_of(op, names):
+            total.times[subject] += times
+            total.nbytes[subject] += times * _nbytes(op)
+    return total
+
+
+def differences(pass_name: str, before: Tally, after: Tally) -> list[Change]:
+    changes = (
+        Change(pass_name, s, before.times[s], after.times[s], before.nbytes[s], after.nbytes[s])
+        for s in before.times | after.times
+    )
+    return [c for c in changes if c.times_before != c.times_after or c.bytes_saved]
+
+
+def advised(changes: list[Change]) -> tuple[Change, ...]:
+    """The changes with advice. Where several passes thin out one subject, the last one gives it."""
+    last = {c.subject: c for c in changes if c.times_after < c.times_before}
+    return tuple(
+        replace(c, advice=_advice(c))
+        if c.times_after == c.times_before or c is last.get(c.subject)
+        else c
+        for c in changes
+    )
+
+
+def is_library_call(subject: Subject) -> bool:
+    """Whether lbmpy made the call, or it is the upload in `dh.fill`: the script cannot drop it."""
+    via = getattr(subject.site, "via", "")
+    return via == "lbmpy" or (via == "pystencils" and subject.kind == "upload")
+
+
+def _advice(change: Change) -> str | None:
+    if change.pass_name not in _ADVICE:
+        return None
+    if is_library_call(change.subject) and change.pass_name != "trim-exchanges":
+        return None
+    if_fewer, if_gone = _ADVICE[change.pass_name]
+    advice = if_fewer if change.times_after else if_gone
+    return advice and advice.format(change.subject)
+
+
+def subject_of(op: ops.Op, names: Names) -> Subject | None:
+    """None for an op that only renames."""
+    if isinstance(op, ops.Allocate):
+        return Subject("allocation", op.name.array, op.site)
+    if not op.effects:
+        return None
+    written = next((e for e in op.effects if e.may_write), op.effects[0]).buffer
+    array = names.label(written)
+    match op:
+        case ops.Transfer():
+            return Subject("upload" if op.upload else "download", array, op.site)
+        case ops.Launch():
+            return Subject("kernel", array, op.site, op.kernel.name)
+        case ops.Exchange() | ops.Fill():
+            return Subject(type(op).__name__.lower(), array, op.site)
+        case _:
+            return Subject("access", array, op.site)
+
+
+def _nbytes(op: ops.Op) -> int:
+    if isinstance(op, ops.Allocate):
+        return op.buffer.nbytes
+    if isinstance(op, ops.Transfer | ops.Exchange):
+        return op.nbytes
+    return sum((e.may_read.size + e.may_write.size) * e.buffer.itemsize for e in op.effects)

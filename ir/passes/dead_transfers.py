@@ -1,0 +1,30 @@
+"""Remove transfers whose values nothing reads.
+
+download @u.d -> @u
+kernel k @u.d -> @u.d     ==>     kernel k @u.d -> @u.d
+download @u.d -> @u               download @u.d -> @u
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from graphdh.ir.analysis.liveness import Live, Liveness, is_dead
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.ops import Op, Transfer
+from graphdh.ir.passes.rewrite import contains, remove
+from graphdh.ir.program import Program
+from graphdh.ir.region import Region
+
+
+class DeadTransfers:
+    name = "dead-transfers"
+
+    def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
+        if not contains(program, Transfer):
+            return program
+        return remove(program, Liveness(at_end), _needless)
+
+
+def _needless(op: Op, live: Live) -> bool:
+    return isinstance(op, Transfer) and is_dead(op, live)

@@ -1,0 +1,28 @@
+"""Make a transfer once, ahead of its loop, if it has nothing new to bring after the first time.
+
+loop 50:                                upload @k -> @k.d
+  upload @k -> @k.d             ==>     loop 50:
+  kernel step @k.d -> @u.d                kernel step @k.d -> @u.d
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from graphdh.ir.analysis.validity import Valid, Validity
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.ops import Op, Transfer
+from graphdh.ir.passes.rewrite import contains, specialize
+from graphdh.ir.program import Program
+from graphdh.ir.region import Region
+
+
+class HoistUploads:
+    name = "hoist-uploads"
+
+    def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
+        return specialize(program, Validity(), _edit) if contains(program, Transfer) else program
+
+
+def _edit(op: Op, valid: Valid) -> Op | None:
+    return None if isinstance(op, Transfer) and valid.redundant else op

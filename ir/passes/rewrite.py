@@ -1,0 +1,160 @@
+"""From facts about each execution of an op back to a rolled program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from graphdh.ir.analysis.flow import Analysis, Annotated, Fact, Orbit, Visit, annotate
+from graphdh.ir.analysis.liveness import has_peers
+from graphdh.ir.loops import iteration, iterations
+from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op, Swap
+from graphdh.ir.program import Program, walk
+
+Body: TypeAlias = tuple[Node, ...]
+_Slots: TypeAlias = tuple[Body, ...]
+"""What has become of each node of a body."""
+
+
+def contains(program: Program, kind: type[Op]) -> bool:
+    return any(isinstance(op, kind) for op, _ in walk(program.body))
+
+
+def remove(
+    program: Program, analysis: Analysis[Fact], needless: Callable[[Op, Fact], bool]
+) -> Program:
+    """Drop the ops that are needless every time they run. Loops keep their counts."""
+
+    def kept(bodies: Sequence[Annotated[Fact]]) -> Iterator[Node]:
+        for column in zip(*bodies, strict=True):
+            if isinstance(first := column[0], Orbit):
+                stretches = (
+                    s for node in column if isinstance(node, Orbit) for s in node.stretches
+                )
+                if body := tuple(kept([body for each in stretches for body in each.bodies])):
+                    yield replace(first.loop, body=body)
+            elif not all(needless(v.op, v.fact) for v in column if isinstance(v, Visit)):
+                yield first.op
+
+    return replace(program, body=tuple(kept([annotate(program.body, analysis)])))
+
+
+def specialize(
+    program: Program, analysis: Analysis[Fact], edit: Callable[[Op, Fact], Op | None]
+) -> Program:
+    """Replace or drop each execution of an op by itself.
+
+    An op that is left only in a loop's first or last iteration moves out of the loop if nothing
+    is in its way. Otherwise the iterations that differ are peeled.
+    """
+    return replace(program, body=_flat(_edited(annotate(program.body, analysis), edit)))
+
+
+@dataclass
+class _Run:
+    """`rounds` times, one iteration for each of `bodies`."""
+
+    bodies: tuple[_Slots, ...]
+    rounds: int
+
+
+def _flat(slots: _Slots) -> Body:
+    return tuple(node for slot in slots for node in slot)
+
+
+def _edited(annotated: Annotated[Fact], edit: Callable[[Op, Fact], Op | None]) -> _Slots:
+    slots: list[Body] = []
+    for node in annotated:
+        if isinstance(node, Visit):
+            op = edit(node.op, node.fact)
+            slots.append((op,) if op else ())
+        else:
+            runs = [
+                _Run(tuple(_edited(b, edit) for b in s.bodies), s.rounds) for s in node.stretches
+            ]
+            slots.append(tuple(_rolled(node.loop, _joined(runs))))
+    return tuple(slots)
+
+
+def _joined(runs: list[_Run]) -> list[_Run]:
+    for run in runs:
+        if all(body == run.bodies[0] for body in run.bodies):
+            run.bodies, run.rounds = run.bodies[:1], run.rounds * len(run.bodies)
+    steady = max(runs, key=lambda run: run.rounds)
+    joined: list[_Run] = []
+    for run in runs:
+        # Breaking up a long loop to spare one iteration an op costs more than it saves.
+        if run.rounds == len(run.bodies) == len(steady.bodies) == 1 and steady.rounds > 1:
+            pairs = zip(run.bodies[0], steady.bodies[0], strict=True)
+            if all(slot in ((), usual) for slot, usual in pairs):
+                run.bodies = steady.bodies
+        if joined and joined[-1].bodies == run.bodies:
+            joined[-1] = _Run(run.bodies, joined[-1].rounds + run.rounds)
+        else:
+            joined.append(run)
+    return joined
+
+
+def _rolled(loop: Loop, runs: list[_Run]) -> Iterator[Node]:
+    hoisted = _absorb_first(runs, 1)
+    runs.reverse()
+    sunk = _absorb_first(runs, -1)
+    runs.reverse()
+
+    yield from iteration(replace(loop, body=hoisted), 0)
+    first = 0
+    for run in runs:
+        yield from _cut(loop, run, first)
+        first += run.rounds * len(run.bodies)
+    yield from iteration(replace(loop, body=sunk), loop.count - 1)
+
+
+def _cut(loop: Loop, run: _Run, first: int) -> Body:
+    period, body = len(run.bodies), list[Node]()
+    for phase, each in enumerate(map(_flat, run.bodies)):
+        cut = iterations(replace(loop, body=each), first + phase, run.rounds, period)
+        if run.rounds > 1 and isinstance(cut[0], Loop):
+            cut = cut[0].body
+        body += cut[: len(each)]
+    if run.rounds == 1 or not body:
+        return tuple(body)
+    return (Loop(run.rounds, tuple(body), loop.steps and loop.steps * period),)
+
+
+def _absorb_first(runs: list[_Run], order: int) -> Body:
+    """Join a lone first iteration to those after it, if it only has more ops, and these can all
+    go first. Returns them. With an `order` of -1, bodies are read from their end."""
+    if len(runs) < 2 or (runs[0].rounds, len(runs[0].bodies), len(runs[1].bodies)) != (1, 1, 1):
+        return ()
+    unmatched = list(_flat(runs[1].bodies[0])[::order])
+    extra: list[Op] = []
+    for node in _flat(runs[0].bodies[0])[::-order]:
+        if unmatched and node == unmatched[-1]:
+            if not all(_commute(op, other) for op in extra for other, _ in walk([node])):
+                return ()
+            unmatched.pop()
+        elif isinstance(node, Loop):
+            return ()
+        else:
+            extra.append(node)
+    if unmatched:
+        return ()
+    del runs[0]
+    runs[0].rounds += 1
+    return tuple(extra[::-order])
+
+
+def _commute(moved: Op, other: Op) -> bool:
+    # A swap changes no value, but past it the op would seem to act on another array.
+    if isinstance(other, Swap | Bind | Allocate) or not _is_movable(moved):
+        return False
+    return not any(
+        mine.operand == theirs.operand and (mine.may_write or theirs.may_write or other.unseen)
+        for mine in moved.effects
+        for theirs in other.effects
+    )
+
+
+def _is_movable(op: Op) -> bool:
+    return bool(op.effects) and not (op.external or op.unseen or has_peers(op))

@@ -1,0 +1,30 @@
+"""Make a transfer once, after its loop, if only what it brings the last time is read.
+
+loop 50:                                loop 50:
+  kernel step @u.d -> @u.d      ==>       kernel step @u.d -> @u.d
+  download @u.d -> @u                   download @u.d -> @u
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from graphdh.ir.analysis.liveness import Live, Liveness, is_dead
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.ops import Op, Transfer
+from graphdh.ir.passes.rewrite import contains, specialize
+from graphdh.ir.program import Program
+from graphdh.ir.region import Region
+
+
+class SinkDownloads:
+    name = "sink-downloads"
+
+    def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
+        if not contains(program, Transfer):
+            return program
+        return specialize(program, Liveness(at_end), _edit)
+
+
+def _edit(op: Op, live: Live) -> Op | None:
+    return None if isinstance(op, Transfer) and is_dead(op, live) else op
