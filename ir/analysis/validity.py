@@ -36,6 +36,8 @@ class State(NamedTuple):
 
     unwritten: Region = EMPTY
     """Cells that hold nothing that anything wrote."""
+    unwritten_by: ops.Op | None = None
+    """The kernel, if any, that computed some of them from other such cells."""
     stale: Region = EMPTY
     """Cells that are older than a periodic image of theirs."""
     stale_by: ops.Op | None = None
@@ -206,12 +208,12 @@ class Validity:
         state = self[buffer]
         # Comparing values misses a store of what was there already. That may be all that a new
         # view was taken for, and beside any other it is the likely thing once the result is used.
-        rewritten = not op.held and (not changed or _assigns_all(op.site))
+        rewritten = not op.held and (not changed or assigns_all(op.site))
         self._update(
             buffer,
             unwritten=state.unwritten - op.cells,
             stale=state.stale - op.mirrored,
-            behind=EMPTY if _assigns_all(op.site) and not op.held else state.behind,
+            behind=EMPTY if assigns_all(op.site) and not op.held else state.behind,
         )
         if state.mate and (rewritten or self[state.mate].consumed):
             self._update(state.mate, ahead=EMPTY)
@@ -240,7 +242,9 @@ class Validity:
         for effect, garbage, old in zip(launch.effects, unwritten, stale, strict=True):
             state, old = self[effect.buffer], old & self._halo(effect.buffer).ghosts
             if garbage:
-                self._update(effect.buffer, unwritten=state.unwritten | garbage)
+                self._update(
+                    effect.buffer, unwritten=state.unwritten | garbage, unwritten_by=launch
+                )
             if old:
                 self._update(effect.buffer, stale=state.stale | old, stale_by=launch)
 
@@ -299,5 +303,5 @@ def _is_untouched(op: ops.Op) -> bool:
     return isinstance(op, ops.View) and not op.changed and not op.unseen
 
 
-def _assigns_all(site: ops.Site | None) -> bool:
+def assigns_all(site: ops.Site | None) -> bool:
     return bool(site and _ASSIGNS_ALL.search(site.text))

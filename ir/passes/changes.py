@@ -127,7 +127,7 @@ def advised(changes: list[Change]) -> tuple[Change, ...]:
 
 def is_library_call(subject: Subject) -> bool:
     """Whether lbmpy made the call, or it is the upload in `dh.fill`: the script cannot drop it."""
-    via = getattr(subject.site, "via", "")
+    via = subject.site and subject.site.via
     return via == "lbmpy" or (via == "pystencils" and subject.kind == "upload")
 
 

@@ -1,0 +1,1 @@
+"""Mistakes and waste in a program, one check a file. `run` runs them."""

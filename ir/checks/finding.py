@@ -1,0 +1,141 @@
+"""Findings, and how they read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any, Literal, TypeAlias, overload
+
+from graphdh.ir.ops import Site
+from graphdh.ir.passes.changes import format_times
+from graphdh.ir.printer import format_bytes, format_site
+
+Severity: TypeAlias = Literal["error", "note"]
+
+ERRORS = (
+    "stale-ghost",
+    "stale-host",
+    "stale-device",
+    "lost-write",
+    "uninitialized-read",
+    "ghost-too-thin",
+    "out-of-bounds",
+    "aliased-arguments",
+    "wrong-side-swap",
+    "stale-binding",
+)
+NOTES = (
+    "redundant-transfer",
+    "redundant-exchange",
+    "oversized-exchange",
+    "dead-kernel",
+    "unused-array",
+    "unseen",
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One mistake or one piece of waste, at one line of the script."""
+
+    code: str
+    array: str | None
+    site: Site | None
+    message: str
+    count: int = 1
+    """How many executions of the line show it."""
+    first_step: int | None = None
+    """How often the line had run before it first showed."""
+    cause: str | None = None
+    cells: str | None = None
+    help: str | None = None
+    wasted_bytes: int = 0
+
+    @property
+    def severity(self) -> Severity:
+        return "error" if self.code in ERRORS else "note"
+
+    @property
+    def file(self) -> str | None:
+        return self.site.file if self.site else None
+
+    @property
+    def line(self) -> int | None:
+        return self.site.line if self.site else None
+
+    def as_dict(self) -> dict[str, Any]:
+        """The finding's entry in the report."""
+        keys = ("code", "severity", "array", "file", "line", "count", "message")
+        more = ("first_step", "cause", "cells", "help", "wasted_bytes")
+        return {key: getattr(self, key) for key in keys + more}
+
+    def __str__(self) -> str:
+        when = format_times(self.count)
+        if self.first_step is not None and (self.count > 1 or self.first_step):
+            when += f", {'first ' * (self.count > 1)}in step {self.first_step:,}"
+        where = [format_site(self.site), self.site.text.strip()] if self.site else []
+        lines = (
+            "--> " + "   ".join(filter(None, [*where, f"({when})"])),
+            self.cause,
+            self.cells,
+            self.wasted_bytes and f"wasted: {format_bytes(self.wasted_bytes)}",
+            self.help and f"help: {self.help}",
+        )
+        head = f"{self.severity}[{self.code}]: {self.message}"
+        return "\n  ".join([head, *(_printable(line) for line in lines if line)])
+
+
+class Findings(Sequence[Finding]):
+    """A read-only sequence: the errors and then the notes, each in the order given."""
+
+    def __init__(self, findings: Iterable[Finding] = ()) -> None:
+        self._findings = tuple(sorted(findings, key=lambda finding: finding.severity != "error"))
+
+    @property
+    def errors(self) -> Findings:
+        return Findings(finding for finding in self if finding.severity == "error")
+
+    @property
+    def notes(self) -> Findings:
+        return Findings(finding for finding in self if finding.severity == "note")
+
+    @overload
+    def __getitem__(self, index: int) -> Finding: ...
+    @overload
+    def __getitem__(self, index: slice) -> Findings: ...
+    def __getitem__(self, index: int | slice) -> Finding | Findings:
+        found = self._findings[index]
+        return Findings(found) if isinstance(found, tuple) else found
+
+    def __len__(self) -> int:
+        return len(self._findings)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Findings | list | tuple):
+            return NotImplemented
+        return self._findings == tuple(other)
+
+    def __hash__(self) -> int:
+        return hash(self._findings)
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self)) or "no findings"
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        blocks = (
+            f'<pre style="border-left: 4px solid {_COLOURS[finding.severity]}; padding-left: 1em">'
+            f"{escape(str(finding))}</pre>"
+            for finding in self
+        )
+        return "".join(blocks) or "<p>no findings</p>"
+
+
+_COLOURS = {"error": "#d1242f", "note": "#bf8700"}
+
+
+def _printable(text: str) -> str:
+    """A saved trace may come from anywhere, and must not drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,68 @@
+"""ghost-too-thin: a stencil reaches past the ghost layers, so the kernel skips inner cells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from graphdh.ir import ops
+from graphdh.ir.buffer import Buffer, Origin
+from graphdh.ir.checks.steps import Sighting, Step
+from graphdh.ir.checks.wording import actor
+from graphdh.ir.region import EMPTY, Region
+
+
+def ghost_too_thin(steps: Sequence[Step]) -> Iterator[Sighting]:
+    launches = [(step, step.op) for step in steps if isinstance(step.op, ops.Launch)]
+    updated: dict[Buffer, set[Region]] = {}
+    for step, _ in launches:
+        for use in step.uses:
+            updated.setdefault(use.buffer, set()).add(use.effect.may_write)
+
+    for step, launch in launches:
+        for argument, use in zip(launch.arguments, step.uses, strict=True):
+            skipped, reach = _skipped(launch, argument)
+            if not skipped or _is_closed(step, skipped, updated):
+                continue
+            layers = use.buffer.ghost_layers
+            finding = step.finding(
+                "ghost-too-thin",
+                use.array,
+                f"{actor(launch)} skips inner cells, because it reaches {reach} "
+                f"cell{'s' * (reach > 1)} far and {use.array!r} has {layers} "
+                f"ghost layer{'s' * (layers != 1)}",
+                cause="pystencils shrinks the sweep until the stencil fits into the array",
+                cells=f"cells skipped: {skipped.size:,} of {use.buffer.inner.at(0).size:,}, "
+                f"next to the border",
+                help=f"give the arrays ghost_layers={reach}, "
+                f"or the data handling default_ghost_layers={reach}",
+            )
+            buffers = tuple(each.buffer for each in step.uses)
+            yield Sighting(finding, buffers, explains=("uninitialized-read",))
+
+
+def _skipped(launch: ops.Launch, argument: ops.Argument) -> tuple[Region, int]:
+    """The inner cells left out for the sake of this argument's stencil, and its reach."""
+    buffer, space = argument.effect.buffer, launch.space
+    if not space or len(space) != len(buffer.shape) or buffer.origin is not Origin.HANDLING:
+        return EMPTY, 0
+    layers = buffer.ghost_layers
+    margins = {n - axis.stop for axis, n in zip(space, buffer.shape, strict=True)}
+    margins |= {axis.start for axis in space}
+    if max(margins) <= layers:
+        return EMPTY, 0
+    offsets = (a.offset for a in launch.kernel.stencil if a.field == argument.field and a.offset)
+    reach = max((abs(step) for offset in offsets for step in offset), default=0)
+    # Any wider margin is a slice that the script chose.
+    if max(margins) != reach:
+        return EMPTY, 0
+    return buffer.inner.at(0) - Region.box(*(range(a.start, a.stop) for a in space)), reach
+
+
+def _is_closed(step: Step, skipped: Region, updated: dict[Buffer, set[Region]]) -> bool:
+    """Whether kernels of the border's own, such as a scheme of lower order, update those cells."""
+    for use in step.uses:
+        if (written := use.effect.may_write) and written.rank == skipped.rank + 1:
+            others = (cells for cells in updated[use.buffer] if not cells & written)
+            if not skipped <= Region.union(others).projected():
+                return False
+    return any(use.effect.may_write.rank == skipped.rank + 1 for use in step.uses)

@@ -1,0 +1,81 @@
+"""stale-binding: through arguments from before a swap, a kernel overwrites its own result."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphdh.ir import ops
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.checks.steps import Sighting, Step, Use
+from graphdh.ir.checks.wording import actor, at
+
+
+class _Call(NamedTuple):
+    """The kernel call that last wrote a buffer."""
+
+    launch: ops.Launch
+    arrays: tuple[str, ...]
+    """The names that its arguments bore."""
+    versions: tuple[int, ...]
+    reported_as: str | None = None
+
+
+def stale_binding(steps: Sequence[Step]) -> Iterator[Sighting]:
+    versions = Counter[Buffer]()
+    calls: dict[Buffer, _Call] = {}
+    swaps: dict[tuple[int, str], ops.Swap] = {}
+    for step in steps:
+        op = step.op
+        if isinstance(op, ops.Swap):
+            swaps.update({(name.handling, name.array): op for name in (op.first, op.second)})
+        for index, use in enumerate(step.uses):
+            if not _replaces(op, use):
+                continue
+            earlier = calls.pop(use.buffer, None)
+            versions[use.buffer] += 1
+            if not (isinstance(op, ops.Launch) and op.arguments[index].pinned):
+                continue
+            arrays = tuple(each.array for each in step.uses)
+            call = _Call(op, arrays, tuple(versions[each.buffer] for each in step.uses))
+            swap = swaps.get((use.buffer.handling, use.array))
+            if earlier and _repeats(earlier, call, step):
+                if swap and earlier.arrays[index] != use.array and use.effect.must_write:
+                    earlier = earlier._replace(reported_as=earlier.reported_as or use.array)
+                    yield _sighting(step, use, earlier, swap)
+                call = earlier
+            calls[use.buffer] = call
+
+
+def _replaces(op: ops.Op, use: Use) -> bool:
+    """Whether the op gives the buffer new contents, rather than touching up what it holds."""
+    effect = use.effect
+    if op.unseen:
+        return bool(effect.may_write)
+    written = effect.must_write if isinstance(op, ops.View) else effect.may_write
+    in_place = effect.may_read and not isinstance(op, ops.View)
+    return not in_place and 2 * (written & use.buffer.inner).size >= use.buffer.inner.size > 0
+
+
+def _repeats(earlier: _Call, call: _Call, step: Step) -> bool:
+    """Whether it is the same call, on an input that has been renamed but holds what it held."""
+    if (earlier.launch.kernel, earlier.launch.effects) != (call.launch.kernel, call.launch.effects):
+        return False
+    return any(
+        use.effect.may_read and earlier.versions[index] == call.versions[index]
+        for index, use in enumerate(step.uses)
+        if earlier.arrays[index] != use.array or earlier.reported_as
+    )
+
+
+def _sighting(step: Step, use: Use, earlier: _Call, swap: ops.Swap) -> Sighting:
+    finding = step.finding(
+        "stale-binding",
+        earlier.reported_as,
+        f"{actor(step.op)} overwrites {use.array!r}, its own last result, instead of reading it",
+        cause=f"its arguments were looked up before the swap {at(swap)}",
+        help="look the arguments up again after each swap, or call dh.run_kernel",
+    )
+    buffers = tuple(each.buffer for each in step.uses)
+    return Sighting(finding, buffers, explains=("stale-ghost", "uninitialized-read"))

@@ -1,0 +1,114 @@
+"""What a check is given: each op with all that the analyses know there."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass
+
+from graphdh.ir import ops
+from graphdh.ir.analysis.flow import Annotated, Visit, annotate, mentioned, visits
+from graphdh.ir.analysis.liveness import Live, Liveness
+from graphdh.ir.analysis.validity import State, Validity
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.checks.finding import Finding
+from graphdh.ir.program import Program
+from graphdh.ir.region import Region
+from graphdh.ir.resolve import Names
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """One effect of an op."""
+
+    effect: ops.Effect
+    buffer: Buffer
+    array: str
+    """The name that the buffer bears at the op."""
+    state: State
+    """Before the op."""
+    live: Region
+    """After the op."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Step:
+    """An op, standing for `times` executions that all find the same."""
+
+    op: ops.Op
+    uses: tuple[Use, ...]
+    times: int
+    index: int
+    """How often its line had made this call before."""
+
+    def finding(self, code: str, array: str | None, message: str, **details: str | None) -> Finding:
+        cause, cells, fix = map(details.get, ("cause", "cells", "help"))
+        return Finding(
+            code, array, self.op.site, message, self.times, self.index, cause, cells, fix
+        )
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What a check yields. Those of one code, array and line become one finding."""
+
+    finding: Finding
+    buffers: tuple[Buffer, ...] = ()
+    explains: tuple[str, ...] = ()
+    """The codes that this mistake brings on for the same buffers, and that go unreported."""
+
+
+def steps_of(program: Program) -> list[Step]:
+    """The steps of a resolved program, in order. Their number does not grow with a loop's count.
+
+    A step that stands for many comes after one for the iteration before. So a check may remember
+    what it saw in earlier steps, back to the same op of the previous iteration.
+    """
+    at_end = {buffer: buffer.inner for buffer in mentioned(program.body)}
+    live: dict[int, Live] = {}
+    body = tuple(_spread(annotate(program.body, _Results(at_end)), live))
+
+    names, calls, steps = Names(), Counter[object](), list[Step]()
+    for visit, times in visits(annotate(body, Validity())):
+        op = visit.op
+        facts = zip(op.effects, visit.fact.states, live[id(op)], strict=True)
+        uses = tuple(
+            Use(e, e.buffer, names.label(e.buffer), state, after) for e, state, after in facts
+        )
+        call = op.site, type(op), _operand(op, uses)
+        steps.append(Step(op, uses, times, calls[call]))
+        calls[call] += times
+        names.apply(op)
+    return steps
+
+
+class _Results(Liveness):
+    """An error needs a reader that counts: the script holding an array shows no use of ghosts."""
+
+    def read(self, op: ops.Op, effect: ops.Effect) -> Region:
+        return (
+            effect.may_read & effect.buffer.inner if isinstance(op, ops.View) else effect.may_read
+        )
+
+
+def _spread(annotated: Annotated[Live], live: dict[int, Live]) -> Iterator[ops.Node]:
+    """A body in which each op is an object of its own, with the same liveness each time it runs."""
+    for node in annotated:
+        if isinstance(node, Visit):
+            op = copy(node.op) if id(node.op) in live else node.op
+            live[id(op)] = node.fact
+            yield op
+        else:
+            for stretch in node.stretches:
+                body = tuple(each for body in stretch.bodies for each in _spread(body, live))
+                yield ops.Loop(stretch.rounds, body)
+
+
+def _operand(op: ops.Op, uses: tuple[Use, ...]) -> str | None:
+    """What tells apart the calls that one line makes."""
+    if isinstance(op, ops.Launch):
+        return op.kernel.name
+    if isinstance(op, ops.Swap):
+        return op.first.array
+    return uses[0].array if uses else None

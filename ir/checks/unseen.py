@@ -1,0 +1,41 @@
+"""unseen: what the checks could not look into, so that no finding never means "did not look"."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from graphdh.ir import ops
+from graphdh.ir.analysis.validity import assigns_all
+from graphdh.ir.checks.steps import Sighting, Step
+from graphdh.ir.checks.wording import at, transfer_call
+
+
+def unseen(steps: Sequence[Step]) -> Iterator[Sighting]:
+    for step in steps:
+        op = step.op
+        if op.unseen:
+            array = step.uses[0].array if len(step.uses) == 1 else None
+            arrays = ", ".join(dict.fromkeys(repr(use.array) for use in step.uses))
+            finding = step.finding(
+                "unseen",
+                array,
+                op.unseen,
+                cause=arrays and f"mistakes with {arrays} may go unnoticed here",
+                help="record with --check, which compares the values"
+                if isinstance(op, ops.View)
+                else None,
+            )
+            yield Sighting(finding)
+        elif isinstance(op, ops.View) and op.writable and not (op.held or op.changed):
+            (use,) = step.uses
+            if use.state.behind & use.buffer.inner and not assigns_all(op.site):
+                side = use.buffer.side
+                finding = step.finding(
+                    "unseen",
+                    use.array,
+                    f"the script takes {use.array!r} on the {side} while the {side.other} holds "
+                    "newer values, and whether it reads them cannot be seen",
+                    cause=f"{use.array!r} changed on the {side.other} {at(use.state.behind_by)}",
+                    help=f"if it does, call {transfer_call(use.array, side)} first",
+                )
+                yield Sighting(finding)

@@ -1,0 +1,85 @@
+"""The phrases from which findings are made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import product
+
+from graphdh.ir import ops
+from graphdh.ir.buffer import Buffer, Side
+from graphdh.ir.printer import format_site
+from graphdh.ir.region import Region
+
+_AXES = "xyzw"
+_MOST_LISTED = 12
+
+
+def actor(op: ops.Op) -> str:
+    if isinstance(op, ops.Launch):
+        return f"kernel {op.kernel.name!r}"
+    if isinstance(op, ops.HostCall | ops.Opaque):
+        return op.what if op.what.isidentifier() else repr(op.what)
+    return "the script"
+
+
+def at(op: ops.Op | None) -> str:
+    """Where the op was made, to follow a verb."""
+    if op is None or op.site is None:
+        return "earlier"
+    if isinstance(op, ops.View) and op.held:
+        return f"through the view taken at {format_site(op.site)}"
+    return f"at {format_site(op.site)}"
+
+
+def transfer_call(array: str, to: Side) -> str:
+    return f"dh.to_{'cpu' if to is Side.HOST else 'gpu'}({literal(array)})"
+
+
+def literal(text: str) -> str:
+    """A Python string literal, in double quotes where that needs no escape."""
+    return f'"{text}"' if repr(text) == f"'{text}'" and '"' not in text else repr(text)
+
+
+def describe_cells(cells: Region, buffer: Buffer) -> str:
+    """Such as "faces x-, x+, corner x-y-, 1 layer, components 3, 4"."""
+    parts = []
+    if inner := cells & buffer.inner:
+        whole = inner.projected() is buffer.inner.at(0)
+        parts.append("all inner cells" if whole else f"inner cells {inner.projected()}")
+    if ghosts := cells - buffer.inner:
+        parts += ["all ghost cells"] if cells is buffer.cells else _ghost_parts(ghosts, buffer)
+    components = [str(index) for start, stop, _ in cells.bands for index in range(start, stop)]
+    if len(components) < buffer.components:
+        parts.append(_listed("component", components))
+    return ", ".join(parts)
+
+
+def _ghost_parts(ghosts: Region, buffer: Buffer) -> list[str]:
+    rank = len(buffer.shape)
+    found: dict[int, list[str]] = {}
+    depth = 0
+    for direction in sorted(product((-1, 0, 1), repeat=rank), key=_by_axis):
+        if part := ghosts & buffer.ghosts(direction):
+            steps = [(axis, step) for axis, step in enumerate(direction) if step]
+            name = "".join(_AXES[axis % len(_AXES)] + "-+"[step > 0] for axis, step in steps)
+            found.setdefault(len(steps), []).append(name)
+            depth = max(depth, *(_depth(part, buffer, *step) for step in steps))
+    kinds = {
+        order: "face" if order == 1 else "corner" if order == rank else "edge" for order in found
+    }
+    parts = [_listed(kinds[order], names) for order, names in sorted(found.items())]
+    return [*parts, "1 layer" if depth == 1 else f"{depth} layers"]
+
+
+def _by_axis(direction: tuple[int, ...]) -> tuple[object, ...]:
+    return [not step for step in direction], direction
+
+
+def _depth(part: Region, buffer: Buffer, axis: int, step: int) -> int:
+    extent, layers = part.bounds()[axis + 1], buffer.ghost_layers
+    return layers - extent.start if step < 0 else extent.stop - (buffer.shape[axis] - layers)
+
+
+def _listed(noun: str, items: Sequence[str]) -> str:
+    more = f" and {len(items) - _MOST_LISTED} more" * (len(items) > _MOST_LISTED)
+    return f"{noun}{'s' * (len(items) > 1)} {', '.join(items[:_MOST_LISTED])}{more}"
