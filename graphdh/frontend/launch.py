@@ -47,10 +47,13 @@ def lower_launch(
     analysis = _analysis(kernel)
     found, opaque = analysis.footprints(passed, scalars)
     arguments = []
-    for field, footprint in found.of.items():
+    for field, cells in found.of.items():
         given = passed[field]
-        effect = Effect(given.operand, *footprint[:4])
-        arguments.append(Argument(field, effect, given.pinned, given.window, footprint.outside))
+        reads, writes = (cells.must_read, cells.may_read), (cells.must_write, cells.may_write)
+        effect = Effect(given.operand, *reads, *writes)
+        arguments.append(
+            Argument(field, effect, given.pinned, given.window, cells.outside, cells.points)
+        )
     described = analysis.describe(kernel, name, opaque)
     return Launch(described, tuple(arguments), found.space, found.visits)
 

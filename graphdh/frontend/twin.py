@@ -93,9 +93,6 @@ class SimulatedKernel(CupyKernelWrapper):  # type: ignore[misc]
             )
         return array.memory
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_run_twin"}
-
 
 def _keeping_twin(create: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(create)

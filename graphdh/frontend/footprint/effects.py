@@ -16,18 +16,20 @@ from graphdh.frontend.footprint.terms import TRUE, Term, number
 from graphdh.frontend.footprint.touches import Guards, Location
 from graphdh.frontend.footprint.views import seen_window, slicing
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.kernel import Access
 from graphdh.ir.ops import Window
 from graphdh.ir.region import EMPTY, Region
 
 
 class Footprint(NamedTuple):
-    """The regions of an `Effect`, and `Argument.outside`."""
+    """The regions of an `Effect`, and what else an `Argument` tells of them."""
 
     must_read: Region = EMPTY
     may_read: Region = EMPTY
     must_write: Region = EMPTY
     may_write: Region = EMPTY
     outside: Region = EMPTY
+    points: tuple[Access, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ def footprints(
             first = {Location(name, (number(0),) * len(array.shape)): TRUE}
             found[name] = array.footprint(once, first, first)
         else:
-            found[name] = array.footprint(grid, stencil.touches.reads, stencil.touches.writes)
+            footprint = array.footprint(grid, stencil.touches.reads, stencil.touches.writes)
+            points = stencil.points(name, grid, array.window is None)
+            found[name] = footprint._replace(points=points)
     is_box = grid.guard is TRUE and stencil.update.complete and not stencil.update.lookups
     unshifted = all(array.unshifted for name, array in arrays.items() if name in stencil.fields)
     return Footprints(found, grid.ranges if is_box and unshifted else None, grid.visits)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -129,6 +130,14 @@ class Grid:
         if not columns:
             return POINT if picked.any() else EMPTY
         return Region.of_cells(np.stack([column[picked] for column in columns], axis=1))
+
+    def distinct(self, terms: Sequence[Term]) -> list[tuple[int, ...]] | None:
+        """The values that the terms take together, in order; None if one is unknown."""
+        columns = [values for values in map(self.values, terms) if values is not None]
+        if len(columns) < len(terms):
+            return None
+        rows = np.stack([column.ravel() for column in np.broadcast_arrays(*columns)], axis=1)
+        return [point for box in Region.of_cells(rows).boxes() for point in product(*box)]
 
     def _too_many(self, *terms: Term) -> bool:
         counters = frozenset().union(*(each.counters for each in terms))

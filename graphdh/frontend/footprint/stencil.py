@@ -9,6 +9,7 @@ from typing import Any
 from pystencils import Field, FieldType
 from pystencils.codegen.properties import FieldBasePtr
 
+from graphdh.frontend.footprint.grid import Grid
 from graphdh.frontend.footprint.terms import TRUE, UNKNOWN, Term, counter, number, weighted
 from graphdh.frontend.footprint.touches import Location, touches
 from graphdh.frontend.footprint.update import CellUpdate
@@ -38,15 +39,35 @@ class Stencil:
         legacy = isinstance(field, Field)
         return int(field.spatial_dimensions if legacy else field.get_iteration_limits().rank)
 
-    def offset(self, location: Location) -> tuple[int, ...] | None:
+    def _is_list(self, name: str) -> bool:
+        return bool(getattr(self.fields.get(name), "field_type", None) == FieldType.INDEXED)
+
+    def _shift(self, location: Location) -> list[Term]:
         """From the visited cell, or for an index list from the visited entry."""
-        listed = getattr(self.fields.get(location.field), "field_type", None) == FieldType.INDEXED
-        position = (counter(0),) if listed else self.touches.position
+        position = (counter(0),) if self._is_list(location.field) else self.touches.position
         if location.indices is None or self.rank(location.field) != len(position):
-            return None
-        offset = [(to - at).constant for to, at in zip(location.indices, position, strict=False)]
-        known = tuple(each for each in offset if each is not None)
-        return known if len(known) == len(position) else None
+            return [UNKNOWN]
+        return [to - at for to, at in zip(location.indices, position, strict=False)]
+
+    def offset(self, location: Location) -> tuple[int, ...] | None:
+        """None unless it is the same in every visit of every call."""
+        offset = [each.constant for each in self._shift(location)]
+        return None if None in offset else tuple(each or 0 for each in offset)
+
+    def points(self, name: str, grid: Grid, whole: bool) -> tuple[Access, ...]:
+        """For a kernel over an index list, the distinct accesses that the entries make to a field.
+
+        Components and offsets are left open unless the kernel sees the `whole` buffer.
+        """
+        if not self.update.lookups or self._is_list(name) or not grid.visits:
+            return ()
+        found = set()
+        for at, guard, write in self._touched:
+            if at.field == name:
+                rows = grid.distinct([self._component(at), *self._shift(at)]) if whole else None
+                pairs = [(row[0], row[1:]) for row in rows] if rows else [(None, None)]
+                found |= {Access(name, c, offset, write, guard is TRUE) for c, offset in pairs}
+        return tuple(sorted(found, key=_order))
 
     def _component(self, location: Location) -> Term:
         if location.indices is None:
