@@ -23,3 +23,10 @@ def comment(text: str) -> str:
 def identifier(text: str) -> str:
     """The ASCII letters and digits of `text`, as words. It may be empty, or start with a digit."""
     return "_".join(re.findall("[A-Za-z0-9]+", text))[:48].rstrip("_")
+
+
+def literal(text: str) -> str:
+    """A C string. It holds no space, so that lines can be broken anywhere around it."""
+    data = text.encode(errors="backslashreplace")
+    plain = (chr(b) if re.fullmatch(r"[A-Za-z0-9_.-]", chr(b)) else f"\\{b:03o}" for b in data)
+    return '"' + "".join(plain) + '"'

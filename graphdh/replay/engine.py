@@ -13,17 +13,17 @@ import numpy as np
 
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Site
-from graphdh.ir.plan.padding import is_crowded, padded_strides
+from graphdh.ir.plan.choices import choices_for
+from graphdh.ir.plan.fragment import CallSite
+from graphdh.ir.plan.padding import padded_strides
 from graphdh.ir.plan.plan import Plan
 from graphdh.ir.plan.strategy import Strategy
 from graphdh.replay import libraries
 from graphdh.replay.cache import entry_name
-from graphdh.replay.choices import Choices, forced
-from graphdh.replay.fragments import CallSite
 from graphdh.replay.job import Job
 from graphdh.replay.machine import cache_bytes
 from graphdh.replay.tables import Runtime, Variant, Words, runtime_library, words
-from graphdh.replay.tuner import Tuner
+from graphdh.replay.tuner import Tuner, forced
 from graphdh.replay.workspace import Workspace
 
 _BRIEF = 200_000
@@ -50,8 +50,6 @@ class Engine:
         self._plan, self._all_tuners, self._workspace = plan, tuners, workspace
         self.job = Job(plan, sites)
         self._plain = Variant(plan, {})
-        self._main = [plan.stages[step.stage] for step in plan.busiest]
-        self._heaviest = max(self._main, key=lambda stage: stage.work)
         compiler = next(stage.source.compiler for stage in plan.stages if stage.source)
         self._runtime_library = runtime_library(compiler)
         self.libraries = [*self._plain.libraries, self._runtime_library]
@@ -158,23 +156,18 @@ class Engine:
 
     def _tuner(self, horizon: float, threads: int) -> Tuner:
         """Brief runs, and runs of few steps, have other best strategies than long ones."""
-        length = 0 if horizon < _BRIEF else 1 + (horizon >= _SWEEPS_TO_PAD * self._heaviest.work)
+        length = (
+            0 if horizon < _BRIEF else 1 + (horizon >= _SWEEPS_TO_PAD * self._plan.heaviest.work)
+        )
         if (length, threads) not in self._tuners:
-            choices = self._choices(length, threads)
-            kernels = (self._plain.name_of(stage) for stage in self._main if stage.source)
+            choices = choices_for(self._plan, threads, cache_bytes(2), may_pad=length == 2)
+            main = (self._plan.stages[step.stage] for step in self._plan.busiest)
+            kernels = (self._plain.name_of(stage) for stage in main if stage.source)
             name = entry_name(*sorted(set(kernels)), repr(choices), str(length))
             if name not in self._all_tuners:
                 self._all_tuners[name] = Tuner(name, choices)
             self._tuners[length, threads] = self._all_tuners[name]
         return self._tuners[length, threads]
-
-    def _choices(self, length: int, threads: int) -> Choices:
-        grid = self._heaviest.grid or next((s.grid for s in self._main if s.grid), None)
-        stages = [stage for stage in self._main if stage.grid == grid]
-        buffers = {b for stage in stages for b in stage.buffers if b != stage.index_list}
-        nbytes = sum(buffer.nbytes for buffer in buffers)
-        may_pad = length == 2 and nbytes > cache_bytes(2) and bool(padded_strides(self._plan))
-        return Choices(grid, nbytes, threads, may_pad, may_pad and is_crowded(self._heaviest))
 
 
 @lru_cache(maxsize=256)

@@ -8,16 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from graphdh.exporters.cpp.kernels import is_integer
-from graphdh.ir.kernel import Role
-from graphdh.ir.ops import Launch
+from graphdh.exporters.cpp.scalars import WORD, scalar_rows, scalar_types
+from graphdh.ir.plan.fragment import CallSite, is_long, site_number
 from graphdh.ir.plan.plan import Plan, Repeat, Step
-from graphdh.ir.plan.stage import Stage
-from graphdh.replay.fragments import CallSite
-from graphdh.replay.recipe import is_long, site_number
 from graphdh.replay.tables import words
-
-_WORD = 8
 
 
 class Job:
@@ -51,13 +45,15 @@ class Job:
         if self._long is not None:
             self._tables[1][self._long] = rounds
         if self._types:
-            blocks = [_rows(site, types) for site, types in zip(sites, self._types, strict=True)]
+            blocks = [
+                scalar_rows(site, types) for site, types in zip(sites, self._types, strict=True)
+            ]
             streams, first = list[int](), 0
             for block, types in zip(blocks, self._types, strict=True):
-                size = len(block) // _WORD
+                size = len(block) // WORD
                 streams += (first, len(types), size // len(types))
                 first += size
-            self._tables[2][:] = streams
+            self._tables[2][:] = [*streams]
             self._scalars = (ctypes.c_int64 * first).from_buffer_copy(b"".join(blocks))
             self._job[6] = ctypes.addressof(self._scalars)
 
@@ -77,28 +73,9 @@ class Job:
                 continue
             stage, site = self._plan.stages[step.stage], site_number(step.op)
             if site >= 0:
-                self._types[site] = _scalar_types(stage)
+                self._types[site] = scalar_types(stage)
             cost = stage.work
             threaded = stage.source and "#pragma omp" in stage.source.code
             self._code += (step.stage, site, 0, -cost if threaded else cost)
             work += cost
         return work
-
-
-def _scalar_types(stage: Stage) -> dict[str, np.dtype[Any]]:
-    if not isinstance(stage.op, Launch):
-        return {"value": np.dtype(stage.buffers[0].dtype)}
-    taken = [p for p in stage.source.parameters if p.role is Role.SCALAR] if stage.source else []
-    integers = {parameter.argument for parameter in taken if is_integer(parameter.ctype)}
-    return {name: np.dtype("i8" if name in integers else "f8") for name, _ in stage.op.scalars}
-
-
-def _rows(site: CallSite, types: dict[str, np.dtype[Any]]) -> bytes:
-    """A word for each scalar, with the value in its first bytes; a row for each execution."""
-    columns = [np.asarray(value).astype(types[name]) for name, value in site.values()]
-    if not any(column.ndim for column in columns):
-        return b"".join([column.tobytes().ljust(_WORD, b"\0") for column in columns])
-    rows = np.zeros((max(column.size for column in columns), len(columns), _WORD), np.uint8)
-    for index, column in enumerate(columns):
-        rows[:, index, : column.itemsize] = column.reshape(-1, 1).view(np.uint8)
-    return rows.tobytes()

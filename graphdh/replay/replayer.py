@@ -10,7 +10,9 @@ from time import perf_counter
 
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Launch, Loop, Site, Transfer
+from graphdh.ir.plan.fragment import Fragment, Reader, swap_period
 from graphdh.ir.plan.plan import Plan
+from graphdh.ir.plan.recipe import Recipe
 from graphdh.ir.plan.stage import NotNative
 from graphdh.ir.plan.strategy import Strategy
 from graphdh.ir.printer import format_site
@@ -20,9 +22,8 @@ from graphdh.ir.totals import COUNTS, counts
 from graphdh.options import Options
 from graphdh.replay import libraries
 from graphdh.replay.engine import Engine
-from graphdh.replay.fragments import Fragment, Reader, swap_period
 from graphdh.replay.interpreter import Resources, interpret
-from graphdh.replay.recipe import Recipe
+from graphdh.replay.stock import run_on_stock
 from graphdh.replay.tuner import Tuner
 from graphdh.replay.workspace import Workspace
 
@@ -218,7 +219,7 @@ class Replayer:
         self._workspace.leave()
         start = perf_counter()
         if form:
-            form.recipe.run_on_stock(rounds, fragment.sites, resources)
+            run_on_stock(form.recipe, rounds, fragment.sites, resources)
             form.recipe.add_counts(rounds, self.executed)
         else:
             interpret(resolve(fragment.program).body, resources)

@@ -7,14 +7,16 @@ once it has beaten the best twice in a row. What is remembered on disk is who wo
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Generator
 from contextlib import suppress
-from dataclasses import astuple
+from dataclasses import astuple, fields
 
 from graphdh.exporters.files import write_atomically
+from graphdh.ir.plan.choices import Choices
 from graphdh.ir.plan.strategy import Strategy
+from graphdh.options import UsageError
 from graphdh.replay.cache import readable_folders, writable_folder
-from graphdh.replay.choices import Choices
 
 _TRIAL_SECONDS = 0.006
 _MARGIN = 0.97
@@ -110,3 +112,17 @@ class Tuner:
                     # More threads may have lost only because the machine was busy then.
                     return best, [each for each in beaten if each.threads <= best.threads]
         return None
+
+
+def forced() -> Strategy | None:
+    """What GRAPHDH_STRATEGY asks for, as in "threads=2,depth=7,rows=1,tile=32,padded=1"."""
+    text = os.environ.get("GRAPHDH_STRATEGY")
+    if not text:
+        return None
+    names = [each.name for each in fields(Strategy)]
+    given = {name.strip(): n.strip() for name, _, n in (p.partition("=") for p in text.split(","))}
+    if not all(name in names and n.isdecimal() and len(n) < 5 for name, n in given.items()):
+        wanted = ",".join(f"{name}=N" for name in names)
+        raise UsageError(f"GRAPHDH_STRATEGY is {text!r}; give some of {wanted}, below 10000")
+    threads, depth, rows, tile, padded = (int(given.get(name, 0)) for name in names)
+    return Strategy(max(threads, 1), depth, rows, tile, bool(padded))

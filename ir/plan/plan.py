@@ -55,12 +55,17 @@ class Plan:
     @cached_property
     def busiest(self) -> list[Step]:
         """The steps of the outermost loop that does most work; all, if there is no loop."""
-        loops = [list(_walk([node])) for node in self.body if isinstance(node, Repeat)]
+        loops = [list(walk_steps([node])) for node in self.body if isinstance(node, Repeat)]
         steps = max(
-            loops or [list(_walk(self.body))],
+            loops or [list(walk_steps(self.body))],
             key=lambda steps: sum(self.stages[step.stage].work * times for step, times in steps),
         )
         return [step for step, _ in steps]
+
+    @cached_property
+    def heaviest(self) -> Stage:
+        """The stage that does most at a time, among the busiest steps."""
+        return max((self.stages[step.stage] for step in self.busiest), key=attrgetter("work"))
 
     def _steps(self, body: Iterable[ops.Node]) -> tuple[Step | Repeat, ...]:
         steps: list[Step | Repeat] = []
@@ -76,10 +81,11 @@ class Plan:
         return tuple(steps)
 
 
-def _walk(body: Iterable[Step | Repeat], times: int = 1) -> Iterator[tuple[Step, int]]:
+def walk_steps(body: Iterable[Step | Repeat], times: int = 1) -> Iterator[tuple[Step, int]]:
+    """Each step once, in order, with how often it runs."""
     for node in body:
         if isinstance(node, Repeat):
-            yield from _walk(node.body, times * node.count)
+            yield from walk_steps(node.body, times * node.count)
         else:
             yield node, times
 

@@ -106,7 +106,7 @@ class Stage:
                 access
                 for argument in self.op.arguments
                 if argument.effect.buffer == buffer
-                for access in getattr(argument, "points", ()) or self.op.kernel.stencil
+                for access in argument.points or self.op.kernel.stencil
                 if access.field == argument.field
             ]
         here = (0,) * len(buffer.shape)

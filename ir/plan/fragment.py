@@ -18,7 +18,7 @@ from graphdh.ir.column import Column
 from graphdh.ir.ops import Bind, Loop, Node, Op, Swap
 from graphdh.ir.program import Program
 
-ENDLESS = 720_720 << 20
+_ENDLESS = 720_720 << 20
 """Stands for the count of a long loop, in swap periods. All small numbers divide it."""
 _LONG = 8
 """In swap periods."""
@@ -95,7 +95,7 @@ class Reader:
             period = self._periods.get(inner) or self._periods.setdefault(inner, swap_period(loop))
             if count >= _LONG * period:
                 fragment.long, fragment.count = at, count
-                fragment.stand_in = ENDLESS * period + count % period
+                fragment.stand_in = _ENDLESS * period + count % period
                 form[at] = (fragment.stand_in, inner)
         fragment.form = tuple(form)
         return fragment
@@ -125,18 +125,28 @@ class Reader:
         return met[0]
 
 
+def is_long(count: int) -> bool:
+    """Whether this is what is left of a template's stand-in count."""
+    return count >= _ENDLESS >> 10
+
+
+def site_number(op: Op) -> int:
+    """Of an op from a template; -1 if it has no scalars."""
+    return next((number for _, number in op.scalars if isinstance(number, int)), -1)
+
+
 def swap_period(loop: Loop) -> int:
     """After how many iterations each name denotes again the buffer that it did."""
-    renaming, period = _renaming(loop.body), 1
-    for start in renaming:
-        name, length = renaming[start], 1
+    was, period = renaming(loop.body), 1
+    for start in was:
+        name, length = was[start], 1
         while name != start:
-            name, length = renaming[name], length + 1
+            name, length = was[name], length + 1
         period = math.lcm(period, length)
     return period
 
 
-def _renaming(body: Iterable[Node]) -> dict[Name, Name]:
+def renaming(body: Iterable[Node]) -> dict[Name, Name]:
     """For each swapped name, the name that its buffer bore before `body`."""
     was: dict[Name, Name] = {}
     for node in body:
@@ -144,7 +154,7 @@ def _renaming(body: Iterable[Node]) -> dict[Name, Name]:
         if isinstance(node, Swap):
             steps = [{node.first: node.second, node.second: node.first}]
         elif isinstance(node, Loop):
-            steps = [_renaming(node.body)] * (node.count % swap_period(node))
+            steps = [renaming(node.body)] * (node.count % swap_period(node))
         for step in steps:
             was |= {name: was.get(before, before) for name, before in step.items()}
     return was

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 from graphdh.ir.plan.grid import Grid
+from graphdh.ir.plan.padding import is_crowded, padded_strides
+from graphdh.ir.plan.plan import Plan
 from graphdh.ir.plan.strategy import Strategy
-from graphdh.options import UsageError
-from graphdh.replay.machine import cache_bytes
 
 _DEPTHS = (0, 1, 3, 5, 7, 11, 15, 23, 31, 47)
 _ROWS = (1, 2, 4, 8, 16, 32, 0)
@@ -27,6 +26,8 @@ class Choices:
     """Of the buffers that the loop uses there."""
     threads: int
     """The most that may be used."""
+    cache: int
+    """The bytes in one core's own cache."""
     may_pad: bool = False
     crowded: bool = False
     """Whether the buffers' own strides look bad for the cache."""
@@ -35,13 +36,13 @@ class Choices:
         threads = threads or max(1, min(self.threads, self.nbytes // _BYTES_A_THREAD))
         if self.grid is None:
             return Strategy()
-        if self.nbytes <= threads * cache_bytes(2):
+        if self.nbytes <= threads * self.cache:
             return self._plain(Strategy(threads, depth=7))
         slow, *others = self.grid.rings
         row_bytes = self.nbytes / slow.extent
-        rows = _nearest(_ROWS, cache_bytes(2) / 32 / row_bytes)
+        rows = _nearest(_ROWS, self.cache / 32 / row_bytes)
         tile = 0
-        if others and self.grid.rest and row_bytes > cache_bytes(2):
+        if others and self.grid.rest and row_bytes > self.cache:
             tile = 32
         padded = self.may_pad and self.crowded
         return self._plain(Strategy(threads, 7, rows, tile, padded))
@@ -83,18 +84,14 @@ class Choices:
         return strategy if strategy.rows or strategy.tile else replace(strategy, depth=0)
 
 
-def forced() -> Strategy | None:
-    """What GRAPHDH_STRATEGY asks for, as in "threads=2,depth=7,rows=1,tile=32,padded=1"."""
-    text = os.environ.get("GRAPHDH_STRATEGY")
-    if not text:
-        return None
-    names = [each.name for each in fields(Strategy)]
-    given = {name.strip(): n.strip() for name, _, n in (p.partition("=") for p in text.split(","))}
-    if not all(name in names and n.isdecimal() and len(n) < 5 for name, n in given.items()):
-        wanted = ",".join(f"{name}=N" for name in names)
-        raise UsageError(f"GRAPHDH_STRATEGY is {text!r}; give some of {wanted}, below 10000")
-    threads, depth, rows, tile, padded = (int(given.get(name, 0)) for name in names)
-    return Strategy(max(threads, 1), depth, rows, tile, bool(padded))
+def choices_for(plan: Plan, threads: int, cache: int, may_pad: bool) -> Choices:
+    """Those of the plan's busiest loop."""
+    main = [plan.stages[step.stage] for step in plan.busiest]
+    grid = plan.heaviest.grid or next((stage.grid for stage in main if stage.grid), None)
+    stages = [stage for stage in main if stage.grid == grid]
+    nbytes = sum(b.nbytes for b in {b for s in stages for b in s.buffers if b != s.index_list})
+    may_pad = may_pad and nbytes > cache and bool(padded_strides(plan))
+    return Choices(grid, nbytes, threads, cache, may_pad, may_pad and is_crowded(plan.heaviest))
 
 
 def _nearest(ladder: Sequence[int], size: float) -> int:
