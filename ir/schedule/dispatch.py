@@ -1,4 +1,4 @@
-"""List scheduling: whenever a lane is idle, it takes the most urgent op that is ready.
+"""Playing a list of ops through on the lanes, from one event to the next.
 
 The streams are not machines of their own. While k of them are past their op's latency, each works
 at 1/k of the device's speed, so a second stream hides latency and adds no bandwidth.
@@ -9,11 +9,11 @@ from __future__ import annotations
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 import networkx as nx
 
-from graphdh.ir.schedule.bounds import tails
 from graphdh.ir.schedule.machine import Cost, Engine
 
 
@@ -37,16 +37,15 @@ class Slot:
     end: float = 0.0
 
 
-def dispatch(dag: nx.DiGraph[int], costs: Sequence[Cost], streams: int) -> list[Slot]:
-    """A slot for each node, in the order in which they start. Edges must lead to higher nodes.
+def dispatch(
+    dag: nx.DiGraph[int], costs: Sequence[Cost], streams: int, order: Sequence[int], patient: bool
+) -> list[Slot]:
+    """A slot for each node, in the order in which they start.
 
-    The most urgent op is the one with the longest chain still to follow. Where taking them as
-    recorded ends sooner, that is the result.
+    `order` is a topological one, most urgent first. An idle lane takes the first op that is ready
+    or, if `patient`, waits for the first one that it has yet to run.
     """
-    rest = tails(dag, costs)
-    by_chain = [-(rest[node] + cost.seconds) for node, cost in enumerate(costs)]
-    trials = (_Dispatcher(dag, costs, streams, rank).run() for rank in (by_chain, range(len(dag))))
-    return min(trials, key=lambda slots: float(f"{makespan(slots):.9e}"))  # rounding is no gain
+    return _Dispatcher(dag, costs, streams, order, patient).run()
 
 
 def makespan(slots: Sequence[Slot]) -> float:
@@ -83,13 +82,21 @@ class _Running:
 
 class _Dispatcher:
     def __init__(
-        self, dag: nx.DiGraph[int], costs: Sequence[Cost], streams: int, rank: Sequence[float]
+        self,
+        dag: nx.DiGraph[int],
+        costs: Sequence[Cost],
+        streams: int,
+        order: Sequence[int],
+        patient: bool,
     ) -> None:
-        self._dag, self._costs, self._rank = dag, costs, rank
+        self._dag, self._costs, self._patient = dag, costs, patient
+        places = {engine: count() for engine in Engine}
+        self._place = {node: next(places[costs[node].engine]) for node in order}
+        self._started = dict.fromkeys(Engine, 0)
         self._unmet = [len(dag.pred[node]) for node in range(len(costs))]
         self._idle = {engine: [Lane(engine)] for engine in Engine}
         self._idle[Engine.STREAM] = [Lane(Engine.STREAM, n) for n in range(min(streams, len(dag)))]
-        self._ready: dict[Engine, list[tuple[float, int, Lane | None]]] = {e: [] for e in Engine}
+        self._ready: dict[Engine, list[tuple[int, int, Lane | None]]] = {e: [] for e in Engine}
         self._running: list[_Running] = []
         self._slots: list[Slot] = []
         self._now = 0.0
@@ -105,12 +112,13 @@ class _Dispatcher:
         return self._slots
 
     def _release(self, node: int, after: Lane | None) -> None:
-        heapq.heappush(self._ready[self._costs[node].engine], (self._rank[node], node, after))
+        heapq.heappush(self._ready[self._costs[node].engine], (self._place[node], node, after))
 
     def _start(self) -> None:
         for engine, ready in self._ready.items():
             idle = self._idle[engine]
-            while ready and idle:
+            while ready and idle and not (self._patient and ready[0][0] > self._started[engine]):
+                self._started[engine] += 1
                 _, node, after = heapq.heappop(ready)
                 lane = after if after and after in idle else min(idle)  # staying saves a wait
                 idle.remove(lane)

@@ -10,10 +10,11 @@ from graphdh.ir.dataflow import dependency_dag
 from graphdh.ir.program import Program
 from graphdh.ir.resolve import resolve
 from graphdh.ir.schedule import bounds, window
-from graphdh.ir.schedule.dispatch import dispatch, makespan, waits
+from graphdh.ir.schedule.dispatch import makespan, waits
 from graphdh.ir.schedule.machine import Cost, Engine, InvalidOption, Machine
 from graphdh.ir.schedule.memory import levels
 from graphdh.ir.schedule.placements import Placement, Stretch, Timetable
+from graphdh.ir.schedule.search import shortest
 from graphdh.ir.schedule.tasks import RENAMING, Item, Run, outline, tasks_of
 
 STREAMS = 2
@@ -73,7 +74,7 @@ class _Placed:
         self.runs = [run for run in runs if not isinstance(run.task.op, RENAMING)]
         self.dag = dependency_dag(run.task.op for run in self.runs)
         self.costs = [run.task.cost for run in self.runs]
-        self.slots = dispatch(self.dag, self.costs, streams)
+        self.slots = shortest(self.dag, self.costs, streams)
         self.makespan = makespan(self.slots)
 
 

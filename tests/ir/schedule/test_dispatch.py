@@ -75,8 +75,8 @@ def test_small_graphs_come_close_to_the_optimum_and_the_bound_stays_below_it():
         best = optimum(table)
         assert table.lower_bound * (1 - 1e-9) <= best <= table.makespan * (1 + 1e-9)
         ratios.append(table.makespan / best)
-    assert statistics.mean(ratios) < 1.01
-    assert max(ratios) < 1.2
+    assert statistics.mean(ratios) < 1.002
+    assert max(ratios) < 1.05
 
 
 def test_independent_kernels_take_a_stream_each():
@@ -115,6 +115,22 @@ def test_the_upload_that_a_long_chain_waits_for_goes_first():
     assert lanes(table) == {"upload": ["upload b", "upload a"], "stream 0": ["long", "short"]}
     assert [each.label for each in table.critical_path] == ["upload b", "long"]
     assert table.makespan == pytest.approx(2.1)
+
+
+def test_a_lane_stays_idle_for_an_urgent_op_that_is_almost_ready():
+    # upload a -> urgent -> download b
+    # l e i s u r e l y
+    table = timetable(
+        program_of(
+            work("leisurely", 1.0, "", "c"),
+            transfer(host("a"), seconds=0.1),
+            work("urgent", 0.1, "a", "b"),
+            transfer(device("b"), seconds=1.0),
+        ),
+        streams=1,
+    )
+    assert lanes(table)["stream 0"] == ["urgent", "leisurely"]
+    assert table.makespan == pytest.approx(1.2)
 
 
 def test_the_host_both_copy_engines_and_a_stream_work_at_once():
