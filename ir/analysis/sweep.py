@@ -81,6 +81,12 @@ def spoiled_ghosts(launch: Launch, bad: Sequence[Region]) -> list[Region]:
     ]
 
 
+def is_pointwise(launch: Launch) -> bool:
+    """Whether it sweeps a box, and touches nothing but the cell that it visits."""
+    offsets = (access.offset for access in launch.kernel.stencil)
+    return launch.space is not None and all(o is not None and not any(o) for o in offsets)
+
+
 def scatters(launch: Launch, argument: Argument) -> bool:
     """Whether it visits just the inner cells, so that any ghost cell it writes is a neighbour."""
     return visited(launch, argument) is argument.effect.buffer.inner.at(0)

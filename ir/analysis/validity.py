@@ -56,6 +56,8 @@ class State(NamedTuple):
     consumed: bool = False
     """Whether anything has read the buffer since `ahead_by`."""
     displaced_by: ops.Op | None = None
+    just_renamed: bool = False
+    """Whether nothing has used it since a swap renamed it."""
 
 
 class Valid(NamedTuple):
@@ -82,6 +84,9 @@ class Validity:
         self._names = Names()
         self._clock = 0
         self._written_at = Counter[Buffer]()
+        self._as_new_as: dict[Buffer, int] = {}
+        """For a buffer that was just fetched, or that the script may have written: a swap on the
+        other side outdates it only by bringing up something written later than this."""
 
     def __getitem__(self, buffer: Buffer) -> State:
         return self._states.get(buffer, _NOTHING_KNOWN)
@@ -92,7 +97,7 @@ class Validity:
             self._rename(op)
             return Valid(())
         buffers = [effect.buffer for effect in op.effects]
-        if not _is_untouched(op):
+        if not isinstance(op, ops.View) or op.changed:
             for buffer in buffers:
                 self._settle(buffer)
         states = tuple(map(self._as_named, buffers))
@@ -116,20 +121,28 @@ class Validity:
 
     def _rename(self, op: ops.Allocate | ops.Bind | ops.Swap) -> None:
         names = [op.first, op.second] if isinstance(op, ops.Swap) else [op.name]
-        rebinds = not isinstance(op, ops.Allocate) and names[0] in self._names.buffers
+        is_new = isinstance(op, ops.Allocate) or names[0] not in self._names.buffers
         self._names.apply(op)
-        for name in names:
-            buffer, twin = self._pair(name)
-            if buffer and isinstance(op, ops.Allocate):
+        for buffer, twin in map(self._pair, names):
+            if buffer is None:
+                continue
+            if isinstance(op, ops.Allocate):
                 self._states[buffer] = State(unwritten=buffer.cells)
-            elif buffer and rebinds:
-                if isinstance(op, ops.Bind) and buffer not in self._states:
-                    self._written_at[buffer] = self._clock
-                self._update(buffer, displaced_by=None)
-            if buffer and twin and rebinds:
-                self._update(twin, displaced_by=op)
-            elif buffer and twin:
+            if not is_new:
+                self._displace(op, buffer, twin)
+            elif twin:
                 self._couple(buffer, twin)
+
+    def _displace(self, op: ops.Op, buffer: Buffer, twin: Buffer | None) -> None:
+        if buffer not in self._states:  # the script has put an array of its own in place
+            self._written_at[buffer] = self._clock
+        follows = twin is not None and self[twin].just_renamed
+        self._update(buffer, displaced_by=op if follows else None, just_renamed=not follows)
+        if twin:
+            self._update(twin, displaced_by=op, just_renamed=False)
+        if twin and follows:  # both sides swap, so neither leads: only age tells them apart
+            for each in (buffer, twin):
+                self._as_new_as[each] = max(self._as_new_as.get(each, 0), self._written_at[each])
 
     def _pair(self, name: Name) -> tuple[Buffer | None, Buffer | None]:
         buffer, twin = map(self._names.buffers.get, (name, name.twin))
@@ -138,18 +151,25 @@ class Validity:
     def _settle(self, buffer: Buffer) -> None:
         """Let a renaming on the other side take effect."""
         state = self[buffer]
-        if state.displaced_by is None:
-            return
-        self._update(buffer, displaced_by=None)
-        name = self._names.name_of(buffer)
+        name = self._names.name_of(buffer) if state.displaced_by else None
         twin = self._pair(name)[1] if name else None
         if twin and twin != state.mate:
             self._couple(buffer, twin)
-            if self._written_at[twin] > self._written_at[buffer]:
-                newer = buffer.inner - self[twin].unwritten
-                self._update(buffer, behind=newer, behind_by=state.displaced_by, ahead=EMPTY)
-            else:
-                self._update(buffer, behind=EMPTY)
+            self._compare(buffer, twin)
+            if self[twin].displaced_by:
+                self._compare(twin, buffer)
+        if state.displaced_by or state.just_renamed:
+            self._update(buffer, displaced_by=None, just_renamed=False)
+
+    def _compare(self, displaced: Buffer, twin: Buffer) -> None:
+        state, written_at = self[displaced], self._written_at[twin]
+        outdated = written_at > self._as_new_as.get(displaced, -1)
+        self._update(
+            displaced,
+            behind=displaced.inner - self[twin].unwritten if outdated else EMPTY,
+            behind_by=state.displaced_by,
+            ahead=EMPTY if written_at > self._written_at[displaced] else state.ahead,
+        )
 
     def _couple(self, first: Buffer, second: Buffer) -> None:
         for buffer, mate in ((first, second), (second, first)):
@@ -178,7 +198,7 @@ class Validity:
         self._states[source], self._states[target] = new, new._replace(mate=source)
         if self._halo(source) is not self._halo(target):
             self._update(target, stale=EMPTY, mirrored=EMPTY)
-        self._written_at[target] = self._written_at[source]
+        self._written_at[target] = self._as_new_as[target] = self._written_at[source]
         return redundant
 
     def _exchange(self, op: ops.Exchange, buffer: Buffer) -> bool:
@@ -205,21 +225,27 @@ class Validity:
             return
         changed = op.cells if op.changed is None else op.changed
         self._write(op, op.effects[0], op.changed or EMPTY, changed)
-        state = self[buffer]
-        # Comparing values misses a store of what was there already. That may be all that a new
-        # view was taken for, and beside any other it is the likely thing once the result is used.
-        rewritten = not op.held and (not changed or assigns_all(op.site))
+        state, everything = self[buffer], op.unseen or (assigns_all(op.site) and not op.held)
         self._update(
             buffer,
             unwritten=state.unwritten - op.cells,
             stale=state.stale - op.mirrored,
-            behind=EMPTY if assigns_all(op.site) and not op.held else state.behind,
+            behind=EMPTY if everything else state.behind,
         )
-        if state.mate and (rewritten or self[state.mate].consumed):
-            self._update(state.mate, ahead=EMPTY)
+        if everything:
+            self._as_new_as[buffer] = self._clock
+        # Comparing values misses a store of what was there already. That may be all that a new
+        # view was taken for, and beside any other it is the likely thing once the result is used.
+        rewritten = everything or not (op.held or changed)
+        for other in filter(None, (state.mate, self._names.twin_of(buffer))):
+            if rewritten or self[other].consumed:
+                self._update(other, ahead=EMPTY)
 
     def _compute(self, op: ops.Op, states: tuple[State, ...]) -> None:
         for effect, state in zip(op.effects, states, strict=True):
+            self._as_new_as.pop(effect.buffer, None)
+            if op.unseen and effect.may_write:
+                self._as_new_as[effect.buffer] = self._clock
             if effect.may_read and state.ahead and not state.consumed:
                 self._update(effect.buffer, consumed=True)
             if state.mate and state.behind & effect.must_read & effect.buffer.inner:
@@ -296,11 +322,6 @@ def _outdated(op: ops.Op, effect: ops.Effect, written: Region, halo: Halo) -> Re
             written |= originals(halo, written)
             return written | images(halo, written)
     return images(halo, written)
-
-
-def _is_untouched(op: ops.Op) -> bool:
-    """Whether it is a view through which nothing was seen to happen."""
-    return isinstance(op, ops.View) and not op.changed and not op.unseen
 
 
 def assigns_all(site: ops.Site | None) -> bool:

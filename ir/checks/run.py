@@ -18,7 +18,7 @@ from graphdh.ir.checks.steps import Sighting, steps_of
 from graphdh.ir.checks.uninitialized_read import uninitialized_read
 from graphdh.ir.checks.unseen import unseen
 from graphdh.ir.checks.unused_array import unused_array
-from graphdh.ir.checks.waste import waste
+from graphdh.ir.checks.waste import WASTE, waste
 from graphdh.ir.checks.wrong_side_swap import wrong_side_swap
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.program import Program
@@ -57,10 +57,16 @@ def check(program: Program, ignore: Collection[str] = ()) -> Findings:
     findings = _merged(_roots([sighting for each in _CHECKS for sighting in each(steps)]))
     findings = [finding for finding in findings if not _is_silenced(finding, ignore)]
 
+    if set(WASTE) <= set(ignore):
+        return _in_order(findings)
     # With a mistake in the program, the call that looks needless is often the misplaced one.
     faulty = {finding.array for finding in findings if finding.severity == "error"}
     notes = (note for note in _merged(waste(program)) if note.array not in faulty)
     findings += (note for note in notes if not _is_silenced(note, ignore))
+    return _in_order(findings)
+
+
+def _in_order(findings: list[Finding]) -> Findings:
     return Findings(sorted(findings, key=lambda f: (f.file or "", f.line or 0, f.array or "")))
 
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Side
 from graphdh.ir.checks.reads import bad_reads
-from graphdh.ir.checks.steps import Sighting, Step
+from graphdh.ir.checks.steps import Sighting, Step, Use
 from graphdh.ir.checks.wording import actor, at, describe_cells, transfer_call
+from graphdh.ir.region import Region
 
 
 def stale_side(steps: Sequence[Step]) -> Iterator[Sighting]:
-    for step, use, cells in bad_reads(steps, lambda state: state.behind):
+    for step, use, cells in chain(bad_reads(steps, lambda s: s.behind), _passed_on(steps)):
         side, by = use.buffer.side, use.state.behind_by
         verb = {ops.Swap: "swapped", ops.Bind: "replaced"}.get(type(by), "written")
         moved = "downloaded" if side is Side.HOST else "uploaded"
@@ -27,3 +29,15 @@ def stale_side(steps: Sequence[Step]) -> Iterator[Sighting]:
             help=f"call {transfer_call(use.array, side)} between these lines",
         )
         yield Sighting(finding, (use.buffer,))
+
+
+def _passed_on(steps: Sequence[Step]) -> Iterator[tuple[Step, Use, Region]]:
+    """Transfers of old values that a swap has brought up. Sent to where the new ones are, they
+    would make a lost write instead."""
+    for step in steps:
+        if isinstance(step.op, ops.Transfer):
+            source, target = step.uses
+            cells = source.state.behind & source.buffer.inner & target.live
+            by = source.state.behind_by
+            if cells and by is not target.state.ahead_by and by and by.effects:
+                yield step, source, cells

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from graphdh.ir import ops
 from graphdh.ir.analysis.flow import Annotated, Visit, annotate, mentioned, visits
 from graphdh.ir.analysis.liveness import Live, Liveness
+from graphdh.ir.analysis.sweep import is_pointwise
 from graphdh.ir.analysis.validity import State, Validity
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.checks.finding import Finding
@@ -84,12 +85,14 @@ def steps_of(program: Program) -> list[Step]:
 
 
 class _Results(Liveness):
-    """An error needs a reader that counts: the script holding an array shows no use of ghosts."""
+    """An error needs a reader that counts. Holding an array, or sweeping all of it cell by cell,
+    is no use of its ghost cells."""
 
     def read(self, op: ops.Op, effect: ops.Effect) -> Region:
-        return (
-            effect.may_read & effect.buffer.inner if isinstance(op, ops.View) else effect.may_read
-        )
+        pointwise = isinstance(op, ops.Launch) and is_pointwise(op)
+        if pointwise or isinstance(op, ops.View) or op.unseen:
+            return effect.may_read & effect.buffer.inner
+        return effect.may_read
 
 
 def _spread(annotated: Annotated[Live], live: dict[int, Live]) -> Iterator[ops.Node]:

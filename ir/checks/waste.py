@@ -10,6 +10,8 @@ from graphdh.ir.passes.changes import Change, Subject, format_times, is_library_
 from graphdh.ir.passes.pipeline import REPLAY_PASSES, optimize
 from graphdh.ir.program import Program
 
+WASTE = ("redundant-transfer", "redundant-exchange", "oversized-exchange", "dead-kernel")
+
 OVERSIZED = 0.25
 """The unread share from which an exchange is worth a note. A star stencil's corners are not."""
 

@@ -19,6 +19,8 @@ def actor(op: ops.Op) -> str:
         return f"kernel {op.kernel.name!r}"
     if isinstance(op, ops.HostCall | ops.Opaque):
         return op.what if op.what.isidentifier() else repr(op.what)
+    if isinstance(op, ops.Transfer):
+        return "the upload" if op.upload else "the download"
     return "the script"
 
 
