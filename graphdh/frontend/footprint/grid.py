@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +19,7 @@ from graphdh.frontend.footprint.terms import (
     all_of,
     applied,
     counter,
+    number,
 )
 from graphdh.ir.region import EMPTY, POINT, Region
 
@@ -47,6 +47,7 @@ class Grid:
         self._rank = len(loops)
         self._ranges: dict[int, range] = {}
         self._values: dict[Term, Values | None] = {UNKNOWN: None}
+        self._listed: dict[tuple[Term, ...], Region | None] = {}
         self.guard = TRUE
         for _ in loops:  # Outer loops first: a bound may depend on their counters.
             for axis, loop in enumerate(loops):
@@ -122,6 +123,15 @@ class Grid:
     def _points(self, axes: Sequence[Term], guard: Term) -> Region | None:
         if guard is TRUE and not axes:
             return POINT
+        # The accesses of a stencil differ by constants, so they share one sort of the points.
+        shift = [axis.linear()[0] for axis in axes]
+        key = guard, *(axis - number(by) for axis, by in zip(axes, shift, strict=True))
+        if key not in self._listed:
+            self._listed[key] = self._list_points(*key)
+        points = self._listed[key]
+        return points and points.shifted(shift)
+
+    def _list_points(self, guard: Term, *axes: Term) -> Region | None:
         known = [values for values in map(self.values, (guard, *axes)) if values is not None]
         if len(known) <= len(axes) or self._too_many(guard, *axes):
             return None
@@ -136,8 +146,11 @@ class Grid:
         columns = [values for values in map(self.values, terms) if values is not None]
         if len(columns) < len(terms):
             return None
-        rows = np.stack([column.ravel() for column in np.broadcast_arrays(*columns)], axis=1)
-        return [point for box in Region.of_cells(rows).boxes() for point in product(*box)]
+        lows = [column.min() for column in columns]
+        digits = [column - low for column, low in zip(columns, lows, strict=True)]
+        bases = [digit.max() + 1 for digit in digits]
+        codes = np.unique(np.ravel_multi_index(digits, bases))
+        return list(map(tuple, (np.transpose(np.unravel_index(codes, bases)) + lows).tolist()))
 
     def _too_many(self, *terms: Term) -> bool:
         counters = frozenset().union(*(each.counters for each in terms))

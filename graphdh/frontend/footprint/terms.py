@@ -79,8 +79,9 @@ UNKNOWN = Term("unknown", (), ())
 def term(kind: str, *operands: Term, detail: tuple[Any, ...] = ()) -> Term:
     if UNKNOWN in operands:
         return UNKNOWN
+    key = kind, operands, detail
     with _INTERNING:
-        return _INTERNED.setdefault((kind, operands, detail), Term(kind, operands, detail))
+        return _INTERNED.get(key) or _INTERNED.setdefault(key, Term(*key))
 
 
 def number(value: int) -> Term:

@@ -1,0 +1,63 @@
+"""Running a test on the simulated device, and on a real GPU where there is one.
+
+Import the `device` fixture into a test module to use it.
+"""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytest
+from pystencils.gpu.gpu_array_handler import GPUArrayHandler
+
+import graphdh
+from graphdh.device import DeviceArray, SimulatedArrayHandler
+from graphdh.frontend.hooks import Hooks
+
+
+@dataclass(frozen=True)
+class Device:
+    simulated: bool
+    handler: Any
+    trace: Any
+    """The trace that the test runs in."""
+
+
+@pytest.fixture(params=["simulated", pytest.param("cupy", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs the test inside a trace, in which GPU targets run on this device."""
+    simulated = request.param == "simulated"
+    handler = SimulatedArrayHandler() if simulated else _real_handler()
+    with graphdh.trace(simulate_gpu=simulated) as trace:
+        yield Device(simulated, handler, trace)
+
+
+def _real_handler():
+    cupy = pytest.importorskip("cupy")
+    if not cupy.is_available():
+        pytest.skip("there is no GPU")
+    return GPUArrayHandler(cupy.cuda.runtime.getDevice())
+
+
+@contextmanager
+def hooked(simulate_gpu=False):
+    """graphdh's hooks are in, though nothing records."""
+    hooks = Hooks()
+    try:
+        if simulate_gpu:
+            hooks.simulate_device()
+        yield
+    finally:
+        hooks.release()
+
+
+def from_host(wrapper):
+    """A simulated kernel as a function of host arrays, whose memory it shares."""
+
+    def run(**kwargs):
+        wrapper(
+            **{k: DeviceArray(v) if isinstance(v, np.ndarray) else v for k, v in kwargs.items()}
+        )
+
+    return run
