@@ -47,7 +47,7 @@ class Encoder:
         self._indices: dict[object, int] = {}
 
     def encode(self, value: Any) -> Any:
-        kind = type(value)
+        kind: type = type(value)
         if kind not in TABLES:
             return self._inline(value)
         if value not in self._indices:
@@ -73,8 +73,9 @@ class Encoder:
                 return base64.b64encode(zlib.compress(value, 3)).decode()
             case Region():
                 return "point" if value is POINT else self._inline(value.bands)
-        entry = {"op": _TAGS[type(value)]} if type(value) in _TAGS else {}
-        for name, (_, default) in _fields(type(value)).items():
+        kind: type = type(value)
+        entry = {"op": _TAGS[kind]} if kind in _TAGS else {}
+        for name, (_, default) in _fields(kind).items():
             if (field := getattr(value, name)) != default:
                 entry[name] = self.encode(field)
         return entry
@@ -192,9 +193,9 @@ def _choose(hints: tuple[Any, ...], value: Any) -> Any:
     if type(value) in hints:
         return type(value)
     for hint in hints:
-        if isinstance(value, dict) == (dataclasses.is_dataclass(hint) and hint not in TABLES):
-            if hint is not int or float not in hints:
-                return hint
+        inline = dataclasses.is_dataclass(hint) and hint not in TABLES
+        if isinstance(value, dict) == inline and (hint is not int or float not in hints):
+            return hint
     return hints[0]
 
 

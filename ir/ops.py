@@ -268,8 +268,7 @@ class HostCall(_WithParts):
     """A method of the handling, named by `what`, that reads or writes known cells on the host.
 
     These are `gather_array`, `min`, `max`, `reduce_float_sequence`, `reduce_int_sequence`, `vtk`,
-    `save_all` and `load_all`; a `fill` with what is no real number; and `prepare`, where a boundary
-    handling reads its flags.
+    `save_all`, `load_all`, and a `fill` with what is no real number.
     """
 
     file: str | None = None

@@ -61,6 +61,14 @@ def format_bytes(count: float) -> str:
     return f"{count:.3g} TB" if count < 999.5 else f"{count:,.0f} TB"
 
 
+def format_seconds(seconds: float) -> str:
+    """Three digits and a unit: 850 ns, 12.4 µs, 1.21 s."""
+    for unit, size in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3), ("s", 1)):
+        if 0 < seconds < 999.5 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:,.0f} s"
+
+
 def _lines(body: Iterable[ops.Node], indent: str, sites: bool) -> Iterator[str]:
     for node in body:
         if isinstance(node, ops.Loop):

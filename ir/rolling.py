@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Generic, TypeAlias, TypeVar
 
 S = TypeVar("S", bound=Hashable)
@@ -76,6 +77,9 @@ class Roller(Generic[S]):
         if isinstance(top, Repeat) and (top.body, top.steps) == (body, steps):
             count += top.count
             self._pop(len(self._stack) - 1)
+        elif count and body and tuple(self._stack[-len(body) :]) == body:
+            count += 1
+            self._pop(len(self._stack) - len(body))
         for item in repeated(body, count, steps):
             self._push(item, may_open=False)
 
@@ -89,7 +93,7 @@ class Roller(Generic[S]):
         return self._at != -len(self._cycle)
 
     def items(self) -> Rolled[S]:
-        return (*self._stack, *self._open_items())
+        return _aligned([*self._stack, *self._open_items()])
 
     def last(self, count: int) -> Rolled[S]:
         """The last `count` symbols, rolled."""
@@ -163,6 +167,24 @@ class Roller(Generic[S]):
                 self._due[len(self._stack) + 1 + len(item.body)].pop()
 
 
+def _aligned(items: list[S | Repeat[S]]) -> Rolled[S]:
+    """Turn a loop that was found in mid-step, because its first step did something extra:
+
+    a x (b a)×9 b   ==>   a x b (a b)×9
+    """
+    seen: set[S | Repeat[S]] = set()
+    for index, item in enumerate(items):
+        if isinstance(item, Repeat) and item.body[-1] in seen:
+            after = zip(item.body[:-1], items[index + 1 : index + len(item.body)], strict=False)
+            size = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], after))
+            if size and item.body[size] in seen:
+                begun = item.body[:size]
+                turned = Repeat[S](item.count, item.body[size:] + begun, item.steps)
+                items[index : index + 1 + size] = *begun, turned
+        seen.add(items[index])
+    return tuple(items)
+
+
 def repeated(body: Rolled[S], count: int, steps: int | None = None) -> Rolled[S]:
     return (Repeat(count, body, steps),) if count > 1 and body else body * min(count, 1)
 
@@ -174,8 +196,9 @@ def length(items: Iterable[S | Repeat[S]]) -> int:
 def unroll(items: Iterable[S | Repeat[S]]) -> Iterator[S]:
     for item in items:
         if isinstance(item, Repeat):
-            for _ in range(item.count):
-                yield from unroll(item.body)
+            loop: Repeat[S] = item
+            for _ in range(loop.count):
+                yield from unroll(loop.body)
         else:
             yield item
 
@@ -186,10 +209,11 @@ def split(items: Sequence[S | Repeat[S]], at: int) -> tuple[Rolled[S], Rolled[S]
         if at == 0:
             return tuple(items[:index]), tuple(items[index:])
         if isinstance(item, Repeat) and at < item.count * item.period:
+            body: Rolled[S] = item.body
             whole, part = divmod(at, item.period)
-            begun, rest = split(item.body, part) if part else ((), ())
-            before = repeated(item.body, whole, item.steps)
-            after = repeated(item.body, item.count - whole - bool(part), item.steps)
+            begun, rest = split(body, part) if part else ((), ())
+            before = repeated(body, whole, item.steps)
+            after = repeated(body, item.count - whole - bool(part), item.steps)
             return (*items[:index], *before, *begun), (*rest, *after, *items[index + 1 :])
         at -= item.count * item.period if isinstance(item, Repeat) else 1
     return tuple(items), ()
@@ -200,7 +224,8 @@ def occurrences(items: Iterable[S | Repeat[S]]) -> Counter[S]:
     counts: Counter[S] = Counter()
     for item in items:
         if isinstance(item, Repeat):
-            for symbol, count in occurrences(item.body).items():
+            inner: Counter[S] = occurrences(item.body)
+            for symbol, count in inner.items():
                 counts[symbol] += count * item.count
         else:
             counts[item] += 1

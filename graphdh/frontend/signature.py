@@ -60,7 +60,9 @@ def fits(kernel: Any, arrays: Mapping[str, Any]) -> bool:
             return False
         array = arrays[field.name]
         rank = field.spatial_dimensions if field.index_shape in ((), (1,)) else len(field.shape)
-        if array.dtype != parameter.dtype.base_type.numpy_dtype or array.ndim != rank:
+        # A struct goes in as bytes, and a dtype may be left to the kernel's configuration.
+        dtype = getattr(field.dtype, "numpy_dtype", parameter.dtype.base_type.numpy_dtype)
+        if _elements(array.dtype) != _elements(dtype) or array.ndim != rank:
             return False
         actual = (*array.shape, *(stride // array.itemsize for stride in array.strides))
         for wanted, has in zip((*field.shape[:rank], *field.strides[:rank]), actual, strict=True):
@@ -69,6 +71,11 @@ def fits(kernel: Any, arrays: Mapping[str, Any]) -> bool:
         if field.field_type == FieldType.GENERIC:
             domains.add(array.shape[: field.spatial_dimensions])
     return len(domains) <= 1
+
+
+def _elements(dtype: np.dtype[Any]) -> object:
+    """Stock takes any struct for any other."""
+    return "struct" if dtype.names else dtype
 
 
 def parameters(kernel: Any) -> tuple[Parameter, ...]:

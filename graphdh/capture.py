@@ -1,0 +1,45 @@
+"""`dh.capture()`: write a step once, run it as one loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from operator import index
+
+from graphdh.options import UsageError
+from graphdh.recording.sketch import Sketch
+from graphdh.recording.store import Store
+
+
+class CapturedStep:
+    """The calls of a `with dh.capture()` block. None of them has run."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store  # keeps the arrays alive
+        self._sketch: Sketch | None = None
+
+    def run(self, steps: int = 1) -> None:
+        """Do what repeating the block `steps` times would, natively where that pays.
+
+        Ctrl-C raises `KeyboardInterrupt` after a whole step.
+        """
+        if index(steps) < 0:
+            raise UsageError(f"cannot run {steps} steps")
+        if self._sketch is None:
+            raise UsageError("run a captured step after its with-block has ended without an error")
+        if not all(holds() for holds in self._sketch.guards):
+            raise UsageError(
+                "boundaries or array layouts have changed since this step was captured: "
+                "capture it again"
+            )
+        self._sketch.run(index(steps), native=True)
+
+
+@contextmanager
+def capture(store: Store) -> Iterator[CapturedStep]:
+    if not store.recorder.recording:
+        raise UsageError("cannot capture: the trace in which this handling was made has ended")
+    step, sketch = CapturedStep(store), Sketch(store.recorder)
+    with sketch.drawing():
+        yield step
+    step._sketch = sketch

@@ -1,0 +1,114 @@
+"""The `graphdh` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from graphdh.ir.errors import GraphdhError
+from graphdh.options import UsageError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see {self.prog} --help)")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and give its exit status: 2 for graphdh's own usage and input errors."""
+    try:
+        parsed = _parser().parse_args(arguments)
+        module, function = parsed.command
+        status: int = getattr(import_module(f"graphdh.cli.{module}"), function)(parsed)
+    except GraphdhError as error:
+        complain(error)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `graphdh check run.json | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def complain(error: object) -> None:
+    print(f"graphdh: error: {error}", file=sys.stderr)
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="graphdh", description="See, check and speed up pystencils simulations.")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(name: str, module: str, summary: str, usage: str | None = None) -> _Parser:
+        sub = commands.add_parser(
+            name, help=summary, description=summary, usage=usage, allow_abbrev=False
+        )
+        sub.set_defaults(command=(module, name))
+        return sub
+
+    def outputs(sub: _Parser, required: bool) -> None:
+        sub.add_argument(
+            "-o",
+            dest="outputs",
+            metavar="PATH",
+            action="append",
+            default=[],
+            required=required,
+            help="export; repeatable; the suffix picks the format, such as .svg, .html or .json",
+        )
+
+    def ignore(sub: _Parser) -> None:
+        sub.add_argument(
+            "--ignore",
+            metavar="CODE[:ARRAY]",
+            action="append",
+            default=[],
+            help="silence a finding; repeatable",
+        )
+
+    usage = "graphdh run [flags] (script.py | -m module) [its arguments]"
+    run = command("run", "run", "run a script and record its data handling", usage)
+    outputs(run, required=False)
+    run.add_argument("--report", metavar="PATH", help="write the JSON report")
+    run.add_argument(
+        "--check", action="store_true", help="look for mistakes and print the findings"
+    )
+    ignore(run)
+    run.add_argument("--fast", action="store_true", help="optimise and replay loops natively")
+    run.add_argument(
+        "--compile",
+        choices=("auto", "always"),
+        default="auto",
+        help="with --fast: compile when it pays (default), or every loop",
+    )
+    for flag, meaning in (
+        ("--strict", "with --fast: fail rather than fall back"),
+        ("--verify", "with --fast: compare with stock pystencils as it goes"),
+        ("--simulate-gpu", "run GPU targets on the simulated device"),
+    ):
+        run.add_argument(flag, action="store_true", help=meaning)
+    run.add_argument(
+        "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m"
+    )
+    run.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+    export = command("export", "saved", "write a saved trace in other formats")
+    export.add_argument("trace", metavar="TRACE")
+    outputs(export, required=True)
+    export.add_argument("--optimize", action="store_true", help="export it after the passes")
+
+    check = command("check", "saved", "look for mistakes in a saved trace")
+    check.add_argument("trace", metavar="TRACE")
+    ignore(check)
+
+    report = command("report", "table", "tabulate many saved traces")
+    report.add_argument("traces", metavar="TRACE", nargs="+")
+    report.add_argument("-o", dest="output", metavar="TABLE.csv", help="write it here, as CSV")
+
+    cache = command("cache", "saved", "show or clear the cache of compiled loops")
+    cache.add_argument("action", choices=("dir", "clear"))
+    return parser

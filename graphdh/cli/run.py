@@ -1,0 +1,88 @@
+"""`graphdh run`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from graphdh.cli import complain
+from graphdh.cli.outputs import Outputs
+from graphdh.cli.script import Script, exit_status
+from graphdh.cli.summary import say, say_findings, summarize
+from graphdh.graph import Graph
+from graphdh.ir.errors import GraphdhError
+from graphdh.ir.program import Program
+from graphdh.options import Options, UsageError
+
+if TYPE_CHECKING:
+    from graphdh.ir.checks.finding import Findings
+    from graphdh.tracing import Trace
+
+
+def run(arguments: Namespace) -> int:
+    options = _options(arguments)
+    is_module = arguments.module is not None
+    command = (arguments.module or []) + arguments.script
+    script = Script(command[1:] if command[:1] == ["--"] else command, is_module)
+    outputs = Outputs(arguments.outputs, source=None if is_module else script.name)
+    findings: Findings | None = None
+    if arguments.report:
+        outputs.add(arguments.report, lambda program: _report(program, findings))
+    if options.check:
+        from graphdh.ir.checks.run import validate_ignore
+
+        validate_ignore(arguments.ignore)
+
+    from graphdh.tracing import Trace  # imports pystencils, which a refusal need not wait for
+
+    process, trace = os.getpid(), Trace(options, quiet=True)
+    status = _traced(script, trace)
+    if os.getpid() != process:  # a child that the script forked
+        return status
+    with suppress(ValueError, OSError):  # the script may have closed it
+        sys.stdout.flush()
+    snapshot = trace._snapshot()
+    program = snapshot.program(script.title)
+    summarize(program, snapshot.replay, options)
+    try:
+        if options.check:
+            findings = Graph(program).check(arguments.ignore)
+            say_findings(findings)
+    finally:
+        written = outputs.write(program, say)
+    failed = (findings and findings.errors) or (options.strict and program.fallbacks)
+    return status or (1 if failed else 0 if written else 2)
+
+
+def _options(arguments: Namespace) -> Options:
+    needs = {"strict": "fast", "verify": "fast", "ignore": "check"}
+    for flag, other in needs.items():
+        if getattr(arguments, flag) and not getattr(arguments, other):
+            raise UsageError(f"--{flag} needs --{other}")
+    if arguments.compile != "auto" and not arguments.fast:
+        raise UsageError("--compile needs --fast")
+    return Options(**{flag: getattr(arguments, flag) for flag in vars(Options())})
+
+
+def _traced(script: Script, trace: Trace) -> int:
+    try:
+        with trace:
+            script.run()
+    except GraphdhError as error:
+        if isinstance(error, UsageError) and not trace._snapshot().items:
+            raise
+        complain(error)
+        return 1
+    except BaseException as error:
+        return exit_status(error)
+    return 0
+
+
+def _report(program: Program, findings: Findings | None) -> str:
+    from graphdh.report import report
+
+    return json.dumps(report(program, findings or ()), indent=2) + "\n"

@@ -1,0 +1,36 @@
+"""The commands on what is already on disk. They do not import pystencils."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+
+from graphdh.cli.outputs import Outputs
+from graphdh.cli.summary import say, tally
+from graphdh.graph import load
+from graphdh.ir.printer import format_bytes
+
+
+def export(arguments: Namespace) -> int:
+    outputs = Outputs(arguments.outputs, source=arguments.trace)
+    graph = load(arguments.trace)
+    if arguments.optimize:
+        graph = graph.optimize()
+        for change in graph.changes:
+            print(change, file=sys.stderr)
+    return 0 if outputs.write(graph.program, say) else 2
+
+
+def check(arguments: Namespace) -> int:
+    findings = load(arguments.trace).check(arguments.ignore)
+    for finding in findings:
+        print(finding, end="\n\n")
+    print(tally(findings))
+    return 1 if findings.errors else 0
+
+
+def cache(arguments: Namespace) -> int:
+    from graphdh.replay.cache import cache_folder, clear_cache
+
+    print(cache_folder() if arguments.action == "dir" else f"freed {format_bytes(clear_cache())}")
+    return 0

@@ -1,0 +1,39 @@
+"""`create_data_handling`, with pystencils' signature."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from pystencils import Target
+
+from graphdh.handling import GraphDataHandling
+
+
+def create_data_handling(
+    domain_size: Sequence[int],
+    periodicity: bool | Sequence[bool] = False,
+    default_layout: str = "SoA",
+    default_target: Any = Target.CPU,
+    parallel: bool = False,
+    default_ghost_layers: int = 1,
+    device_number: int | None = None,
+    **options: Any,
+) -> GraphDataHandling:
+    """A recording data handling. `options` are those of `GraphDataHandling`, such as `check`."""
+    if isinstance(default_target, str):
+        default_target = Target[default_target.upper()]
+        message = f"a target as a string is deprecated: use {default_target}"
+        warnings.warn(message, DeprecationWarning, stacklevel=2)
+    if parallel:
+        raise ValueError("graphdh has no parallel data handling")
+    return GraphDataHandling(
+        domain_size,
+        default_ghost_layers,
+        default_layout,
+        periodicity,
+        default_target,
+        device_number=device_number,
+        **options,
+    )

@@ -1,0 +1,51 @@
+"""The parts of `SerialDataHandling` that its interface does not show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from typing import Any, NoReturn
+
+from pystencils.datahandling.blockiteration import SerialBlock
+from pystencils.gpu.gpu_array_handler import GPUNotAvailableHandler
+
+
+class NoDevice:
+    """The array handler where there is no GPU. It names the way out."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise NotImplementedError(
+            "this needs a GPU, and CuPy is not installed. To run without one, use "
+            "`graphdh run --simulate-gpu` or pass `simulate_gpu=True`."
+        )
+
+
+class LazyBlock(SerialBlock):  # type: ignore[misc]
+    """A block that lends an array only when asked for it, so that holding the block is free."""
+
+    def __init__(self, block: Any, lend: Callable[[Any], Any]) -> None:
+        self.__dict__.update(vars(block))
+        self._lend = lend
+
+    def __getitem__(self, name: str) -> Any:
+        return self._lend(super().__getitem__(name))
+
+
+def lacks_device(handling: Any) -> bool:
+    return type(handling.array_handler) is GPUNotAvailableHandler
+
+
+def ghost_layers(handling: Any) -> Callable[[str], int]:
+    """Each array's ghost layers, by a function that does not keep the handling alive."""
+    information = handling._field_information
+    return lambda name: information[name]["ghost_layers"] if name in information else 0
+
+
+def transferable_custom_data(handling: Any) -> Container[str]:
+    names: dict[str, Any] = handling._custom_data_transfer_functions
+    return names
+
+
+def written_to_vtk(handling: Any, name: str, layers: int | bool) -> Any:
+    return handling._get_field_with_given_number_of_ghost_layers(name, layers)

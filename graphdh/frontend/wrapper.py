@@ -1,0 +1,56 @@
+"""A compiled kernel, as the recorder sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from inspect import unwrap
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from pystencils.jit import KernelWrapper
+
+from graphdh.frontend.launch import shaping_scalars
+from graphdh.frontend.naming import name_on_stack
+from graphdh.frontend.signature import scalar_types, signature
+
+
+class Compiled:
+    """What is worked out once for each `KernelWrapper`. It does not keep the wrapper alive."""
+
+    def __init__(self, wrapper: Any) -> None:
+        takes = signature(wrapper.kernel)
+        self.side, self.arrays = takes.side, takes.arrays
+        self.index_lists, self.writable = takes.index_lists, takes.writable
+        self.scalars = scalar_types(wrapper.kernel)
+        self.shaping = shaping_scalars(wrapper.kernel)
+        self.name: str | None = None
+        self._christened = wrapper.kernel.name != "kernel"
+        self._bare = getattr(wrapper, "_view_mappings", None) == {} and hasattr(
+            wrapper, "_invocable"
+        )
+
+    def christen(self, wrapper: Any, name: str | None = None) -> str | None:
+        """The kernel's name, settled at the first asking; None leaves it to what it writes."""
+        if not self._christened:
+            self.name, self._christened = name or name_on_stack(wrapper), True
+        return self.name
+
+    def invoke(self, wrapper: Any) -> Callable[..., None]:
+        """Calls the kernel, past the hook."""
+        invoke: Callable[..., None] = (
+            wrapper._invocable if self._bare else partial(unwrap(KernelWrapper.__call__), wrapper)
+        )
+        return invoke
+
+
+_COMPILED: WeakKeyDictionary[Any, Compiled] = WeakKeyDictionary()
+
+
+def compiled(wrapper: Any) -> Compiled:
+    return _COMPILED.get(wrapper) or _COMPILED.setdefault(wrapper, Compiled(wrapper))
+
+
+def is_kernel(function: object) -> bool:
+    """Whether calling it does nothing but call a compiled kernel."""
+    return isinstance(function, KernelWrapper) and type(function).__call__ is KernelWrapper.__call__

@@ -1,0 +1,253 @@
+"""The drop-in data handling: its life, and the calls of a time step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from sys import _getframe
+from typing import Any, Literal, Self, SupportsIndex
+from weakref import finalize
+
+from pystencils import Target
+from pystencils.gpu.periodicity import get_periodic_boundary_functor
+from pystencils.slicing import get_periodic_boundary_src_dst_slices
+from pystencils.utils import DotDict
+
+from graphdh.call_queue import CallQueue
+from graphdh.capture import CapturedStep, capture
+from graphdh.device import SimulatedArrayHandler
+from graphdh.frontend import handling as stock
+from graphdh.frontend.timeloop import create_timeloop, only_recorded_calls
+from graphdh.frontend.wrapper import compiled, is_kernel
+from graphdh.graph import Graph, listing
+from graphdh.host_methods import HostMethods
+from graphdh.ir.buffer import Origin, Side
+from graphdh.options import Options
+from graphdh.recording import movement
+from graphdh.recording.launches import launch
+from graphdh.recording.scope import OPEN, Scope
+from graphdh.recording.snapshot import Snapshot
+from graphdh.recording.store import Arrays, Store
+
+_ARRAYS = {Side.HOST: "cpu_arrays", Side.DEVICE: "gpu_arrays"}
+
+
+class GraphDataHandling(HostMethods):
+    """A `SerialDataHandling` that records its calls. The options are the flags of `graphdh run`."""
+
+    _store_class = Store
+    _stock_class: type | None = None
+    """The class that the script asked for, if a trace made this handling of it."""
+
+    def __init__(
+        self,
+        domain_size: Sequence[int],
+        default_ghost_layers: int = 1,
+        default_layout: str = "SoA",
+        periodicity: bool | Sequence[bool] = False,
+        default_target: Any = Target.CPU,
+        array_handler: Any = None,
+        device_number: int | None = None,
+        *,
+        check: bool = False,
+        fast: bool = False,
+        compile: Literal["auto", "always"] = "auto",
+        strict: bool = False,
+        verify: bool = False,
+        simulate_gpu: bool = False,
+    ) -> None:
+        options = Options(check, fast, compile, strict, verify, simulate_gpu)
+        if simulate_gpu or (OPEN and OPEN[-1].recorder.simulated):
+            array_handler = SimulatedArrayHandler()
+        super().__init__(
+            domain_size,
+            default_ghost_layers,
+            default_layout,
+            periodicity,
+            default_target,
+            array_handler,
+            device_number,
+        )
+        if stock.lacks_device(self):
+            self.array_handler = stock.NoDevice()
+        self._attach(options)
+
+    def _attach(self, options: Options) -> None:
+        scope = self._scope = OPEN[-1] if OPEN else Scope(options)
+        scope.require(options)
+        self._store = store = self._store_class(scope.recorder, self.fields)
+        store.domain, store.periodicity = self.shape, self.periodicity
+        store.ghost_layers, store.array_handler = stock.ghost_layers(self), self.array_handler
+        self._again, self._index = scope.recorder.again, store.index
+        self._exchanges: dict[object, movement.Exchange] = {}
+        self.__dict__.update({name: Arrays(store, side) for side, name in _ARRAYS.items()})
+        if self._stock_class is None:  # it records for as long as it lives, trace or no trace
+            if OPEN:
+                scope.hold()
+            finalize(store, scope.release)
+
+    # What was recorded
+
+    @property
+    def call_queue(self) -> CallQueue:
+        store = self._store
+        return CallQueue(lambda: _snapshot(store).items)
+
+    def graph(self) -> Graph:
+        """The calls on this handling's arrays so far."""
+        self._scope.prints_errors &= self._scope in OPEN
+        return Graph(_snapshot(self._store).program())
+
+    def __str__(self) -> str:
+        # A script that never asked for graphdh prints what it always did.
+        return super().__str__() if self._stock_class else repr(self)
+
+    def __repr__(self) -> str:
+        if self._stock_class:
+            return object.__repr__(self)
+        head = f"{type(self).__name__} {'×'.join(map(str, self.shape))}"
+        return f"{head}\n{listing(_snapshot(self._store).program())}"
+
+    # Loops
+
+    def create_timeloop(self, steps: int = 2) -> Any:
+        """A pystencils `TimeLoop` whose runs are recorded here."""
+        return create_timeloop(self._store.recorder, steps)
+
+    def capture(self) -> AbstractContextManager[CapturedStep]:
+        """Take the calls of a `with` block as one step, without running them."""
+        return capture(self._store)
+
+    # The calls of a time step
+
+    @only_recorded_calls
+    def run_kernel(self, kernel_function: Any, **kwargs: Any) -> None:
+        if not self._again((kernel_function, self._index), kwargs):
+            if is_kernel(kernel_function):
+                launch(self._store, kernel_function, kwargs)
+            else:
+                super().run_kernel(kernel_function, **kwargs)
+
+    def get_kernel_kwargs(self, kernel_function: Any, **kwargs: Any) -> list[dict[str, Any]]:
+        get: Callable[..., list[dict[str, Any]]] = super().get_kernel_kwargs
+        # lbmpy puts the result into a TimeLoop, and it goes no further.
+        if _getframe(1).f_globals.get("__package__") == "lbmpy" and is_kernel(kernel_function):
+            compiled(kernel_function).christen(kernel_function)
+            return self._store.trusting(get, kernel_function, **kwargs)
+        return get(kernel_function, **kwargs)
+
+    @only_recorded_calls
+    def swap(self, name1: str, name2: str, gpu: bool | None = None) -> None:
+        if not self._again(key := (name1, name2, gpu, self._index)):
+            on_gpu = self.default_target.is_gpu() if gpu is None else gpu
+            movement.swap(self._store, key, name1, name2, Side.DEVICE if on_gpu else Side.HOST)
+
+    def synchronization_function(
+        self,
+        names: Any,
+        stencil: str | None = None,
+        target: Any = None,
+        functor: Any = None,
+        **_: Any,
+    ) -> Callable[[], None]:
+        target = self.default_target if target is None else target
+        side = Side.DEVICE if target.is_gpu() else Side.HOST
+        names = [names] if isinstance(names, str) or not hasattr(names, "__len__") else list(names)
+        plans = [self._exchange(name, stencil, target, side, functor) for name in names]
+        store, again = self._store, self._again
+        self._scope.hooks.follow_imports()
+
+        def exchange() -> None:
+            for plan in plans:
+                if not again(plan):
+                    movement.exchange(store, plan)
+
+        return only_recorded_calls(exchange, store)
+
+    def _exchange(
+        self, name: str, stencil: str | None, target: Any, side: Side, functor: Any
+    ) -> movement.Exchange:
+        if not functor and (known := self._exchanges.get((name, stencil, side))):
+            return known
+        plan = movement.Exchange(name, side, stencil, [])
+
+        def make(directions: Any, *arguments: Any, **keywords: Any) -> None:
+            if functor:
+                plan.slices, plan.functor = None, functor(directions, *arguments, **keywords)
+                return
+            plan.slices = get_periodic_boundary_src_dst_slices(directions, keywords["ghost_layers"])
+            if side is Side.DEVICE and not self._store.recorder.simulated:
+                plan.functor = get_periodic_boundary_functor(directions, *arguments, **keywords)
+
+        super().synchronization_function([name], stencil, target, make)
+        return plan if functor else self._exchanges.setdefault((name, stencil, side), plan)
+
+    # Copies
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        arrays = self.__dict__.get(name) if name in _ARRAYS.values() else None
+        if not isinstance(arrays, Arrays):
+            super().__setattr__(name, value)
+        elif value is not arrays:
+            entries = dict(value)
+            for gone in arrays.keys() - entries.keys():
+                del arrays[gone]
+            arrays.update(entries)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        store = self._store
+        store.recorder.flush()
+        ours = ("_scope", "_store", "_again", "_index", "_exchanges", *_ARRAYS.values())
+        state = {name: value for name, value in self.__dict__.items() if name not in ours}
+        # What the script holds goes as the script holds it, so that copies share as originals do.
+        arrays = [
+            (side, name, each.lend() if each.leased else each.array, each.leased)
+            for side, shelf in store.shelves.items()
+            for name, each in shelf.items()
+        ]
+        kind = self._stock_class or type(self)
+        return _blank, (kind,), (state, arrays, store.recorder.options)
+
+    def __setstate__(self, saved: tuple[Mapping[str, Any], list[Any], Options]) -> None:
+        state, arrays, options = saved
+        self.__dict__.update(state)
+        if self._stock_class and not OPEN:
+            self.__class__ = self.__dict__.pop("_stock_class")
+            for side, attribute in _ARRAYS.items():
+                self.__dict__[attribute] = DotDict(
+                    {n: array for s, n, array, _ in arrays if s is side}
+                )
+            return
+        self._attach(options)
+        for side, name, array, shared in arrays:
+            origin = Origin.FOREIGN if shared else Origin.HANDLING
+            self._store.replace(self._store.name(name, side), array, origin)
+
+
+def adopt(handling: Any) -> None:
+    """Turn a stock handling that is not yet initialised into one that a trace records."""
+    kind: type = type(handling)
+    handling._stock_class, handling.__class__ = kind, _recorded(kind)
+
+
+@cache
+def _recorded(kind: type) -> type[GraphDataHandling]:
+    if issubclass(GraphDataHandling, kind):
+        return GraphDataHandling
+    if issubclass(kind, GraphDataHandling):
+        return kind
+    return type(kind.__name__, (kind, GraphDataHandling), {"__module__": kind.__module__})
+
+
+def _blank(kind: type) -> GraphDataHandling:
+    return object.__new__(_recorded(kind))
+
+
+def _snapshot(store: Store) -> Snapshot:
+    return store.recorder.snapshot().of(store.index)

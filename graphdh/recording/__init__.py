@@ -1,0 +1,1 @@
+"""The recorder: it sees each call, runs or defers it, and keeps the calls rolled."""

@@ -1,0 +1,162 @@
+"""Under `fast`, calls are recorded at once and run when the host next looks.
+
+The queue is the end of the recorder's own roller, so that it is already rolled when it runs.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.ops import Launch
+from graphdh.ir.printer import format_site
+from graphdh.ir.program import Program
+from graphdh.ir.rates import moved_bytes
+from graphdh.ir.rolling import Repeat, unroll
+from graphdh.ir.totals import counts
+from graphdh.options import Options
+from graphdh.recording import fragment
+from graphdh.recording.call import Call, Items
+from graphdh.recording.foreign import IndexList
+from graphdh.recording.loans import Loan
+from graphdh.recording.lowering import executions
+from graphdh.recording.snapshot import Replay
+from graphdh.replay.interpreter import Resources
+from graphdh.replay.replayer import Replayer
+from graphdh.replay.verify import verified
+
+if TYPE_CHECKING:
+    from graphdh.recording.recorder import Recorder
+
+_QUEUED_SECONDS = 0.8
+_SHORT = 24
+"""A queue of fewer calls runs on stock kernels: planning would cost more than it saves."""
+_PATIENCE = 3
+"""After so many short queues in a row, calls run at once until the script stops looking."""
+_VERIFIED_AT_A_TIME = 120
+_IN_A_LOOP = 3
+"""A call that cannot be deferred is worth a fallback once it has been made this often."""
+
+
+class Deferral:
+    """The queue of one recorder, and the replayer that runs it."""
+
+    def __init__(self, options: Options, replayer: Replayer | None) -> None:
+        self.options = options
+        self.replayer = replayer or Replayer(options)
+        self.handed_over: Counter[str] = Counter()
+        """The recorded totals of all that the replayer was given."""
+        self.lists: dict[IndexList, Any] = {}
+        """The index lists that the queue reads, each with its array."""
+        self.limit = _QUEUED_SECONDS
+        """Of the queue, in estimated seconds; corrected by how long the last one took."""
+        self.eager = 0
+        """How many of the next calls run at once."""
+        self._short_queues = 0
+
+    def admits(self, call: Call, held: Sequence[Loan]) -> bool:
+        """Whether the call may wait. If it may not, says why when that matters."""
+        if held or call.refusal:
+            self.refuse(call, call.refusal or _kept_view(held[0]))
+            return False
+        if not (call.proven or call.count):
+            return False
+        if self.eager:
+            self.eager -= 1
+            return False
+        call.cost = call.cost or _estimate(call)
+        return True
+
+    def refuse(self, call: Call, reason: str) -> None:
+        if call.count >= _IN_A_LOOP:
+            self.replayer.fall_back(reason, call.site)
+
+    def account(self) -> Replay:
+        replayer = self.replayer
+        correction = Counter(replayer.executed)
+        correction.subtract(self.handed_over)
+        native = tuple((loop.site, loop.calls, str(loop.strategy)) for loop in replayer.native)
+        return Replay(correction, tuple(replayer.fallbacks), native)
+
+    def look(self) -> None:
+        """The host looks at an array. While it keeps doing so, deferring gains nothing."""
+        if self.eager:
+            self.eager = _SHORT
+
+    def run(self, recorder: Recorder, items: Items, estimate: float) -> None:
+        times = executions(items)
+        first = {call: call.count - count for call, count in times.items()}
+        undo = fragment.inverse(fragment.renaming(items))
+        lists, self.lists = self.lists, {}
+        short = times.total() < _SHORT and self.options.compile == "auto"
+        short = short and not any(isinstance(item, Repeat) and estimate > 1e-3 for item in items)
+        self._short_queues = self._short_queues + 1 if short else 0
+        if self._short_queues >= _PATIENCE:
+            self.eager = _SHORT
+        restore = [each.rewind(array) for each, array in lists.items()]
+        start = perf_counter()
+        try:
+            if short:
+                _run_on_stock(recorder, items, first, undo)
+            else:
+                others = {each.buffer: array for each, array in lists.items()}
+                program, resources = fragment.bound(recorder, items, first, undo, others)
+                self.handed_over.update(counts(program.body))
+                self._replay(program, resources, self.replayer.run)
+        finally:
+            for action in restore:
+                action()
+        if estimate > self.limit / 2:
+            self.limit = min(4 * self.limit, estimate * _QUEUED_SECONDS / (perf_counter() - start))
+
+    def repeat(
+        self,
+        recorder: Recorder,
+        loop: Repeat[Any],
+        others: dict[Buffer, Any],
+        stop: Callable[[], bool],
+    ) -> int:
+        """Run a loop that is not recorded yet, until it ends or `stop`; give the iterations run."""
+        first = {call: call.count for call in executions(loop.body)}
+        if self.options.verify:
+            loop = replace(loop, count=min(loop.count, _VERIFIED_AT_A_TIME))
+        program, resources = fragment.bound(recorder, (loop,), first, {}, others)
+        done: int = self._replay(program, resources, lambda p, r: self.replayer.repeat(p, r, stop))
+        for key, count in counts(program.body).items():
+            self.handed_over[key] += count // loop.count * done
+        return done
+
+    def _replay(self, program: Program, resources: Resources, how: Callable[..., Any]) -> Any:
+        if self.options.verify:
+            return verified(program, resources, how, self.options)
+        return how(program, resources)
+
+
+def _run_on_stock(
+    recorder: Recorder, items: Items, first: dict[Call, int], undo: fragment.Renaming
+) -> None:
+    recorder.rename(undo)
+    for call in unroll(items):
+        assert isinstance(call, Call) and call.run
+        call.run(call.scalars_at(first[call]))
+        first[call] += 1
+
+
+def _estimate(call: Call) -> float:
+    """Seconds on a slowish core, within a factor that the first full queue corrects."""
+    op = call.op
+    seconds = (moved_bytes(op) or 8 * sum(e.may_write.size for e in op.effects)) / 4e9
+    if isinstance(op, Launch):
+        seconds = max(seconds, op.visits * (op.kernel.operations or 0) / 2e9)
+    return seconds + 1e-6
+
+
+def _kept_view(loan: Loan) -> str:
+    return (
+        f"the script still holds {loan.storage.buffer.array!r} (from {format_site(loan.site)}), so "
+        "calls on it run at once: keep a copy instead, or delete the view before the loop"
+    )

@@ -1,0 +1,79 @@
+"""The calls that read or write arrays on the host, or move custom data. None of them can wait."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from graphdh import records
+from graphdh.ir import ops
+from graphdh.ir.buffer import Buffer, Side
+from graphdh.ir.region import Region
+from graphdh.recording.call import Call, Scalars
+from graphdh.recording.selection import shown
+from graphdh.recording.sites import current_site
+from graphdh.recording.storage import locate
+from graphdh.recording.store import Store
+
+T = TypeVar("T")
+Cells = Mapping[str, Region | None]
+"""By array; None stands for cells that cannot be told."""
+
+
+def cells_of(view: Any) -> Region | None:
+    """The cells that stock code selected of one of the arrays themselves."""
+    place = locate(view)
+    return shown(place.storage.buffer, place.window) if place else None
+
+
+def perform(
+    store: Store,
+    what: str,
+    describe: Callable[[Scalars], records.Record],
+    action: Callable[[], T],
+    *,
+    reads: Cells | None = None,
+    writes: Cells | None = None,
+    file: str | None = None,
+    scalars: Scalars | None = None,
+) -> T:
+    """Run stock code on the arrays themselves, and record it as a `HostCall`."""
+    parts = (*_effects(store, reads, "read"), *_effects(store, writes, "write"))
+    op = ops.HostCall(what, parts, file)
+    operands = tuple(part.operand for part in parts)
+    key = op, tuple(scalars or ()), describe(dict.fromkeys(scalars or (), 0))
+    call = store.recorder.intern(
+        current_site(), key, lambda: Call(store.only, operands, lambda: op, describe)
+    )
+    result: T = store.recorder.perform(call, lambda: store.trusting(action), scalars)
+    return result
+
+
+def note(store: Store, what: str, record: records.Record, **effects: Any) -> None:
+    """Record a `HostCall` whose work is done apart."""
+    perform(store, what, lambda _: record, lambda: None, **effects)
+
+
+def note_custom_data(
+    store: Store, name: str, kind: records.DataTransferKind, lists: Sequence[Buffer] = ()
+) -> None:
+    """`lists` are the index lists that it wrote."""
+    upload = kind is records.DataTransferKind.HOST_TO_DEVICE
+    what = "allocate" if kind.is_alloc() else "upload" if upload else "download"
+    op = ops.CustomData(what, tuple(ops.Effect.exact(b, write=b.cells) for b in lists), name)
+    record = records.CustomData(name, kind)
+    call = Call(store.only, tuple(lists), lambda: op, lambda _: record)
+    store.recorder.before()
+    store.recorder.append(store.recorder.intern(current_site(), (op, kind), lambda: call))
+
+
+def _effects(store: Store, cells: Cells | None, how: str) -> list[ops.Effect]:
+    effects = []
+    for array, region in (cells or {}).items():
+        name = store.name(array, Side.HOST)
+        if region is None:
+            whole = store.shelves[Side.HOST][array].buffer.cells
+            effects.append(ops.Effect.possible(name, **{how: whole}))
+        else:
+            effects.append(ops.Effect.exact(name, **{how: region}))
+    return effects

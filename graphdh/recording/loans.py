@@ -1,0 +1,92 @@
+"""Which arrays the script can reach, and the `View` ops that say so in the trace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from graphdh.ir.buffer import Name, Operand
+from graphdh.ir.ops import Site, View
+from graphdh.ir.region import EMPTY
+from graphdh.recording import evidence
+from graphdh.recording.call import Call
+from graphdh.recording.storage import Storage
+from graphdh.records import HostAccess
+
+if TYPE_CHECKING:
+    from graphdh.recording.recorder import Recorder
+
+
+@dataclass(slots=True)
+class Loan:
+    storage: Storage
+    site: Site
+    writable: bool
+    fresh: bool = True
+    """Whether no call was made since the script took the view."""
+    snapshot: Any = None
+
+    def remember_values(self) -> None:
+        if self.writable:
+            self.snapshot = evidence.snapshot(self.storage)
+
+
+class Loans(dict[Storage, Loan]):
+    """The arrays that the script has, or has had since the last op on them."""
+
+    def open(self, storage: Storage, site: Site, writable: bool, check: bool) -> None:
+        loan = self.get(storage)
+        if loan is None:
+            loan = self[storage] = Loan(storage, site, writable)
+        elif writable:
+            loan.site, loan.writable, loan.fresh = site, True, True
+        if check and loan.snapshot is None:
+            loan.remember_values()
+
+    def settle(self, recorder: Recorder, operands: Iterable[Operand]) -> list[Loan]:
+        """Record what the script may have done, before an op on `operands`.
+
+        Returns the loans on those operands that stay open.
+        """
+        touched = [recorder.storage(operand) for operand in operands]
+        # A check must know whether the host wrote before or after the device did.
+        twins = [recorder.twin(each) for each in touched if each] if recorder.options.check else []
+        held = []
+        for storage, loan in list(self.items()):
+            leased = storage.leased
+            if loan.fresh:
+                # The op that lent a read-only view has said what it shows.
+                needed = loan.writable
+            else:
+                needed = not leased or storage in touched or storage in twins
+            if needed:
+                recorder.flush()
+                recorder.append(_view(recorder, loan))
+            loan.fresh = False
+            if not leased:
+                del self[storage]
+            elif storage in touched:
+                held.append(loan)
+            elif needed and loan.snapshot is not None:
+                loan.remember_values()
+        return held
+
+
+def _view(recorder: Recorder, loan: Loan) -> Call:
+    storage, writable, held = loan.storage, loan.writable, not loan.fresh
+    buffer = storage.buffer
+    name = recorder.name_of(storage)
+    target: Operand = name if name and not held else buffer
+    changed, mirrored = None, EMPTY
+    if loan.snapshot is not None:
+        changed, mirrored = evidence.compare(storage, loan.snapshot)
+
+    def build() -> Call:
+        op = View(target, buffer.cells, writable, held, changed, mirrored)
+        field = recorder.field(name or Name(buffer.handling, buffer.array, buffer.side))
+        record = HostAccess(field, "held view" if held else "view", writable)
+        return Call(frozenset([buffer.handling]), (target,), lambda: op, lambda _: record)
+
+    key = (View, target, name, buffer.cells, writable, held, changed, mirrored)
+    return recorder.intern(loan.site, key, build)

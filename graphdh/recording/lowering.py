@@ -1,0 +1,88 @@
+"""From rolled calls to the IR."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from graphdh.ir.column import Column, Scalar
+from graphdh.ir.ops import Loop, Node, Op
+from graphdh.ir.rolling import Repeat, occurrences, repeated
+from graphdh.recording.call import Call, Group, Items, Stream, Symbol
+
+
+def executions(items: Items) -> Counter[Call]:
+    """How often each call runs, inside time loops too."""
+    counts: Counter[Call] = Counter()
+    symbols: Counter[Symbol] = occurrences(items)
+    for symbol, times in symbols.items():
+        if isinstance(symbol, Group):
+            for call, count in executions(symbol.items).items():
+                counts[call] += count * times
+        else:
+            counts[symbol] += times
+    return counts
+
+
+def of_handling(items: Items, handling: int) -> Items:
+    """The calls that concern one handling."""
+    kept: list[Symbol | Repeat[Symbol]] = []
+    for item in items:
+        if isinstance(item, Repeat):
+            kept += repeated(of_handling(item.body, handling), item.count, item.steps)
+        elif isinstance(item, Group):
+            inner = of_handling(item.items, handling)
+            if inner or not item.items:
+                kept.append(replace(item, items=inner))
+        elif handling in item.handlings:
+            kept.append(item)
+    return tuple(kept)
+
+
+def lower(items: Items, first: Mapping[Call, int] | None = None) -> tuple[Node, ...]:
+    """The ops of a whole trace, with their times; or of a fragment of one, in which each call's
+    first execution has the index given in `first`."""
+    return tuple(_Lowering(first).nodes(items, ()))
+
+
+class _Lowering:
+    def __init__(self, first: Mapping[Call, int] | None) -> None:
+        self._first = first
+        self._done: Counter[Call] = Counter()
+        self._data: dict[Stream, bytes] = {}
+
+    def nodes(self, items: Items, loops: tuple[Counter[Call], ...]) -> Iterator[Node]:
+        """`loops` has, for each loop around the items, the executions in one iteration."""
+        for item in items:
+            if isinstance(item, Repeat):
+                each = executions(item.body)
+                if body := tuple(self.nodes(item.body, (*loops, each))):
+                    yield Loop(item.count, body, item.steps)
+                for call, count in each.items():
+                    self._done[call] += count * (item.count - 1)
+            elif isinstance(item, Group):
+                yield from self.nodes(item.items, loops)
+            else:
+                yield self._op(item, tuple(each[item] for each in loops))
+                self._done[item] += 1
+
+    def _op(self, call: Call, strides: tuple[int, ...]) -> Op:
+        seconds = call.seconds if self._first is None else None
+        if not call.streams and seconds is None:
+            return call.op
+        scalars = [(name, self._scalar(call, s, strides)) for name, s in call.streams.items()]
+        return replace(call.op, scalars=call.op.scalars + tuple(scalars), seconds=seconds)
+
+    def _scalar(self, call: Call, stream: Stream, strides: tuple[int, ...]) -> Scalar:
+        first = self._first[call] if self._first else 0
+        start = self._done[call]
+        if not strides or first + start >= len(stream.values) - 1:
+            return stream[first + start]
+        integer = stream.values.typecode == "q"
+        if stream not in self._data:
+            values = np.array(stream.values[first:], "<i8" if integer else "<f8")
+            self._data[stream] = values.tobytes()
+        return Column(self._data[stream], integer, start, strides)

@@ -1,0 +1,350 @@
+"""The one path of every call: settle views, run or defer, append to the roller."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from sys import _getframe
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet, ref
+
+from graphdh.ir.buffer import Name, Operand, Side
+from graphdh.ir.ops import Site
+from graphdh.ir.rolling import Roller
+from graphdh.options import Options, UsageError
+from graphdh.recording.call import Call, Group, Items, Scalars, Shelf, Symbol
+from graphdh.recording.foreign import ForeignArrays, Generations, IndexList
+from graphdh.recording.fragment import Renaming
+from graphdh.recording.loans import Loan, Loans
+from graphdh.recording.signals import held_signals
+from graphdh.recording.sites import current_site, user_frame
+from graphdh.recording.snapshot import Snapshot
+from graphdh.recording.storage import Storage
+
+if TYPE_CHECKING:
+    from graphdh.recording.deferral import Deferral
+    from graphdh.recording.sketch import Sketch
+    from graphdh.replay.replayer import Replayer
+
+
+class NotCapturable(UsageError):
+    """Something was done inside `dh.capture()` that cannot wait."""
+
+
+RECORDERS: WeakSet[Recorder] = WeakSet()
+"""Those that are recording."""
+
+
+class Recorder:
+    """Records the calls of one trace, or of one handling outside any trace."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.lock = threading.RLock()
+        self.thread = threading.get_ident()
+        self.recording = True
+        self.simulated = False
+        self.shelves: dict[tuple[int, Side], Shelf] = {}
+        self.fields: list[Mapping[str, Any]] = []
+        """Of each handling, in the order in which they were made."""
+        self.generations = Generations()
+        self.foreign = ForeignArrays(self.generations)
+        self.loans = Loans()
+        self.enclosed: Sequence[Storage] = ()
+        """The arrays of the op that is running: a kernel called on these alone is part of it."""
+        self.sketch: Sketch | None = None
+        self.epoch = 0
+        """Counts the changes after which the same line may mean another op."""
+        self.hot: dict[Hashable, Any] = {}
+        """Calls by the instruction that makes them, for this epoch."""
+        self.deferring = options.fast
+        self.replayer: Replayer | None = None
+        """Set before the first call to replay with another than the serial one."""
+        self._deferral: Deferral | None = None
+        self._roller: Roller[Symbol] = Roller()
+        self._executed = 0
+        """How many of the roller's symbols have run, if any is queued."""
+        self._queued = 0.0
+        """The estimated seconds of those that have not."""
+        self._limit = 0.0
+        """Up to this much may be queued without a second thought."""
+        self._outer: list[tuple[int, Roller[Symbol]]] = []
+        """The thread and the roller around each time loop that is running."""
+        self._symbols: dict[Hashable, Any] = {}
+        self._codes: dict[int, CodeType] = {}
+        self._retired: list[int] = []
+        RECORDERS.add(self)
+
+    # Finding the call
+
+    def again(self, key: Hashable, given: Mapping[str, Any] | None = None) -> bool:
+        """Submit the call that the caller's caller made last time, if there is one.
+
+        This is all that a step of a plain loop costs, so each line here shows in a benchmark.
+        """
+        frame = _getframe(2)
+        call = self.hot.get((frame.f_lasti, id(frame.f_code), key))
+        if call is None or given != call.given:
+            return False
+        if self._queued < self._limit and call.cost and self._roller.follows(call):
+            call.count += 1
+            self._queued += call.cost
+            if call.swaps:
+                shelf, first, second = call.swaps
+                shelf[first], shelf[second] = shelf[second], shelf[first]
+        else:
+            self.submit(call)
+        return True
+
+    def routine(self, key: Hashable, make: Callable[[], Call]) -> None:
+        """Submit a call without scalars, and let `again` know it under `key`."""
+        hot = self.hot_key(key)
+        self.submit(self.hot.get(hot) or self.hot.setdefault(hot, make()))
+
+    def hot_key(self, key: Hashable) -> Hashable:
+        frame = user_frame()
+        self._codes[id(frame.f_code)] = frame.f_code  # so that no other code gets its id
+        return frame.f_lasti, id(frame.f_code), key
+
+    def intern(self, site: Site, key: Hashable, build: Callable[[], Call]) -> Call:
+        """The one call that has this key at this line."""
+        call: Call | None = self._symbols.get((site, key))
+        if call is None:
+            call = self._symbols[site, key] = build()
+            call.site = site
+        return call
+
+    def new_epoch(self) -> None:
+        self.flush()
+        self.hot.clear()
+        self.epoch += 1
+
+    # Running it
+
+    def submit(self, call: Call, lists: Mapping[IndexList, Any] | None = None) -> None:
+        """Record a call that knows how to run, and run it now or later, with these index lists."""
+        with self.lock:
+            if self.sketch is not None:
+                self.sketch.add(call)
+                return
+            held = self.loans.settle(self, call.operands) if self.loans else ()
+            if self.deferring and self.deferral.admits(call, held):
+                self._defer(call)
+                if lists:
+                    self.deferral.lists.update(lists)
+                return
+            if self._queued:
+                self.flush()
+            assert call.run
+            if call.count < call.next_sample:
+                call.run(call.scalars)
+            else:
+                call.timed(call.run, call.scalars)
+            self.append(call)
+            if held:
+                self.after(held)
+
+    def perform(self, call: Call, action: Callable[[], Any], scalars: Scalars | None = None) -> Any:
+        """Run `action` now, and record it as `call`."""
+        with self.lock:
+            held = self.before(call.operands)
+            result = action() if call.count < call.next_sample else call.timed(action)
+            if scalars:
+                call.assign(scalars)
+            self.append(call)
+            self.after(held)
+            return result
+
+    def before(self, operands: Iterable[Operand] = ()) -> Sequence[Loan]:
+        """Bring arrays and trace up to date for something that cannot wait."""
+        self._catch_up()
+        return self.loans.settle(self, operands) if self.loans else ()
+
+    def _catch_up(self) -> None:
+        if self.sketch is not None:
+            raise NotCapturable(
+                "dh.capture() records calls without running them, so it can hold only kernel "
+                "calls, exchanges, swaps, transfers and fills: move this line out of the block"
+            )
+        self.flush()
+        if self._deferral:
+            self._deferral.look()
+
+    def after(self, held: Iterable[Loan]) -> None:
+        if self.options.check:
+            for loan in held:
+                loan.remember_values()
+
+    def append(self, call: Call) -> None:
+        """Record a call that has run. Nothing may be queued."""
+        if self.recording:
+            self._roller.append(call)
+        call.count += 1
+
+    def append_loop(self, body: tuple[Call, ...], count: int, steps: int | None) -> None:
+        self._roller.repeat(body, count, steps)
+        for call in body:
+            call.count += count
+
+    def _defer(self, call: Call) -> None:
+        limit = self.deferral.limit
+        # A queue that ends with an iteration is one clean loop.
+        if self._queued >= (2 * limit if self._roller.mid_iteration else limit):
+            self.flush()
+        if not self._queued:
+            self._executed = len(self._roller)
+        self._roller.append(call)
+        call.count += 1
+        self._queued += call.cost
+        if call.swaps:
+            shelf, first, second = call.swaps
+            shelf[first], shelf[second] = shelf[second], shelf[first]
+        self._limit = 0.0 if self.loans else limit
+
+    def flush(self) -> None:
+        """Run what is queued."""
+        self._limit = 0.0
+        if self._queued:
+            with self.lock, held_signals():
+                items = self._roller.last(len(self._roller) - self._executed)
+                estimate, self._queued = self._queued, 0.0
+                if estimate:
+                    self.deferral.run(self, items, estimate)
+        while self._retired:
+            self._forget(self._retired.pop())
+
+    @property
+    def deferral(self) -> Deferral:
+        if self._deferral is None:
+            from graphdh.recording.deferral import Deferral  # the optimiser is slow to import
+
+            self._deferral = Deferral(self.options, self.replayer)
+        return self._deferral
+
+    def refuse(self, call: Call, reason: str) -> None:
+        """Note why a call that is about to be performed could not be deferred."""
+        if self.deferring:
+            self.deferral.refuse(call, reason)
+
+    def enclosing(
+        self, storages: Sequence[Storage], action: Callable[[Any], object], array: Any
+    ) -> None:
+        before, self.enclosed = self.enclosed, storages
+        try:
+            action(array)
+        finally:
+            self.enclosed = before
+
+    def fall_back(self, reason: str, site: Site | None) -> None:
+        if self.options.fast and self.recording:
+            self.deferral.replayer.fall_back(reason, site)
+
+    def lend(self, storage: Storage, view: Any = None, writable: bool = True) -> Any:
+        """The array, or this view of it, for the script to keep as long as it likes."""
+        with self.lock:
+            self._catch_up()
+            if self.recording:
+                self.loans.open(storage, current_site(), writable, self.options.check)
+            return storage.lend(view, writable)
+
+    @contextmanager
+    def time_loop(self, loop: Any, keep_empty: bool, defer: bool) -> Iterator[None]:
+        """Record what happens in the block as one run of a `TimeLoop`."""
+        thread = threading.get_ident()
+        with self.lock:
+            if not self.recording or (self._outer and self._outer[-1][0] != thread):
+                nested = False
+            else:
+                nested, start, deferring = True, loop.time_steps_run, self.deferring
+                self.before()
+                self._outer.append((thread, self._roller))
+                self._roller, self.deferring = Roller(), deferring and defer
+        try:
+            yield
+        finally:
+            if nested:
+                with self.lock:
+                    try:
+                        self.before()
+                    finally:
+                        items = self._roller.items()
+                        self._roller, self.deferring = (
+                            self._outer.pop()[1],
+                            deferring and self.recording,
+                        )
+                        if items or keep_empty:
+                            self._append_group(items, loop.time_steps_run - start, loop)
+
+    def _append_group(self, items: Items, steps: int, loop: Any) -> None:
+        site = current_site()
+        group = self._symbols.setdefault((site, items, steps), Group(items, steps, site, ref(loop)))
+        group.timeloop = ref(loop)
+        self._roller.append(group)
+
+    # Names
+
+    def shelf(self, name: Name) -> Shelf:
+        return self.shelves[name.handling, name.side]
+
+    def storage(self, operand: Operand) -> Storage | None:
+        if isinstance(operand, Name):
+            return self.shelf(operand).get(operand.array)
+        owner = self.generations.owners.get(operand)
+        return owner if isinstance(owner, Storage) else None
+
+    def name_of(self, storage: Storage) -> Name | None:
+        handling, side = storage.buffer.handling, storage.buffer.side
+        names = (name for name, each in self.shelves[handling, side].items() if each is storage)
+        name = next(names, None)
+        return None if name is None else Name(handling, name, side)
+
+    def twin(self, storage: Storage) -> Storage | None:
+        name = self.name_of(storage)
+        return self.storage(name.twin) if name else None
+
+    def field(self, name: Name) -> Any:
+        return self.fields[name.handling].get(name.array)
+
+    def rename(self, change: Renaming) -> None:
+        moved = [(name, self.shelf(source)[source.array]) for name, source in change.items()]
+        for name, storage in moved:
+            self.shelf(name)[name.array] = storage
+
+    def retire(self, handling: int) -> None:
+        """Let go of a dropped handling's arrays. The collector may call this at any time."""
+        if self._queued:
+            self._retired.append(handling)
+        else:
+            self._forget(handling)
+
+    def _forget(self, handling: int) -> None:
+        for storage in [each for each in self.loans if each.buffer.handling == handling]:
+            self.loans.pop(storage, None)
+        for side in Side:
+            self.shelves[handling, side].clear()
+
+    # Results
+
+    def snapshot(self) -> Snapshot:
+        """Everything recorded so far."""
+        with self.lock:
+            if self.sketch is None:
+                self.before()
+            rollers = [*(roller for _, roller in self._outer), self._roller]
+            items = tuple(item for roller in rollers for item in roller.items())
+            replay = self._deferral.account() if self._deferral else None
+            return Snapshot(items, len(self.fields), self.simulated, replay)
+
+    def stop(self, finish: bool) -> None:
+        """From now on, calls only run. Unless `finish`, the queue waits for a look."""
+        with self.lock:
+            try:
+                if finish:
+                    self.flush()
+            finally:
+                self.recording = self.deferring = False
+                self._limit = 0.0
+                self.loans.clear()
+                RECORDERS.discard(self)

@@ -1,0 +1,56 @@
+"""How long a recorder and its hooks last: as long as the trace, or a handling, that holds them."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+from graphdh.frontend.hooks import Hooks
+from graphdh.options import Options
+from graphdh.recording.recorder import Recorder
+
+
+class Scope:
+    def __init__(self, options: Options) -> None:
+        self.recorder = Recorder(options)
+        self.hooks = Hooks()
+        self.prints_errors = options.check
+        """Whether the end of the scope shows what the check found."""
+        self._holders = 1
+        self.require(options)
+
+    def require(self, options: Options) -> None:
+        """Turn on what one handling asks for. All handlings of a trace are replayed together."""
+        recorder = self.recorder
+        asked: dict[str, Any] = {k: v for k, v in vars(options).items() if v != getattr(Options, k)}
+        recorder.options = replace(recorder.options, **asked)
+        recorder.deferring = recorder.deferring or options.fast
+        if recorder.options.simulate_gpu:
+            recorder.simulated = True
+            self.hooks.simulate_device()
+
+    def hold(self) -> None:
+        self._holders += 1
+
+    def release(self) -> None:
+        self._holders -= 1
+        if self._holders:
+            return
+        try:
+            if self.prints_errors:
+                self._print_errors()
+            # The queue of a handling that was alone and is gone is of use to nobody.
+            self.recorder.stop(finish=len(self.recorder.fields) > 1)
+        finally:
+            self.hooks.release()
+
+    def _print_errors(self) -> None:
+        from graphdh.ir.checks.run import check
+
+        for error in check(self.recorder.snapshot().program()).errors:
+            print(error, end="\n\n", file=sys.stderr)
+
+
+OPEN: list[Scope] = []
+"""Those of the traces that are open. A new handling joins the last."""

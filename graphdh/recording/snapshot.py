@@ -1,0 +1,48 @@
+"""What a recorder holds at one moment."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from graphdh.ir.ops import Site
+from graphdh.ir.program import Fallback, Program
+from graphdh.ir.totals import counts
+from graphdh.recording.call import Items
+from graphdh.recording.lowering import lower, of_handling
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What became of the calls that were not simply run."""
+
+    correction: Counter[str]
+    """What really ran, less what was recorded."""
+    fallbacks: tuple[Fallback, ...]
+    native: tuple[tuple[Site | None, int, str], ...]
+    """Each compiled loop's first line, its kernel calls, and its strategy in words."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    items: Items
+    handlings: int
+    simulated: bool
+    replay: Replay | None
+    whole: bool = True
+
+    def of(self, handling: int) -> Snapshot:
+        if self.handlings == 1:
+            return self
+        return replace(self, items=of_handling(self.items, handling), whole=False)
+
+    def program(self, title: str = "") -> Program:
+        body = lower(self.items)
+        executed = counts(body)
+        executed["native_kernel_calls"] = 0
+        if self.replay:
+            executed.update(self.replay.correction)
+        # The handlings of a trace are replayed together, so one alone has no such totals.
+        known = tuple(executed.items()) if self.whole or not self.replay else ()
+        fallbacks = self.replay.fallbacks if self.replay else ()
+        return Program(body, title, known, fallbacks, self.simulated)

@@ -1,0 +1,172 @@
+"""The memory behind a buffer, and the leases through which the script sees it.
+
+The script never gets a handling's own array object. It gets a plain ndarray whose base is a
+`Lease`, as is that of every view made from it. While no lease lives, the script cannot look.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import ReferenceType, WeakSet, WeakValueDictionary, ref
+
+import numpy as np
+
+from graphdh.device import DeviceArray
+from graphdh.ir.buffer import Buffer, Origin
+from graphdh.ir.ops import Window
+
+if TYPE_CHECKING:
+    from graphdh.recording.store import Store
+
+
+class Lease:
+    __slots__ = ("__array_interface__", "__weakref__", "storage", "whole")
+
+    def __init__(self, storage: Storage, interface: dict[str, Any], whole: bool) -> None:
+        self.storage, self.__array_interface__, self.whole = storage, interface, whole
+
+
+class Storage:
+    """One array of a handling: NumPy's, CuPy's or the simulated device's."""
+
+    def __init__(self, store: Store, buffer: Buffer, array: Any) -> None:
+        self.store, self.buffer, self.array = ref(store), buffer, array
+        self.serial = next(_SERIALS)
+        """A key that, unlike `id`, is never used again."""
+        self.memory = memory_of(array)
+        self.address = address_of(self.memory)
+        self.copiers: dict[object, Callable[[], object]] = {}
+        """Each exchange's copies, bound to this memory."""
+        self._exposed = buffer.origin is Origin.FOREIGN
+        self._leases: set[ReferenceType[Lease]] = set()
+        self._whole: Callable[[], Any] = lambda: None
+        _BY_ARRAY[id(self.memory)] = self
+        self._siblings = _BY_ROOT.setdefault(id(root_of(self.memory)), WeakSet())
+        self._siblings.add(self)
+
+    @property
+    def leased(self) -> bool:
+        return self._exposed or bool(self._leases)
+
+    def lend(self, view: Any = None, writable: bool = True) -> Any:
+        """The array, or a view of it, for the script."""
+        if self.buffer.origin is Origin.FOREIGN or not isinstance(self.memory, np.ndarray):
+            # The script has the array anyway, or it is CuPy's, which takes no foreign base.
+            self._exposed = True
+            return self.array if view is None else view
+        if view is None:
+            whole = self._whole()
+            if whole is None:
+                whole = self.lend(self.array)
+                self._whole = ref(whole)
+            return whole
+        memory = memory_of(view)
+        interface = memory.__array_interface__
+        interface["data"] = (interface["data"][0], not writable)
+        interface["strides"] = memory.strides
+        del interface["descr"]  # it would turn a struct's padding into members
+        lease = Lease(self, interface, view is self.array)
+        self._leases.add(ref(lease, self._leases.discard))
+        lent = np.asarray(lease)
+        if lent.dtype != memory.dtype:
+            lent = lent.view(memory.dtype)
+        return DeviceArray(lent) if isinstance(view, DeviceArray) else lent
+
+
+class Place(NamedTuple):
+    """Where an array lies: in which storage, and where in it, unless it is the whole."""
+
+    storage: Storage
+    window: Window | None
+
+
+_SERIALS = count()
+_BY_ARRAY: WeakValueDictionary[int, Storage] = WeakValueDictionary()
+_BY_ROOT: WeakValueDictionary[int, WeakSet[Storage]] = WeakValueDictionary()
+"""By the object that owns the memory. Arrays that the script brings may share one."""
+
+
+def locate(array: Any) -> Place | None:
+    """The storage, of any handling, that `array` is or is a view of."""
+    memory = memory_of(array)
+    if storage := _BY_ARRAY.get(id(memory)):
+        return Place(storage, None)
+    root = root_of(memory)
+    if isinstance(root, Lease) and root.whole and memory.base is root:
+        return Place(root.storage, None)
+    candidates = (root.storage,) if isinstance(root, Lease) else _BY_ROOT.get(id(root), ())
+    if not candidates or not is_array(memory):
+        return None
+    address = address_of(memory)
+    for storage in sorted(candidates, key=lambda each: abs(each.address - address)):
+        offset = address - storage.address
+        if isinstance(root, Lease) or lies_in(storage.buffer, offset, memory):
+            return Place(storage, window_on(storage.buffer, offset, memory))
+    return None
+
+
+def window_on(buffer: Buffer, offset: int, view: Any) -> Window | None:
+    window = Window(offset, tuple(view.shape), tuple(view.strides))
+    return (
+        None if window == Window(0, buffer.shape + buffer.value_shape, buffer.strides) else window
+    )
+
+
+def lies_in(buffer: Buffer, offset: int, view: Any) -> bool:
+    """Whether a view that starts `offset` bytes from the buffer's first cell stays in its span."""
+    low, high = _span(buffer.shape + buffer.value_shape, buffer.strides)
+    first, last = _span(view.shape, view.strides)
+    return low <= offset + first and offset + last <= high
+
+
+def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    reaches = [max(n - 1, 0) * stride for n, stride in zip(shape, strides, strict=True)]
+    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray | DeviceArray) or hasattr(value, "__cuda_array_interface__")
+
+
+def memory_of(array: Any) -> Any:
+    return array.memory if isinstance(array, DeviceArray) else array
+
+
+def on_host(array: Any) -> np.ndarray[Any, Any]:
+    """The values, to be read: the memory itself unless that is on a real GPU."""
+    memory = memory_of(array)
+    return np.asarray(memory if isinstance(memory, np.ndarray) else memory.get())
+
+
+def address_of(memory: Any) -> int:
+    interface = getattr(memory, "__array_interface__", None) or memory.__cuda_array_interface__
+    return int(interface["data"][0])
+
+
+def root_of(memory: Any) -> Any:
+    """The object at the end of the chain of bases: the owner of the memory, or a lease."""
+    while True:
+        base = memory.obj if isinstance(memory, memoryview) else getattr(memory, "base", None)
+        if base is None:
+            return memory
+        memory = base
+
+
+def layout_of(array: Any) -> dict[str, Any]:
+    """The fields of a `Buffer` that describe the array's elements and their order."""
+    dtype = array.dtype
+    members = ((name, str(field[0]), field[1]) for name, field in (dtype.fields or {}).items())
+    return {
+        "dtype": "struct" if dtype.fields else str(dtype),
+        "itemsize": max(dtype.itemsize, 1),
+        "strides": tuple(array.strides),
+        "members": tuple(members),
+    }
+
+
+def geometry(buffer: Buffer) -> tuple[object, ...]:
+    """Equal for two buffers if every op treats them alike."""
+    layout = buffer.dtype, buffer.members, buffer.strides
+    return buffer.shape, buffer.value_shape, buffer.ghost_layers, buffer.periodic, *layout

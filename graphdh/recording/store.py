@@ -1,0 +1,200 @@
+"""One handling's arrays, and the mappings through which the script reaches them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from threading import get_ident
+from typing import Any, TypeVar
+from weakref import finalize
+
+from graphdh.ir.buffer import Buffer, Name, Origin, Side
+from graphdh.ir.ops import Allocate, Bind
+from graphdh.ir.region import EMPTY, Region
+from graphdh.recording.call import Call, Shelf
+from graphdh.recording.recorder import Recorder
+from graphdh.recording.sites import current_site
+from graphdh.recording.storage import Storage, geometry, is_array, layout_of, locate
+from graphdh.records import DataTransfer, DataTransferKind, HostAccess
+
+T = TypeVar("T")
+
+
+class Store:
+    """Lives as long as anything can reach the handling's arrays by name; the trace does not."""
+
+    def __init__(self, recorder: Recorder, fields: Mapping[str, Any]) -> None:
+        self.recorder, self.fields = recorder, fields
+        self.shelves: dict[Side, Shelf] = {side: {} for side in Side}
+        with recorder.lock:
+            self.index = len(recorder.fields)
+            recorder.fields.append(fields)
+            recorder.shelves.update({(self.index, s): shelf for s, shelf in self.shelves.items()})
+        self.only = frozenset([self.index])
+        self.domain: tuple[int, ...] = ()
+        self.periodicity: Sequence[bool] = ()
+        self.ghost_layers: Callable[[str], int] = lambda name: 0
+        self.array_handler: Any = None
+        self.obstacles: dict[str, tuple[tuple[int, ...], Region]] = {}
+        """By boundary handling: the shape of its flags, and the cells outside its domain."""
+        self.trusted: int | None = None
+        """The thread, if any, in which stock code gets the arrays themselves."""
+        finalize(self, recorder.retire, self.index).atexit = False
+
+    def name(self, array: str, side: Side) -> Name:
+        return Name(self.index, array, side)
+
+    def trusting(self, action: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+        """Run stock code that lets no array escape to the script, unrecorded."""
+        with self.recorder.lock:
+            before, self.trusted = self.trusted, get_ident()
+            try:
+                return action(*arguments, **keywords)
+            finally:
+                self.trusted = before
+
+    def lend(self, view: Any, writable: bool = True) -> Any:
+        """What the script gets for a value that stock code made of the arrays themselves."""
+        place = locate(view) if is_array(view) and self.trusted != get_ident() else None
+        return self.recorder.lend(place.storage, view, writable) if place else view
+
+    def obstacles_of(self, shape: tuple[int, ...]) -> Region:
+        return Region.union(
+            [EMPTY, *(cells for of, cells in self.obstacles.values() if of == shape)]
+        )
+
+    def synchronizer(self, side: Side) -> Callable[[], None] | None:
+        cupy = sys.modules.get("cupy")
+        real = side is Side.DEVICE and cupy and not self.recorder.simulated
+        return cupy.cuda.runtime.deviceSynchronize if real and cupy else None
+
+    def allocate(self, name: Name, array: Any) -> None:
+        """Take over an array that nothing else refers to."""
+        recorder, fields = self.recorder, self.fields
+        recorder.before()
+        buffer = recorder.generations.new(self._describe(name, array, Origin.HANDLING))
+        self._shelve(name, self._storage(buffer, array))
+        kind = DataTransferKind[f"{name.side.name}_ALLOC"]
+        op = Allocate(name, buffer)
+        call = Call(self.only, (), lambda: op, lambda _: DataTransfer(fields.get(name.array), kind))
+        call.site = current_site()
+        recorder.append(call)
+
+    def replace(self, name: Name, array: Any, origin: Origin = Origin.FOREIGN) -> None:
+        """`dh.cpu_arrays[name] = array`; with None, `del dh.cpu_arrays[name]`."""
+        recorder = self.recorder
+        with recorder.lock:
+            place = None if array is None else locate(array)
+            storage = place.storage if place and not place.window else None
+            if storage and storage is recorder.storage(name):
+                return  # as after `dh.cpu_arrays[name] += 1`
+            recorder.before()
+            ours = storage and recorder.storage(storage.buffer) is storage
+            if array is not None and not (
+                ours and storage and storage.buffer.handling == self.index
+            ):
+                like = self._describe(name, array, origin)
+                storage = self._storage(recorder.generations.free(like), array)
+            self._shelve(name, storage)
+            op = Bind(name, storage.buffer if storage else None)
+            record = HostAccess(self.fields.get(name.array), "replace" if storage else "delete")
+            build = lambda: Call(self.only, (), lambda: op, lambda _: record)  # noqa: E731
+            recorder.append(recorder.intern(current_site(), op, build))
+            if storage and storage.buffer.origin is Origin.FOREIGN:
+                recorder.lend(storage)
+
+    def _storage(self, buffer: Buffer, array: Any) -> Storage:
+        storage = self.recorder.generations.owners[buffer] = Storage(self, buffer, array)
+        return storage
+
+    def _shelve(self, name: Name, storage: Storage | None) -> None:
+        shelf = self.shelves[name.side]
+        old = shelf.get(name.array)
+        if old and not (storage and geometry(storage.buffer) == geometry(old.buffer)):
+            self.recorder.new_epoch()
+        if storage:
+            shelf[name.array] = storage
+        else:
+            del shelf[name.array]
+
+    def _describe(self, name: Name, array: Any, origin: Origin) -> Buffer:
+        rank, layers = len(self.domain), self.ghost_layers(name.array)
+        shape = tuple(map(int, array.shape))
+        on_domain = shape[:rank] == tuple(n + 2 * layers for n in self.domain)
+        periodic = tuple(map(bool, (*self.periodicity, *(False,) * rank)))[:rank]
+        return Buffer(
+            self.index,
+            name.array,
+            name.side,
+            shape=shape[:rank],
+            value_shape=shape[rank:],
+            ghost_layers=int(layers) if on_domain else 0,
+            periodic=periodic if on_domain else (),
+            origin=origin,
+            **layout_of(array),
+        )
+
+
+class Arrays(MutableMapping[str, Any]):
+    """`cpu_arrays` or `gpu_arrays`: a mapping with attribute access, as stock's `DotDict` is."""
+
+    _store: Store
+    _side: Side
+
+    def __init__(self, store: Store, side: Side) -> None:
+        vars(self).update(_store=store, _side=side)
+
+    def __getitem__(self, name: str) -> Any:
+        store = self._store
+        storage = store.shelves[self._side][name]
+        return storage.array if store.trusted == get_ident() else store.recorder.lend(storage)
+
+    def __setitem__(self, name: str, array: Any) -> None:
+        store = self._store
+        if not is_array(array):
+            raise TypeError(f"{name!r} must be an array, not {type(array).__name__}")
+        take = store.allocate if store.trusted == get_ident() else store.replace
+        take(store.name(name, self._side), array)
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self:
+            raise KeyError(name)
+        self._store.replace(self._store.name(name, self._side), None)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._store.shelves[self._side]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._store.shelves[self._side])
+
+    def __len__(self) -> int:
+        return len(self._store.shelves[self._side])
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self.get(name)
+
+    __setattr__ = __setitem__
+    __delattr__ = __delitem__
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self, **other}
+
+    def __ror__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**other, **self}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def store_of(handling: object) -> Store | None:
+    """The store of a recorded data handling; None for a stock one."""
+    store = getattr(handling, "_store", None)
+    return store if isinstance(store, Store) else None

@@ -1,0 +1,62 @@
+"""Assertions for users' own test suites."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Protocol
+
+from graphdh.graph import Graph
+from graphdh.ir.ops import Exchange, Launch, Transfer
+from graphdh.ir.printer import format_op, format_site
+from graphdh.ir.program import walk
+from graphdh.ir.totals import totals
+
+__all__ = ["assert_clean", "assert_within"]
+
+_SPENDERS = {"transfer_bytes": Transfer, "exchange_bytes": Exchange}
+
+
+class _Recorded(Protocol):
+    def graph(self) -> Graph: ...
+
+
+def assert_clean(
+    recorded: Graph | _Recorded, *, notes: bool = False, ignore: Collection[str] = ()
+) -> None:
+    """Fail with the findings if a graph, trace or handling has an error; with `notes`, any finding.
+
+    It fails too if no kernel was called, since then nothing was checked.
+    """
+    __tracebackhide__ = True
+    findings = _graph(recorded).check(ignore)
+    if failures := list(findings if notes else findings.errors):
+        raise AssertionError("\n\n".join(map(str, failures)))
+
+
+def assert_within(recorded: Graph | _Recorded, **budget: int) -> None:
+    """Fail if a total of the report, such as `transfer_bytes`, is over its budget."""
+    __tracebackhide__ = True
+    program = _graph(recorded).program
+    spent = totals(program)
+    if not budget or budget.keys() - spent.keys():
+        raise TypeError(f"give a budget for some of: {', '.join(spent)}")
+    lines = []
+    for key, most in budget.items():
+        if spent[key] > most:
+            lines.append(f"{key} is {spent[key]:,}, over the budget of {most:,}")
+            lines += (
+                f"  {times:,} × {format_op(op)}"
+                + (f" at {format_site(op.site)}" if op.site else "")
+                for op, times in walk(program.body)
+                if type(op) is _SPENDERS.get(key)
+            )
+    if lines:
+        raise AssertionError("\n".join(lines))
+
+
+def _graph(recorded: Graph | _Recorded) -> Graph:
+    __tracebackhide__ = True
+    graph = recorded if isinstance(recorded, Graph) else recorded.graph()
+    if not any(isinstance(op, Launch) for op, _ in walk(graph.program.body)):
+        raise AssertionError("no kernel call was recorded: make the data handling inside the trace")
+    return graph
