@@ -10,11 +10,11 @@ from graphdh.exporters.gantt.canvas import Canvas, fitted, text_width
 from graphdh.exporters.picture import style
 from graphdh.exporters.picture.cards import Card
 from graphdh.exporters.picture.style import Look
-from graphdh.ir.printer import format_site
+from graphdh.ir.printer import format_seconds, format_site
 from graphdh.ir.schedule import Engine, Lane, Placement, Timetable
-from graphdh.ir.schedule.summary import UNITS, format_seconds
 
 LEFT, RIGHT = 92, 24
+_UNITS = (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0))
 _OUTLINED = 2.5
 """The width from which a bar has room for an outline."""
 
@@ -130,7 +130,7 @@ class Panel:
         return self._rows[lane] + self._pitch / 2
 
     def _unit(self) -> tuple[str, float]:
-        return next((unit for unit in UNITS if self._end < 2000 * unit[1]), UNITS[-1])
+        return next((unit for unit in _UNITS if self._end < 2000 * unit[1]), _UNITS[-1])
 
     def _ticks(self) -> Iterator[tuple[float, str]]:
         size = self._unit()[1]

@@ -15,7 +15,7 @@ from graphdh.ir.schedule.machine import Cost, Engine, InvalidOption, Machine
 from graphdh.ir.schedule.memory import levels
 from graphdh.ir.schedule.placements import Placement, Stretch, Timetable
 from graphdh.ir.schedule.search import shortest
-from graphdh.ir.schedule.tasks import RENAMING, Item, Run, outline, tasks_of
+from graphdh.ir.schedule.tasks import Item, Run, outline, tasks_of
 
 STREAMS = 2
 LIMIT = 2_000
@@ -71,7 +71,7 @@ class _Placed:
     """Some runs, placed. Node i of the graph is `runs[i]`."""
 
     def __init__(self, runs: Iterable[Run], streams: int) -> None:
-        self.runs = [run for run in runs if not isinstance(run.task.op, RENAMING)]
+        self.runs = [run for run in runs if run.task.needs_lane]
         self.dag = dependency_dag(run.task.op for run in self.runs)
         self.costs = [run.task.cost for run in self.runs]
         self.slots = shortest(self.dag, self.costs, streams)

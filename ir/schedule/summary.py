@@ -5,20 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphdh.ir.ops import View
-from graphdh.ir.printer import format_bytes
+from graphdh.ir.printer import format_bytes, format_seconds
 from graphdh.ir.schedule.machine import Engine
 from graphdh.ir.schedule.placements import Timetable
 
-UNITS = (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0))
 _LISTED = 12
-
-
-def format_seconds(seconds: float) -> str:
-    """Three digits and a unit: 850 ns, 12.4 µs, 1.21 s."""
-    for unit, size in UNITS:
-        if 0 < seconds < 999.5 * size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds:,.0f} s"
 
 
 def figures(table: Timetable) -> dict[str, str]:

@@ -16,9 +16,6 @@ from graphdh.ir.resolve import Names
 from graphdh.ir.schedule.machine import Cost
 from graphdh.ir.schedule.split import split
 
-RENAMING = (ops.Allocate, ops.Bind, ops.Swap)
-"""These take no time, and once the names are resolved no other op waits for them."""
-
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -29,6 +26,13 @@ class Task:
     label: str
     cost: Cost
     part: str | None = None
+
+    @property
+    def needs_lane(self) -> bool:
+        """False if it moves no value. Once names are resolved, no op waits for such a one."""
+        if isinstance(self.op, ops.Exchange):
+            return bool(self.op.copies)
+        return not isinstance(self.op, ops.Allocate | ops.Bind | ops.Swap)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +82,7 @@ def tasks_of(items: Iterable[Item], times: int = 1) -> Iterator[tuple[Task, int]
     for item in items:
         if isinstance(item, Repeat):
             yield from tasks_of(item.body, times * item.count)
-        elif not isinstance(item.op, RENAMING):
+        elif item.needs_lane:
             yield item, times
 
 

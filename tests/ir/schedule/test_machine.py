@@ -6,7 +6,7 @@ from support.timetables import in_recorded_order
 
 from graphdh.ir.program import Program
 from graphdh.ir.schedule import InvalidOption, Machine, timetable
-from graphdh.ir.schedule.summary import basis, format_seconds
+from graphdh.ir.schedule.summary import basis
 
 U, V = device("u"), device("v")
 PARTLY_TIMED = Program(
@@ -61,15 +61,3 @@ def test_a_bad_option_is_named(option):
 def test_a_bad_rate_is_named(value):
     with pytest.raises(InvalidOption, match=r"^link_bandwidth must be"):
         Machine(link_bandwidth=value)
-
-
-def test_times_are_printed_to_three_digits():
-    times = (0, 8.5e-7, 9.996e-7, 0.01234, 999.4, 86400)
-    assert list(map(format_seconds, times)) == [
-        "0 s",
-        "850 ns",
-        "1 µs",
-        "12.3 ms",
-        "999 s",
-        "86,400 s",
-    ]

@@ -1,0 +1,183 @@
+"""The .cpp file's loop and C interface, with a CUDA graph for each stretch between two loops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from importlib.resources import files
+from itertools import groupby
+
+from graphdh.exporters.cpp.definitions import braced, filled
+from graphdh.exporters.cpp.standalone import CannotExport, _File, _section
+from graphdh.exporters.cpp.text import comment, fixed
+from graphdh.exporters.cuda.kernels import as_it_is
+from graphdh.exporters.cuda.nodes import Nodes
+from graphdh.ir.buffer import Name, Side
+from graphdh.ir.ops import Launch, Loop, Node, Op
+from graphdh.ir.plan.fragment import site_number
+from graphdh.ir.plan.padding import extent
+from graphdh.ir.plan.plan import Repeat, Step
+from graphdh.ir.plan.recipe import SETTLED
+from graphdh.ir.printer import format_seconds
+from graphdh.ir.program import Program, walk
+from graphdh.ir.schedule import Lane, Timetable, timetable
+from graphdh.ir.schedule.summary import basis
+
+
+def export(program: Program) -> str:
+    """Raises a `GraphdhError` that says why, if the loop cannot stand alone on a GPU."""
+    return "\n".join(CudaFile(program).parts())
+
+
+class CudaFile(_File):
+    """`schedules` has the timetable of graph 0, 1, ..., whose n-th node is its n-th placement."""
+
+    def __init__(self, program: Program) -> None:
+        _require_device(program.body, "the trace")
+        super().__init__(replace(program, body=tuple(map(_with_own_text, program.body))))
+        _require_device([self._loop], "the time loop")
+        self._simulated = program.simulated
+        self._numbers: dict[tuple[Op, ...], int] = {}
+        self.schedules: list[Timetable] = []
+        self._launches = list(self._counted())
+
+    def parts(self) -> Iterator[str]:
+        nodes = Nodes(self._definitions)
+        graphs = ["\n".join(self._graph(n, nodes)) for n in range(len(self.schedules))]
+        scalars = max((len(site.op.scalars) for site in self._sites), default=1)
+        yield self._heading()
+        yield fixed("interface.hpp")
+        yield _own("error.cuh")
+        yield "#ifndef GRAPHDH_INTERFACE_ONLY\n"
+        yield "".join(f"#include {header}\n" for header in sorted({*self._headers(), "<string>"}))
+        buffers = len(self._definitions.buffers)
+        yield f"constexpr int graphdh_buffer_count = {buffers}, graphdh_scalar_count = {scalars};\n"
+        yield from (_own("cells.cuh"), fixed("sites.hpp"), _own("graph.cuh"))
+        yield from (_section("Kernels"), *nodes.kernels)
+        yield "using namespace graphdh;\n\nnamespace {\n"
+        yield from (_section("Arrays and scalars"), *self._data())
+        yield from (_section("Stages"), *nodes.stages)
+        yield from (_section("Graphs"), *graphs)
+        yield _section("The time loop")
+        yield "void time_loop(Device &device, Index left) {"
+        yield from (f"    Graph graph{n}{{device, build_graph{n}}};" for n in range(len(graphs)))
+        yield from self._launches
+        yield "std::string last_error;\n\n}  // namespace\n"
+        yield from self._interface()
+        yield "#endif\n"
+
+    def _heading(self) -> str:
+        lines = super()._heading().splitlines(keepends=True)
+        command = comment("    nvcc -std=c++17 -O3 -arch=native -c this_file.cu") + "\n"
+        return "".join(command if line.endswith("this_file.cpp\n") else line for line in lines)
+
+    def _counted(self) -> Iterator[str]:
+        optimised, *phases = (node.body for node in self._plan.body if isinstance(node, Repeat))
+        peeled, unrolled = self._recipe.peeled, self._recipe.unrolled
+        yield "    // Optimised: until the last iterations, only what is read is copied."
+        yield f"    if (left >= {peeled + SETTLED * unrolled}) {{"
+        yield f"        const Index rounds = (left - {peeled}) / {unrolled};"
+        yield from self._steps(optimised, 2)
+        yield f"        left -= {peeled} + rounds * {unrolled};\n    }}"
+        yield "    // As recorded, for any that are left."
+        yield "    while (true) {"
+        for phase in phases:
+            yield "        if (left-- <= 0) break;"
+            yield from self._steps(phase, 2)
+        yield "    }\n}\n"
+
+    def _steps(self, steps: Iterable[Step | Repeat], depth: int) -> Iterator[str]:
+        for is_loop, run in groupby(steps, lambda step: isinstance(step, Repeat)):
+            if is_loop:
+                yield from super()._steps(run, depth)
+                continue
+            stretch = tuple(step.op for step in run if isinstance(step, Step))
+            if stretch not in self._numbers:
+                self._numbers[stretch] = len(self.schedules)
+                self.schedules.append(timetable(Program(stretch, simulated=self._simulated)))
+            yield f"{'    ' * depth}graph{self._numbers[stretch]}.launch();"
+
+    def _graph(self, number: int, nodes: Nodes) -> Iterator[str]:
+        table = self.schedules[number]
+        yield comment(f"Scheduled to take {format_seconds(table.makespan)}.")
+        yield comment(f"Costs: {basis(table)}.")
+        yield f"void build_graph{number}(Graph &graph) {{"
+        scalars, after = _scalars(table), _edges(table)
+        awaited = {position for earlier in after for position in earlier}
+        for position, each in enumerate(table.placements):
+            method, arguments = nodes.node(each)
+            listed = [braced(f"n{n}" for n in after[position]), *arguments, *scalars[each.recorded]]
+            kept = f"const Node n{position} = " * (position in awaited)
+            yield "    " + comment(f"{each.lane}, from {format_seconds(each.start)}: {each.name}")
+            statement = filled(f"    {kept}graph.{method}({', '.join(listed)});")
+            yield statement.replace("\n", "\n    ")
+        yield "}\n"
+
+    def _interface(self) -> Iterator[str]:
+        names, count = self._definitions.buffers, len(self._arrays)
+        yield "const graphdh_array *graphdh_describe(int64_t index) {"
+        yield f"    return 0 <= index && index < {count} ? &described[index] : nullptr;\n}}\n"
+        yield "int64_t graphdh_set_scalar(const char *name, double value) {"
+        yield "    return set_scalar(parameters, name, value);\n}\n"
+        yield "const char *graphdh_error(void) {"
+        yield "    return last_error.empty() ? nullptr : last_error.c_str();\n}\n"
+        yield "void graphdh_run(void **arrays, int64_t iterations, int64_t) {"
+        memory = [f"static_cast<char *>(arrays[{names[buffer]}])" for buffer in self._arrays]
+        memory += [f"reinterpret_cast<char *>(entries_{names[buffer]})" for buffer in self._lists]
+        yield "    char *const memory[]{\n" + "".join(f"        {m},\n" for m in memory) + "    };"
+        yield "    last_error.clear();\n    try {\n        Device device{memory};"
+        for buffer, name in names.items():
+            if buffer.side is Side.DEVICE and buffer.nbytes:
+                yield f"        device.needs({name}, {extent(buffer, buffer.strides)});"
+        yield "        time_loop(device, iterations);\n        device.finish();"
+        yield "    } catch (const std::exception &error) {"
+        yield "        last_error = error.what();\n        return;\n    }"
+        if self._swapped:
+            slots: dict[Name, str] = {n: names[b] for b, n in self._names.items() if b in names}
+            yield f"    for (Index swaps = iterations % {self._period}; swaps > 0; --swaps) {{"
+            before = [f"arrays[{slots[was]}]" for was in self._swapped.values()]
+            yield f"        void *const before[]{braced(before)};"
+            for index, swapped in enumerate(self._swapped):
+                yield f"        arrays[{slots[swapped]}] = before[{index}];"
+            yield "    }"
+        yield "}\n"
+
+
+def _require_device(body: Iterable[Node], what: str) -> None:
+    if not any(isinstance(op, Launch) and op.kernel.side is Side.DEVICE for op, _ in walk(body)):
+        raise CannotExport(
+            f"{what} calls no GPU kernel, so there is no CUDA to write: export it as .cpp, "
+            "or record it with a CUDA target (--simulate-gpu needs no GPU)"
+        )
+
+
+def _with_own_text(node: Node) -> Node:
+    if isinstance(node, Loop):
+        return replace(node, body=tuple(map(_with_own_text, node.body)))
+    return replace(node, kernel=as_it_is(node.kernel)) if isinstance(node, Launch) else node
+
+
+def _edges(table: Timetable) -> list[list[int]]:
+    """For each node, the one before it on its lane and those that it waits for."""
+    latest: dict[Lane, int] = {}
+    edges = []
+    for position, each in enumerate(table.placements):
+        edges.append(sorted({*each.waits, latest.get(each.lane, position)} - {position}))
+        latest[each.lane] = position
+    return edges
+
+
+def _scalars(table: Timetable) -> list[list[str]]:
+    """In the recorded order, each node's `Scalars` if it has any."""
+    calls, found = Counter[int](), []
+    for each in sorted(table.placements, key=lambda each: each.recorded):
+        site, is_rim = site_number(each.op), each.part == "rim"
+        calls[site] += not is_rim
+        scalars = braced([f"&site{site}", calls[site] - 1, *["true"] * is_rim])
+        found.append([scalars] * (site >= 0))
+    return found
+
+
+def _own(name: str) -> str:
+    return files("graphdh.exporters.cuda").joinpath(name).read_text(encoding="utf-8")
