@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import count
 
 from graphdh.exporters.picture import style
 from graphdh.exporters.picture.captions import Caption
@@ -22,14 +21,13 @@ _MARKUP = re.compile(r"""[!"#$%&'*:;<=>?@\[\\\]^`{|}~]|(?<![^\W_])_|_(?![^\W_])"
 
 def export(program: Program) -> str:
     drawing = sketch_of(program, max_cards=_MAX_CARDS, max_links=_MAX_LINKS)
-    ids = {card: f"card{number}" for number, card in enumerate(drawing.captions)}
-    looks = {look: f"look{n}" for n, look in enumerate(dict.fromkeys(map(style.look, ids)))}
-    sections = count()
+    ids, cards = drawing.ids, list(drawing.captions)
+    looks = {look: f"look{n}" for n, look in enumerate(dict.fromkeys(map(style.look, cards)))}
 
     def declared(section: Section, indent: str) -> Iterator[str]:
         for part in section.parts:
             if isinstance(part, Section):
-                name = f"section{next(sections)}"
+                name = ids[part]
                 fill = style.STRETCH if part.loop is None else style.LOOP
                 yield f'{indent}subgraph {name}["{_text(part.title)}"]'
                 yield from declared(part, indent + "  ")
@@ -46,7 +44,7 @@ def export(program: Program) -> str:
         label = link.label if link.loop is None else f"{link.label} next iteration".strip()
         arrow = ("-->" if link.loop is None else "-.->") + (label and f'|"{_text(label)}"|')
         lines.append(f"  {ids[link.tail]} {arrow} {ids[link.head]}")
-    lines += [f"  heading ~~~ {first}" for first in list(ids.values())[:1]]
+    lines += [f"  heading ~~~ {ids[first]}" for first in cards[:1]]
     lines += [f"  {ids[upper]} ~~~ {ids[lower]}" for upper, lower in drawing.spacers()]
     lines.append("  style heading fill:none,stroke:none")
     for look, name in looks.items():

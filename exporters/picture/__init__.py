@@ -1,6 +1,6 @@
 """The picture of a program: set-up, each loop once, and output.
 
-`sketch` decides what is shown, `dot` how it looks, and `render` has Graphviz lay it out.
+`sketch` decides what is shown, `dot` how it looks and `layout` where it goes; `render` paints it.
 """
 
 from graphdh.exporters.picture.dot import to_dot
@@ -14,12 +14,12 @@ def export_dot(program: Program) -> str:
 
 
 def export_svg(program: Program) -> str:
-    return rendered(export_dot(program), "svg").decode()
+    return rendered(sketch_of(program), "svg").decode()
 
 
 def export_png(program: Program) -> bytes:
-    return rendered(to_dot(sketch_of(program), dpi=144), "png")
+    return rendered(sketch_of(program), "png")
 
 
 def export_pdf(program: Program) -> bytes:
-    return rendered(export_dot(program), "pdf")
+    return rendered(sketch_of(program), "pdf")

@@ -1,8 +1,8 @@
 """The arrows between cards: the dataflow graph's flows of values, thinned out for the eye.
 
 A value that changes its name is led through the swap that renames it, and one that crosses into the
-next iteration through a card at the top of the loop. Of an array's arrows, those that others imply
-are left out, so an array reads as one line through the ops that update it.
+next iteration through a card at the top of the loop. Where an op reads what several wrote, the
+arrow from a writer that leads on to a later one is left out, so an array reads as one line.
 """
 
 from __future__ import annotations
@@ -13,7 +13,16 @@ from dataclasses import dataclass, replace
 
 import networkx as nx
 
-from graphdh.exporters.picture.cards import ARRAYS, CARRIED, INPUT, Card, Frame, Item, cards_in
+from graphdh.exporters.picture.cards import (
+    ARRAYS,
+    CARRIED,
+    INPUT,
+    QUIET,
+    Card,
+    Frame,
+    Item,
+    cards_in,
+)
 from graphdh.ir.buffer import Name, Origin
 from graphdh.ir.dataflow import Graph, Kind
 
@@ -64,7 +73,7 @@ def _flows(graph: Graph, items: list[Item]) -> Iterable[tuple[Arrow, Name]]:
         if writer not in card_of:
             card_of[writer] = Card(INPUT, data["side"], array=edge["array"])
             items.insert(0, card_of[writer])
-        if card_of[writer].kind != ARRAYS:
+        if {card_of[writer].kind, card_of[target].kind}.isdisjoint((ARRAYS, QUIET)):
             read, written = (Name(buffer.handling, d["array"], buffer.side) for d in (edge, data))
             flows[Arrow(card_of[writer], card_of[target], read, edge["loop"]), written] = None
     return flows
@@ -126,11 +135,12 @@ def _through_the_top(frame: Frame, arrows: Iterable[Arrow]) -> Iterator[Arrow]:
 
 
 def _without_implied(arrows: list[Arrow]) -> list[Arrow]:
-    def ends(arrow: Arrow) -> tuple[object, object]:
-        return arrow.tail, arrow.head if arrow.loop is None else (arrow.head, "next iteration")
-
-    lines: defaultdict[Name, nx.DiGraph[object]] = defaultdict(nx.DiGraph)
+    onward: nx.DiGraph[Card] = nx.DiGraph()
+    tails = defaultdict(set)
     for arrow in arrows:
-        lines[arrow.name].add_edge(*ends(arrow))
-    needed = {name: nx.transitive_reduction(line) for name, line in lines.items()}
-    return [arrow for arrow in arrows if needed[arrow.name].has_edge(*ends(arrow))]
+        tails[arrow.head, arrow.name, arrow.loop].add(arrow.tail)
+        onward.add_node(arrow.tail)
+        if arrow.loop is None:
+            onward.add_edge(arrow.tail, arrow.head)
+    later = {card: nx.descendants(onward, card) for card in onward}
+    return [a for a in arrows if later[a.tail].isdisjoint(tails[a.head, a.name, a.loop])]

@@ -31,15 +31,18 @@ def caption(graph: Graph, card: Card) -> Caption:
     if card.kind == ARRAYS:
         return Caption("allocate", table=_array_table([node["op"].buffer for node in nodes]))
     if card.kind == QUIET:
-        kinds = Counter(_QUIET_KINDS[node["kind"]] for node in nodes)
-        return Caption("", tuple(counted(n, kind) for kind, n in kinds.items()))
+        kinds = Counter[str]()
+        for node in nodes:
+            kinds[_QUIET_KINDS.get(node["kind"], node["kind"])] += node["count"] // card.count
+        return Caption("bookkeeping", tuple(counted(n, kind) for kind, n in kinds.items()))
     if card.kind == FOLD:
         kinds = Counter(node["kind"] for node in nodes)
         parts = [counted(n, kind) for kind, n in kinds.most_common()]
         lines = (", ".join(parts[start : start + 3]) for start in range(0, len(parts), 3))
         return Caption(f"{counted(len(nodes), 'op')}, folded", (*lines, *_sites(nodes)))
-    facts = " · ".join(_facts(nodes))
-    return Caption(legible(_title(nodes)), (*[facts] * bool(facts), *_sites(nodes)))
+    facts, sites = list(_facts(nodes)), _sites(nodes)
+    lines = [" · ".join(facts), *sites] if len(facts) > 1 else [" · ".join((*facts, *sites))]
+    return Caption(legible(_title(nodes)), tuple(filter(None, lines)))
 
 
 def loop_title(count: int, steps: int | None) -> str:
@@ -80,7 +83,11 @@ def legible(text: str) -> str:
     return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]}…{text[1 - half :]}"
 
 
-_QUIET_KINDS = {"view": "kept view", "exchange": "empty exchange", "bind": "rebinding"}
+_QUIET_KINDS = {
+    "exchange": "empty exchange",
+    "bind": "rebinding",
+    "custom data": "custom allocation",
+}
 
 
 def _title(nodes: list[dict[str, Any]]) -> str:
@@ -102,7 +109,11 @@ def _facts(nodes: list[dict[str, Any]]) -> Iterable[str]:
     elif node["side"] == Side.DEVICE:
         yield "device"
     if isinstance(op, ops.Launch) and op.visits:
-        yield counted(op.visits, "cell" if op.space else "listed cell")
+        yield (
+            counted(op.visits, "cell")
+            if op.space
+            else f"{op.visits:,} list {'entry' if op.visits == 1 else 'entries'}"
+        )
     if node["bytes"] is not None:
         yield format_bytes(node["bytes"])
     if isinstance(op, ops.Launch | ops.Opaque) and op.unseen:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Operand
@@ -31,6 +31,8 @@ class Card:
     ops: list[int] = field(default_factory=list)
     """Positions in the program."""
     array: str = ""
+    count: int = 1
+    """For QUIET, the iterations of the frames around it."""
 
 
 @dataclass(eq=False)
@@ -51,6 +53,8 @@ def is_quiet(op: ops.Op) -> bool:
             return op.held and not op.changed
         case ops.Exchange():
             return not op.copies
+        case ops.CustomData():
+            return op.what == "allocate"
         case _:
             return isinstance(op, ops.Bind)
 
@@ -58,24 +62,37 @@ def is_quiet(op: ops.Op) -> bool:
 def deal(graph: Graph) -> list[Item]:
     """The program's cards in order, nested in the loops that compute or move something."""
     nodes = [node for node in graph.nodes.values() if node["kind"] != "data"]
-    busy = {
-        loop
+    working = [
+        node
         for node in nodes
-        if node["kind"] not in ("view", "allocate") and not is_quiet(node["op"])
-        for loop in node["loops"]
-    }
+        if node["kind"] not in ("view", "allocate", "swap") and not is_quiet(node["op"])
+    ]
+    busy = {loop for node in working for loop in node["loops"]}
+    used = {(e.operand.handling, e.operand.array) for node in working for e in node["op"].effects}
 
-    def nested(indices: Iterable[int], depth: int) -> list[Item]:
+    def kind_of(index: int) -> str:
+        op, kind = nodes[index]["op"], str(nodes[index]["kind"])
+        if kind == "allocate":
+            return ARRAYS
+        aside = kind == "view" and (op.target.handling, op.target.array) not in used
+        idling = kind == "swap" and not busy.issuperset(nodes[index]["loops"])
+        return QUIET if aside or idling or is_quiet(op) else kind
+
+    def nested(indices: Iterable[int], depth: int, count: int) -> list[Item]:
         def loop_of(index: int) -> int | None:
             return next((n for n in nodes[index]["loops"][depth : depth + 1] if n in busy), None)
 
         items: list[Item] = []
         for loop, group in groupby(indices, loop_of):
             run = list(group)
-            items += _cards(graph, run) if loop is None else [Frame(loop, nested(run, depth + 1))]
+            if loop is None:
+                items += _cards(((kind_of(index), nodes[index]) for index in run), count)
+            else:
+                iterations = count * graph.graph["loops"][loop]["count"]
+                items.append(Frame(loop, nested(run, depth + 1, iterations)))
         return items
 
-    return nested(range(len(nodes)), 0)
+    return nested(range(len(nodes)), 0, 1)
 
 
 def cards_in(items: Iterable[Item]) -> Iterator[Card]:
@@ -104,17 +121,15 @@ def folded(items: list[Item], budget: int) -> list[Item]:
     return [item for part in parts for item in part]
 
 
-def _cards(graph: Graph, indices: Iterable[int]) -> list[Card]:
+def _cards(nodes: Iterable[tuple[str, dict[str, Any]]], count: int) -> list[Card]:
     """Cards for a stretch with no loop. Views or fills of an array that follow on share one."""
     cards: list[Card] = []
     shared: dict[str, Card] = {}
     last_on: dict[Operand, Card] = {}
-    for index in indices:
-        node = graph.nodes[f"op{index}"]
-        op, kind = node["op"], node["kind"]
-        if kind == "allocate" or is_quiet(op):
-            kind = ARRAYS if kind == "allocate" else QUIET
-            card = shared.setdefault(kind, Card(kind))
+    for kind, node in nodes:
+        op = node["op"]
+        if kind in (ARRAYS, QUIET):
+            card = shared.setdefault(kind, Card(kind, count=count))
         else:
             card = Card(kind, node["side"])
             if kind in ("view", "fill") and last_on.get(op.target, Card("")).kind == kind:
@@ -124,7 +139,7 @@ def _cards(graph: Graph, indices: Iterable[int]) -> list[Card]:
             last_on.pop(name, None)
         if not card.ops:
             cards.append(card)
-        card.ops.append(index)
+        card.ops.append(node["index"])
     return cards
 
 

@@ -2,98 +2,135 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from html import escape
-from itertools import count
+from itertools import pairwise
+from typing import TypeAlias
 
 from graphviz import Digraph
 
 from graphdh.exporters.picture import style
 from graphdh.exporters.picture.captions import Caption
 from graphdh.exporters.picture.cards import FOLD, Card
-from graphdh.exporters.picture.sketch import Link, Section, Sketch
+from graphdh.exporters.picture.sketch import Section, Sketch
+
+Places: TypeAlias = Mapping[str, Mapping[str, str]]
+"""The attributes that say where a thing is, by its id."""
 
 _FONT = "Arial,Helvetica,sans-serif"
 
 
-def to_dot(sketch: Sketch, *, dpi: int | None = None) -> str:
-    """In the SVG, the i-th card has the id `card{i}`, likewise links, and a loop `loop{number}`."""
-    return _Writer(sketch).source(dpi)
+def to_dot(sketch: Sketch) -> str:
+    """The picture for `dot` to lay out on its own, with sections as clusters."""
+    dot = _framed(sketch, defaultdict(dict))
+    for upper, lower in sketch.spacers():
+        dot.edge(sketch.ids[upper], sketch.ids[lower], style="invis")
+    return str(dot.source)
 
 
-class _Writer:
-    def __init__(self, sketch: Sketch) -> None:
-        self._sketch = sketch
-        self._ids = {card: f"card{number}" for number, card in enumerate(sketch.captions)}
-        self._stretches = count()
+def unframed(sketch: Sketch) -> str:
+    """The picture with gaps in place of frames, and with its titles as loose nodes, to measure."""
+    ids, gaps = sketch.ids, _gaps(sketch)
+    row_of = {card: number for number, row in enumerate(sketch.whole.rows()) for card in row}
+    lengths = defaultdict[str, dict[str, str]](dict)
+    for link in sketch.links:
+        if row_of[link.head] == row_of[link.tail] + 1:
+            lengths[ids[link]]["minlen"] = gaps[row_of[link.head]]
+    dot = _linked(sketch, lengths)
+    for row in sketch.whole.rows():
+        _add_row(dot, sketch, row, lengths)
+    for upper, lower in sketch.spacers():
+        dot.edge(ids[upper], ids[lower], style="invis", minlen=gaps[row_of[lower]])
+    titles = {ids[section]: _title(section) for section in sketch.whole.sections()}
+    with dot.subgraph(graph_attr={"rank": "source"}) as aside:
+        for owner, title in (titles | {"whole": _heading(sketch), "page": _legend(sketch)}).items():
+            aside.node(f"title_of_{owner}", title, shape="plain")
+    return str(dot.source)
 
-    def source(self, dpi: int | None) -> str:
-        dot = Digraph("graphdh")
-        dot.attr(fontname=_FONT, fontcolor=style.INK, bgcolor=style.PAPER, pad="0.1")
-        dot.attr(newrank="true", ranksep="0.22", nodesep="0.3", dpi=dpi and str(dpi))
-        dot.attr(label=_legend(self._sketch), labelloc="b")
-        dot.attr("node", fontname=_FONT, fontsize="12", shape="box", margin="0.12,0.05")
-        dot.attr("node", width="0.4", height="0.25")
-        dot.attr("edge", fontname=_FONT, fontsize="10", arrowsize="0.65", penwidth="1.3")
-        with dot.subgraph(name="cluster_whole") as whole:
-            whole.attr(label=_heading(self._sketch), labelloc="t", labeljust="l", peripheries="0")
-            whole.attr(margin="0", id="whole")
-            self._fill(whole, self._sketch.whole, 0)
-        for number, link in enumerate(self._sketch.links):
-            self._link(dot, link, f"link{number}")
-        for upper, lower in self._sketch.spacers():
-            dot.edge(self._ids[upper], self._ids[lower], style="invis")
-        return str(dot.source)
 
-    def _fill(self, cluster: Digraph, section: Section, depth: int) -> None:
-        for part in section.parts:
-            if isinstance(part, Section):
-                self._section(cluster, part, depth)
-                continue
-            with cluster.subgraph() as row:
-                row.attr(rank="same")
-                for card in part:
-                    self._card(row, card)
+def _gaps(sketch: Sketch) -> list[str]:
+    """How many ranks each row lies below the one before, to leave room for the frames."""
+    inside = [list(section.rows()) for section in sketch.whole.sections()]
+    opened, closed = (Counter(rows[end][0] for rows in inside) for end in (0, -1))
+    return ["0"] + [
+        str(1 + 2 * opened[lower[0]] + max(closed[upper[0]] - opened[lower[0]], 0))
+        for upper, lower in pairwise(sketch.whole.rows())
+    ]
 
-    def _section(self, parent: Digraph, section: Section, depth: int) -> None:
-        is_loop = section.loop is not None
-        name = f"loop{section.loop}" if is_loop else f"stretch{next(self._stretches)}"
-        with parent.subgraph(name=f"cluster_{name}") as cluster:
-            cluster.attr(
-                id=name,
-                label=f"<{_text(section.title, 12, style.INK if is_loop else style.FAINT, 'b')}>",
-                tooltip=section.title,
-                style="rounded,filled",
-                fillcolor=style.LOOP if is_loop else style.STRETCH,
-                color=style.LOOP_RULE if is_loop else style.RULE,
-                penwidth="1.5" if is_loop else "0.75",
-                peripheries="1",
-                margin="12",
-                indent=str(depth),  # for `tidied`; Graphviz passes it through
-            )
-            self._fill(cluster, section, depth + 1)
 
-    def _card(self, row: Digraph, card: Card) -> None:
-        look = style.look(card)
-        row.node(
-            self._ids[card],
-            _label(self._sketch.captions[card], look),
-            id=self._ids[card],
-            shape="box3d" if card.kind == FOLD else None,
-            style="filled" + ",rounded" * look.rounded + ",dashed" * look.dashed,
-            fillcolor=look.fill,
-            color=look.outline,
-            penwidth=str(look.width),
-        )
+def pinned(sketch: Sketch, places: Places, dpi: int | None) -> str:
+    """The picture with everything in its place, for Graphviz merely to paint."""
+    dot = _framed(sketch, places)
+    dot.attr(dpi=dpi and str(dpi))
+    return str(dot.source)
 
-    def _link(self, dot: Digraph, link: Link, name: str) -> None:
-        colour = style.line_colour(link.side)
-        label = f"<{_text(f' {link.label} ', 10, style.INK, 'i')}>" if link.label else None
-        tail, head = self._ids[link.tail], self._ids[link.head]
+
+def _linked(sketch: Sketch, places: Places) -> Digraph:
+    dot = Digraph("graphdh")
+    dot.attr(fontname=_FONT, bgcolor=style.PAPER, pad="0.15")
+    dot.attr(newrank="true", ranksep="0.22", nodesep="0.3")
+    dot.attr("node", fontname=_FONT, shape="box", margin="0.12,0.05", width="0.4", height="0.25")
+    dot.attr("edge", fontname=_FONT, arrowsize="0.65", penwidth="1.3")
+    for card in sketch.captions:  # first, since ties in a row go to the order of appearance
+        dot.node(sketch.ids[card])
+    for link in sketch.links:
+        name = sketch.ids[link]
+        label = f"<{_text(f'  {link.label} ', 10, style.INK, 'i')}>" if link.label else None
+        shared = {"id": name, "color": style.line_colour(link.side), **places[name]}
+        tail, head = sketch.ids[link.tail], sketch.ids[link.head]
         if link.loop is None:
-            dot.edge(tail, head, label, id=name, color=colour, weight="12")
+            dot.edge(tail, head, label, weight="4", **shared)
         else:  # written downwards, so that it does not fight the order of the rows
-            dot.edge(head, tail, label, id=name, color=colour, dir="back", style="dashed")
+            dot.edge(head, tail, label, dir="back", style="dashed", **shared)
+    return dot
+
+
+def _framed(sketch: Sketch, places: Places) -> Digraph:
+    def fill(cluster: Digraph, section: Section) -> None:
+        for part in section.parts:
+            if not isinstance(part, Section):
+                _add_row(cluster, sketch, part, places)
+                continue
+            name, is_loop = sketch.ids[part], part.loop is not None
+            with cluster.subgraph(name=f"cluster_{name}") as frame:
+                frame.attr(id=name, label=_title(part), style="rounded,filled", **places[name])
+                frame.attr(
+                    fillcolor=style.LOOP if is_loop else style.STRETCH,
+                    color=style.LOOP_RULE if is_loop else style.RULE,
+                    penwidth="1.5" if is_loop else "0.75",
+                    peripheries="1",
+                )
+                fill(frame, part)
+
+    dot = _linked(sketch, places)
+    dot.attr(label=_legend(sketch), labelloc="b", **places["page"])
+    with dot.subgraph(name="cluster_whole") as whole:
+        whole.attr(label=_heading(sketch), labelloc="t", labeljust="l", **places["whole"])
+        whole.attr(peripheries="0")
+        fill(whole, sketch.whole)
+    return dot
+
+
+def _add_row(parent: Digraph, sketch: Sketch, cards: list[Card], places: Places) -> None:
+    with parent.subgraph(graph_attr={"rank": "same"}) as row:
+        for card in cards:
+            name, look = sketch.ids[card], style.look(card)
+            row.node(
+                name,
+                _label(sketch.captions[card], look),
+                id=name,
+                shape="box3d" if card.kind == FOLD else None,
+                style="filled" + ",rounded" * look.rounded + ",dashed" * look.dashed,
+                fillcolor=look.fill,
+                color=look.outline,
+                penwidth=str(look.width),
+                **places[name],
+            )
+
+
+def _title(section: Section) -> str:
+    return f"<{_text(section.title, 12, style.FAINT if section.loop is None else style.INK, 'b')}>"
 
 
 def _text(text: str, size: float, colour: str, emphasis: str = "") -> str:
@@ -110,7 +147,7 @@ def _table(rows: Iterable[Iterable[str]], attributes: str = "", cell: str = "") 
 
 
 def _label(caption: Caption, look: style.Look) -> str:
-    rows = [[_text(caption.title, 12, look.ink, "b")]] if caption.title else []
+    rows = [[_text(caption.title, 10 if look.ink == style.FAINT else 12, look.ink, "b")]]
     rows += [[_text(line, 9, look.faint)] for line in caption.lines]
     if caption.table:
         cells = (
@@ -124,7 +161,6 @@ def _label(caption: Caption, look: style.Look) -> str:
 def _heading(sketch: Sketch) -> str:
     rows = [[_text(sketch.whole.title, 15, style.INK, "b")]] if sketch.whole.title else []
     rows += [[_text(note, 10, style.FAINT)] for note in sketch.notes]
-    rows.append([_text("", 3, style.FAINT)])
     return "<" + _table(rows, cell='align="left"') + ">"
 
 

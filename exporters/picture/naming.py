@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphdh.ir.buffer import Buffer, Operand
-from graphdh.ir.ops import Loop, Node
+from graphdh.ir.ops import Loop, Node, Swap
 from graphdh.ir.program import Program
 from graphdh.ir.resolve import Names
 
@@ -13,6 +13,7 @@ from graphdh.ir.resolve import Names
 def by_name(program: Program) -> Program:
     """The same program, with each pinned buffer replaced by the name that it bears at that op.
 
+    A loop that was unrolled by its swap period then repeats itself, and is rolled up again.
     If a loop leaves the names other than it found them, a buffer bears no single name there, and
     the program is returned as it is.
     """
@@ -27,7 +28,7 @@ def by_name(program: Program) -> Program:
             before = dict(names.buffers)
             loop = replace(node, body=tuple(map(named, node.body)))
             steady &= node.count == 1 or names.buffers == before
-            return loop
+            return _rolled_up(loop)
         pinned = any(isinstance(effect.operand, Buffer) for effect in node.effects)
         op = node.rebound(name_of) if pinned else node
         names.apply(op)
@@ -35,3 +36,13 @@ def by_name(program: Program) -> Program:
 
     body = tuple(map(named, program.body))
     return replace(program, body=body) if steady else program
+
+
+def _rolled_up(loop: Loop) -> Loop:
+    body = loop.body
+    swaps = sum(isinstance(node, Swap) for node in body)
+    for times in range(swaps, 1, -1):
+        step = body[: len(body) // times]
+        if not swaps % times and not (loop.steps or 0) % times and body == step * times:
+            return Loop(loop.count * times, step, loop.steps and loop.steps // times)
+    return loop

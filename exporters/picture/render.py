@@ -11,23 +11,27 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from graphdh.exporters.picture.tidy import tidied
+from graphdh.exporters.picture.dot import pinned, unframed
+from graphdh.exporters.picture.layout import placed
+from graphdh.exporters.picture.sketch import Sketch
 from graphdh.ir.errors import GraphdhError
 
 TIME_LIMIT_SECONDS = 60
+_PNG_DPI = 144
 
 
 class RenderError(GraphdhError, RuntimeError):
     pass
 
 
-def rendered(source: str, file_format: str) -> bytes:
-    """The DOT text as "svg", "png" or "pdf"; the same bytes each time, on one machine."""
+def rendered(sketch: Sketch, file_format: str) -> bytes:
+    """The picture as "svg", "png" or "pdf"; the same bytes each time, on one machine."""
     cause = "neither Graphviz's dot nor pygraphviz is installed"
     for name, command in _renderers():
         try:
-            laid_out = tidied(_run(command, "dot", "dot", source).decode())
-            return _without_stamps(_run(command, "nop2", file_format, laid_out), file_format)
+            places = placed(sketch, _run(command, "dot", "json0", unframed(sketch)))
+            source = pinned(sketch, places, _PNG_DPI if file_format == "png" else None)
+            return _without_stamps(_run(command, "nop2", file_format, source), file_format)
         except subprocess.TimeoutExpired:
             cause = f"{name} took over {TIME_LIMIT_SECONDS} s"
             break

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise, product
 
 from graphdh.exporters.picture.arrows import Arrow, connect
@@ -53,6 +54,13 @@ class Section:
         for part in self.parts:
             yield from part.rows() if isinstance(part, Section) else (part,)
 
+    def sections(self) -> Iterator[Section]:
+        """All those inside it, outer ones first."""
+        for part in self.parts:
+            if isinstance(part, Section):
+                yield part
+                yield from part.sections()
+
 
 @dataclass(frozen=True)
 class Link:
@@ -76,6 +84,16 @@ class Sketch:
     """Every card, from the top row to the bottom one."""
     links: list[Link]
 
+    @cached_property
+    def ids(self) -> dict[Card | Link | Section, str]:
+        """What files call each part: `card0`, `link0`, `stretch0`, and `loop0` for loop 0."""
+        ids: dict[Card | Link | Section, str] = {}
+        ids.update((card, f"card{number}") for number, card in enumerate(self.captions))
+        ids.update((link, f"link{number}") for number, link in enumerate(self.links))
+        for number, each in enumerate(self.whole.sections()):
+            ids[each] = f"stretch{number}" if each.loop is None else f"loop{each.loop}"
+        return ids
+
     def spacers(self) -> Iterator[tuple[Card, Card]]:
         """A card from each of two successive rows, where no link keeps one above the other."""
         linked = {(link.tail, link.head) for link in self.links}
@@ -92,8 +110,8 @@ def sketch_of(program: Program, *, max_cards: int = 160, max_links: int = 500) -
         items = folded(deal(graph), budget)
         arrows = connect(graph, items)
         whole = Section(legible(program.title), _parts(graph, items, in_loop=False))
-        links = _links(graph, arrows)
         row_of = {card: number for number, row in enumerate(whole.rows()) for card in row}
+        links = _links(graph, arrows, row_of)
         crossed = sum(abs(row_of[link.head] - row_of[link.tail]) for link in links)
         if (crossed <= _MAX_CROSSED_ROWS and len(links) <= max_links) or budget <= 1:
             break
@@ -119,6 +137,7 @@ def _muted(body: tuple[Node, ...]) -> tuple[Node, ...]:
 def _parts(graph: Graph, items: list[Item], *, in_loop: bool) -> list[list[Card] | Section]:
     parts: list[list[Card] | Section] = []
     stretches = runs(items)
+    in_loops = _kernels(graph, [item for item in items if isinstance(item, Frame)])
     for number, run in enumerate(stretches):
         if isinstance(frame := run[0], Frame):
             title = loop_title(**graph.graph["loops"][frame.loop])
@@ -128,9 +147,17 @@ def _parts(graph: Graph, items: list[Item], *, in_loop: bool) -> list[list[Card]
         if in_loop or len(stretches) == 1:
             parts += rows
         else:
-            title = {0: "Set-up", len(stretches) - 1: "Output"}.get(number, "Between loops")
+            titles = {0: "Set-up", len(stretches) - 1: "Output"}
+            if _kernels(graph, run) & in_loops:
+                titles = {0: "Set-up and first steps", len(stretches) - 1: "Last steps and output"}
+            title = titles.get(number, "Between loops")
             parts.append(Section(title, list(rows)))
     return parts
+
+
+def _kernels(graph: Graph, items: list[Item]) -> set[str]:
+    cards = (card for card in cards_in(items) if card.kind == "kernel")
+    return {graph.nodes[f"op{card.ops[0]}"]["label"] for card in cards}
 
 
 def _rows(graph: Graph, cards: list[Card], *, in_order: bool) -> list[list[Card]]:
@@ -171,7 +198,7 @@ def _awaited(graph: Graph, index: int) -> Iterator[str]:
             yield source.partition(".")[0]
 
 
-def _links(graph: Graph, arrows: list[Arrow]) -> list[Link]:
+def _links(graph: Graph, arrows: list[Arrow], row_of: dict[Card, int]) -> list[Link]:
     def says(card: Card, array: str) -> bool:
         if card.kind in ("kernel", "swap", "opaque", FOLD):
             return False
@@ -181,9 +208,14 @@ def _links(graph: Graph, arrows: list[Arrow]) -> list[Link]:
     bundles = defaultdict(list)
     for arrow in arrows:
         bundles[arrow.tail, arrow.head, arrow.name.side.value, arrow.loop].append(arrow)
-    links = []
+    links, labelled = [], set[tuple[object, ...]]()
     for (tail, head, side, loop), bundle in bundles.items():
         arrays = [arrow.name.array for arrow in bundle]
         evident = len(arrays) == 1 and (says(tail, arrays[0]) or says(head, arrays[0]))
-        links.append(Link(tail, head, side, loop, tuple(bundle), "" if evident else listed(arrays)))
+        ends = {("from", tail, *arrays), ("to", head, *arrays)}
+        # Of links that fan out or in side by side, one says what they carry.
+        beside = row_of[head] - row_of[tail] == 1 and not ends.isdisjoint(labelled)
+        label = "" if evident or beside else listed(arrays)
+        labelled |= ends if label else set()
+        links.append(Link(tail, head, side, loop, tuple(bundle), label))
     return links

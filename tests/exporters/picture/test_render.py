@@ -4,11 +4,15 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import numpy as np
 import pygraphviz
 import pytest
+from hypothesis import given, settings
 from support import sketches
+from support.random_sketches import PROGRAMS
 
 from graphdh.exporters.picture import export_dot, export_pdf, export_png, export_svg, render
+from graphdh.exporters.picture.sketch import sketch_of
 from graphdh.ir.program import Program
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -27,6 +31,7 @@ def texts(svg):
 
 def test_the_dot_file_is_read_by_graphviz():
     graph = pygraphviz.AGraph(string=export_dot(sketches.heat()))
+    graph.layout("dot")
     assert len(graph.get_subgraph("cluster_whole").get_subgraph("cluster_loop0")) == 4
 
 
@@ -37,11 +42,34 @@ def test_the_svg_has_sections_bytes_and_a_legend_of_what_it_shows(renderer):
 
 
 def test_sections_have_one_width(renderer):
-    groups = ElementTree.fromstring(export_svg(sketches.naive_gpu())).iter(f"{SVG}g")
-    frames = [g.find(f".//{SVG}path") for g in groups if re.match("loop|stretch", g.get("id"))]
-    sides = [[float(x) for x in re.findall(r"([\d.]+),", frame.get("d"))] for frame in frames]
-    assert len(sides) == 3
-    assert len({(min(xs), max(xs)) for xs in sides}) == 1
+    box = boxes(export_svg(sketches.naive_gpu()))
+    assert len({(box[n][0][0], box[n][1][0]) for n in ("stretch0", "loop0", "stretch2")}) == 1
+
+
+def boxes(svg):
+    """The bounds of each card and section, by id."""
+    found = {}
+    for group in ElementTree.fromstring(svg).iter(f"{SVG}g"):
+        if re.match("card|loop|stretch", group.get("id")):
+            outline = group[0].get("d") or group[0].get("points")
+            points = np.array(re.findall(r"(-?[\d.]+),(-?[\d.]+)", outline), float)
+            found[group.get("id")] = points.min(axis=0), points.max(axis=0)
+    return found
+
+
+@settings(max_examples=15)
+@given(PROGRAMS)
+def test_a_frame_holds_its_own_cards_and_touches_no_other(program):
+    sketch = sketch_of(program)
+    box = boxes(render.rendered(sketch, "svg"))
+    for section in sketch.whole.sections():
+        low, high = box[sketch.ids[section]]
+        for card in sketch.captions:
+            its_low, its_high = box[sketch.ids[card]]
+            if any(card in row for row in section.rows()):
+                assert all(low < its_low) and all(its_high < high)
+            else:
+                assert its_high[1] < low[1] or high[1] < its_low[1]
 
 
 def test_png_and_pdf_are_drawn_and_undated(renderer):

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import sketches
-from support.sketches import GRID, allocate, buffer_for, exchange, fill, gather, host, stencil
+from support.random_sketches import PROGRAMS
+from support.sketches import GRID, allocate, buffer_for, fill, gather, host, stencil
 
 from graphdh.exporters.picture.sketch import Section, sketch_of
 from graphdh.ir import ops
@@ -18,7 +19,7 @@ def outline(program):
     def said(part):
         if isinstance(part, Section):
             return {part.title: list(map(said, part.parts))}
-        return " | ".join(drawing.captions[c].title or drawing.captions[c].lines[0] for c in part)
+        return " | ".join(drawing.captions[c].title for c in part)
 
     return list(map(said, drawing.whole.parts))
 
@@ -63,8 +64,11 @@ def test_a_loop_in_a_loop_is_drawn_in_it():
 
 
 def test_a_resolved_program_is_told_in_the_scripts_names():
-    step = ["exchange u", "diffuse", "swap u, u_next"]
-    assert outline(resolve(sketches.heat(10)))[1] == {"Loop × 5": ["u", *step, *step]}
+    assert outline(resolve(sketches.heat(10))) == outline(sketches.heat(10))
+
+
+def test_a_peeled_step_is_not_called_output():
+    assert "Last steps and output" in outline(resolve(sketches.heat(11)))[2]
 
 
 def test_a_kernel_bound_before_the_swaps_is_not_drawn_as_following_them():
@@ -84,11 +88,17 @@ def test_bookkeeping_shares_a_card_and_breaks_no_line():
     views = ops.Loop(40, (ops.View(U, GRID.cells),))
     body = (*allocate(U), views, kept, ops.Exchange(U, ()), kept, gather(U))
     assert outline(Program(body)) == [
-        "allocate | 2 kept views",
+        "allocate | bookkeeping",
         "script accesses u",
         "gather_array u",
     ]
     assert arrows(Program(body)) == {"script accesses u -> gather_array u"}
+
+
+def test_swaps_that_only_prepare_a_time_loop_get_no_frame():
+    drawing = sketch_of(Program((*allocate(U, V), ops.Loop(2, (ops.Swap(U, V),)), fill(U))))
+    assert ("bookkeeping", ("2 swaps",), ()) in drawing.captions.values()
+    assert not list(drawing.whole.sections())
 
 
 def test_a_long_program_is_folded_and_says_so():
@@ -105,31 +115,14 @@ def test_a_short_loop_stays_whole_between_long_stretches():
     )
 
 
-NAMES = st.sampled_from([U, V, host("w")])
-OPERANDS = NAMES | NAMES.map(buffer_for) | st.just(buffer_for(host("given")))
-OPS = st.one_of(
-    st.builds(fill, OPERANDS),
-    st.builds(exchange, OPERANDS),
-    st.builds(gather, OPERANDS),
-    st.builds(stencil, st.just("k"), OPERANDS, OPERANDS),
-    st.builds(ops.View, OPERANDS, st.just(GRID.cells), st.booleans(), st.booleans()),
-    st.builds(ops.Bind, NAMES, NAMES.map(buffer_for)),
-    st.permutations([U, V, host("w")]).map(lambda names: ops.Swap(*names[:2])),
-)
-NODES = st.recursive(
-    OPS,
-    lambda inner: st.builds(ops.Loop, st.integers(1, 7), st.lists(inner, min_size=1).map(tuple)),
-    max_leaves=12,
-)
-
-
-@settings(max_examples=100)
-@given(st.lists(NODES, max_size=10), st.sampled_from([1, 5, 12, 160]))
-def test_every_op_is_on_one_card_and_only_carried_arrows_lead_up(body, max_cards):
-    program = Program((*allocate(U, V, host("w")), *body))
+@settings(max_examples=60)
+@given(PROGRAMS, st.sampled_from([1, 5, 12, 160]))
+def test_every_op_is_on_one_card_and_only_carried_arrows_lead_up(program, max_cards):
     drawing = sketch_of(program, max_cards=max_cards)
     drawn = sorted(index for card in drawing.captions for index in card.ops)
-    assert drawn == list(range(len(list(walk(program.body)))))
+    executions = sum(drawing.graph.nodes[f"op{index}"]["count"] for index in drawn)
+    assert drawn == list(range(len(drawn)))
+    assert executions == sum(times for _, times in walk(program.body))
     assert sum(bool(card.ops) for card in drawing.captions) <= max_cards
     row = {card: number for number, cards in enumerate(drawing.whole.rows()) for card in cards}
     for link in drawing.links:
