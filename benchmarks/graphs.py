@@ -1,0 +1,81 @@
+"""How graph building and the viewer scale with the number of distinct ops.
+
+    python benchmarks/graphs.py graph 10000 100000
+    python benchmarks/graphs.py viewer 10000
+
+The programs are exchanges and kernels on eight arrays, no two alike, so that nothing rolls.
+"""
+
+import argparse
+import shutil
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import networkx as nx
+
+from graphdh.exporters import picture, viewer
+from graphdh.ir.dataflow import rolled_graph, unrolled_graph
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.sketches import distinct
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    return result, time.perf_counter() - start
+
+
+def measure_graph(count):
+    """The peer is networkx copying the finished graph: the least that building it can cost."""
+    program = distinct(count)
+    for build in (rolled_graph, unrolled_graph):
+        graph, seconds = timed(build, program)
+        peer = timed(nx.MultiDiGraph.copy, graph)[1]
+        print(
+            f"{count:>7,} ops  {build.__name__:<14} {seconds:6.2f} s  "
+            f"{1e6 * seconds / count:4.0f} µs an op  {seconds / peer:.1f}x a copy  "
+            f"{graph.number_of_edges() / count:.1f} edges an op"
+        )
+        del graph
+
+
+def measure_viewer(count):
+    print(f"{count:>7,} ops  .svg {timed(picture.export_svg, distinct(count))[1]:.1f} s")
+    page, seconds = timed(viewer.export, distinct(count))
+    print(f"{count:>7,} ops  .html {seconds:.1f} s, {len(page.encode()) / 1e6:.1f} MB")
+    if chromium := shutil.which("chromium"):
+        measure_use(chromium, page)
+
+
+def measure_use(chromium, text):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver, TemporaryDirectory() as folder:
+        file = Path(folder, "page.html")
+        file.write_text(text, encoding="utf-8")
+        quiet = [f"--disable-{w}" for w in ("background-networking", "component-update", "sync")]
+        page = driver.chromium.launch(executable_path=chromium, args=quiet).new_page()
+        actions = {
+            "open": lambda: page.goto(file.as_uri()),
+            "select an op": lambda: page.keyboard.press("k"),
+            "follow an array": lambda: page.keyboard.press("a"),
+            "side by side": lambda: page.keyboard.press("3"),
+            "search": lambda: page.fill("#search", "kernel a3"),
+        }
+        for name, action in actions.items():
+            seconds = (
+                timed(action)[1] + timed(page.evaluate, "new Promise(requestAnimationFrame)")[1]
+            )
+            print(f"{'':>11}  {name}: {1000 * seconds:.0f} ms")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("graph", "viewer"))
+    parser.add_argument("counts", type=int, nargs="+")
+    arguments = parser.parse_args()
+    for each in arguments.counts:
+        {"graph": measure_graph, "viewer": measure_viewer}[arguments.what](each)
