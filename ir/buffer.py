@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import product
 from typing import TypeAlias
 
+from graphdh.ir.block import Block
 from graphdh.ir.region import Region
 
 
@@ -47,7 +48,11 @@ class Origin(StrEnum):
 
 @dataclass(frozen=True)
 class Copy:
-    """One part of an exchange: `destination` is `source`, shifted. `peer` is another MPI rank."""
+    """One part of an exchange: `destination` is `source`, shifted.
+
+    With a `peer`, which is another MPI rank, `source` is sent to it and `destination` comes from
+    it. Either may then be empty, and the n-th source pairs with the peer's n-th destination.
+    """
 
     source: Region
     destination: Region
@@ -62,10 +67,11 @@ class Copy:
 
 @dataclass(frozen=True)
 class Buffer:
-    """A block of storage. Its first four fields are its key; `array` is the name it was made for.
+    """A block of storage. Its first four fields and `rank` are its key.
 
-    NumPy sees it with shape `shape + value_shape` and `strides` in bytes. Regions see the value
-    axes flattened, in C order, into a leading component axis.
+    `array` is the name it was made for. NumPy sees it with shape `shape + value_shape` and
+    `strides` in bytes. Regions see the value axes flattened, in C order, into a leading component
+    axis.
     """
 
     handling: int
@@ -85,6 +91,10 @@ class Buffer:
     """For a struct dtype, each member's name, dtype and byte offset."""
     contents: bytes = field(default=b"", compare=False, repr=False)
     """For an index list, its entries when first used, with the padding zeroed."""
+    block: Block | None = field(default=None, compare=False, repr=False)
+    """Under MPI, the part of the domain that it holds. Only unsplit axes count as `periodic`."""
+    rank: int = field(default=0, repr=False)
+    """Tells apart the buffers of a program's `ranks`."""
 
     @property
     def components(self) -> int:
@@ -115,16 +125,24 @@ class Buffer:
 
     @cached_property
     def mirrors(self) -> tuple[Copy, ...]:
-        """The copies of a full exchange, in pystencils' order: which ghost cells mirror which."""
-        if not self.ghost_layers or not any(self.periodic):
+        """The copies of a full exchange, in pystencils' order: which ghost cells mirror which.
+
+        For a peer's cells, those on this side of the border stand in: all ranks run one script, so
+        the two are written together.
+        """
+        layers, split = self.ghost_layers, self.block.split if self.block else ()
+        mirrored = [wraps or axis in split for axis, wraps in enumerate(self.periodic)]
+        if not layers or not any(mirrored):
             return ()
+        periods = [layers if a in split else n - 2 * layers for a, n in enumerate(self.shape)]
         copies = []
-        for direction in product(*((-1, 0, 1) if wraps else (0,) for wraps in self.periodic)):
-            if any(direction):
-                periods = (n - 2 * self.ghost_layers for n in self.shape)
+        for direction in product(*((-1, 0, 1) if each else (0,) for each in mirrored)):
+            other = self.block and self.block.neighbour(direction)
+            if any(direction) and (other or not self.block):
                 back = [-step * period for step, period in zip(direction, periods, strict=True)]
                 ghosts = self.ghosts(direction)
-                copies.append(Copy(ghosts.shifted(back), ghosts))
+                peer = other.rank if other and other != self.block else None
+                copies.append(Copy(ghosts.shifted(back), ghosts, peer))
         return tuple(copies)
 
 

@@ -26,6 +26,8 @@ class Program:
     fallbacks: tuple[Fallback, ...] = field(default=(), compare=False)
     simulated: bool = field(default=False, compare=False)
     """Whether the device was the simulated one, whose times are no GPU's."""
+    ranks: tuple[Program, ...] = field(default=(), compare=False)
+    """Under MPI, the programs of ranks 1, 2, and so on. This one is rank 0's."""
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
