@@ -120,11 +120,11 @@ class _Analysis:
                 for b, w in arrays.values()
             ),
         )
-        if key not in self._footprints:
+        if (found := self._footprints.get(key)) is None:
             if len(self._footprints) >= _KEPT_FOOTPRINTS:
                 self._footprints.clear()
-            self._footprints[key] = self._work_out(arrays, steering)
-        return self._footprints[key]
+            found = self._footprints[key] = self._work_out(arrays, steering)
+        return found
 
     def _work_out(
         self, arrays: Mapping[str, tuple[Buffer, Window | None]], scalars: Mapping[str, int | float]

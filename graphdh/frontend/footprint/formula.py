@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from pystencils.backend.ast import expressions as ex
@@ -63,8 +64,8 @@ class _Printer:
         update = stencil.update
         self._stencil = stencil
         self._results = {symbol.name: name for symbol, name in update.reductions}
-        self._position = [loop[0].name for loop in update.loops]
-        self._position += [lookup.declared_symbol.name for lookup in update.lookups]
+        self._counters = [loop[0].name for loop in update.loops]
+        self._position = [each.declared_symbol.name for each in update.lookups] or self._counters
 
     def lines(self, node: Any, indent: str = "") -> Iterator[str]:
         match node:
@@ -117,26 +118,26 @@ class _Printer:
     def _access(self, node: Any) -> str:
         name = node.buffer.name
         rank = self._stencil.rank(name) if name in self._stencil.fields else len(node.index) - 1
-        text = f"{name}[{','.join(map(self._offset, node.index[:rank]))}]"
+        own = self._counters if self._stencil.is_list(name) else self._position
+        text = f"{name}[{','.join(map(self._offset, node.index[:rank], chain(own, repeat(None))))}]"
         values = node.buffer.shape[rank:]
         scalar = [getattr(length, "value", None) for length in values] in ([], [1])
         if scalar or isinstance(node.buffer.element_type, PsStructType):
             return text
         return f"{text}({','.join(self.text(index).text for index in node.index[rank:])})"
 
-    def _offset(self, index: Any) -> str:
+    def _offset(self, index: Any, counter: str | None) -> str:
         """An index without the counter that it is relative to. An absolute one starts with @."""
         match index:
-            case ex.PsSymbolExpr() if self._counts(index):
+            case ex.PsSymbolExpr(symbol) if symbol.name == counter:
                 return "0"
-            case ex.PsAdd(left, right) if self._counts(left) or self._counts(right):
-                return self.text(right if self._counts(left) else left).text
-            case ex.PsSub(left, right) if self._counts(left):
-                return self.text(ex.PsNeg(right)).text
+            case ex.PsAdd(ex.PsSymbolExpr(symbol), offset) if symbol.name == counter:
+                return self.text(offset).text
+            case ex.PsAdd(offset, ex.PsSymbolExpr(symbol)) if symbol.name == counter:
+                return self.text(offset).text
+            case ex.PsSub(ex.PsSymbolExpr(symbol), offset) if symbol.name == counter:
+                return self.text(ex.PsNeg(offset)).text
         return "@" + self.text(index).within(_ATOM)
-
-    def _counts(self, node: Any) -> bool:
-        return isinstance(node, ex.PsSymbolExpr) and node.symbol.name in self._position
 
 
 def _infix(left: _Text, sign: str, right: _Text) -> _Text:

@@ -39,12 +39,12 @@ class Stencil:
         legacy = isinstance(field, Field)
         return int(field.spatial_dimensions if legacy else field.get_iteration_limits().rank)
 
-    def _is_list(self, name: str) -> bool:
+    def is_list(self, name: str) -> bool:
         return bool(getattr(self.fields.get(name), "field_type", None) == FieldType.INDEXED)
 
     def _shift(self, location: Location) -> list[Term]:
         """From the visited cell, or for an index list from the visited entry."""
-        position = (counter(0),) if self._is_list(location.field) else self.touches.position
+        position = (counter(0),) if self.is_list(location.field) else self.touches.position
         if location.indices is None or self.rank(location.field) != len(position):
             return [UNKNOWN]
         return [to - at for to, at in zip(location.indices, position, strict=False)]
@@ -59,7 +59,7 @@ class Stencil:
 
         Components and offsets are left open unless the kernel sees the `whole` buffer.
         """
-        if not self.update.lookups or self._is_list(name) or not grid.visits:
+        if not self.update.lookups or self.is_list(name) or not grid.visits:
             return ()
         found = set()
         for at, guard, write in self._touched:

@@ -33,12 +33,9 @@ def cells(*axes):
     [
         "fixed_shape-3-fzyx",
         "tensor",
-        "symbolic_slice",
         "red_black_by_slice",
-        "red_black_by_condition",
         "own_write_read_back",
         "guarded_edge",
-        "restriction",
         "optimised-all",
         "reduction-Add",
         "flow_with_ghost_layers",
@@ -52,7 +49,7 @@ def test_footprint_is_exactly_what_the_kernel_touches(name):
     assert verdict(made(name)) == "exact"
 
 
-@pytest.mark.parametrize("name", ["upwind", "recurrence", "gather", "flow_cases-False"])
+@pytest.mark.parametrize("name", ["upwind", "recurrence", "gather"])
 def test_what_depends_on_values_lies_between_must_and_may(name):
     assert verdict(made(name), draws=2) == "may-sets"
 

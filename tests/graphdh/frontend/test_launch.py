@@ -9,7 +9,7 @@ import pytest
 import sympy as sp
 from pystencils.backend.kernelcreation import SparseIterationSpace
 from support.devices import hooked
-from support.kernels import CASES, A, T, U, V, plain
+from support.kernels import CASES, A, T, U, V, X, Y, plain
 
 from graphdh.frontend.launch import Passed, lower_launch, shaping_scalars
 from graphdh.ir.kernel import Access
@@ -37,6 +37,11 @@ def test_a_kernel_is_described_by_its_stencil_and_its_costs():
     )
     assert (launch.kernel.operations, launch.kernel.bytes_per_cell) == (2, 40)
     assert (launch.space, launch.visits) == ((range(1, 5), range(1, 4)), 12)
+
+
+def test_the_value_axes_of_a_tensor_are_flattened_in_c_order():
+    stencil = made("tensor").launch().kernel.stencil
+    assert [each.component for each in stencil] == [2, 3, 5, 1, 4]
 
 
 def test_the_stencil_says_what_is_uncertain_or_not_constant():
@@ -76,6 +81,14 @@ def test_the_formula_reads_like_python_and_work_done_once_is_not_counted(rhs, te
     kernel = described(A(V.center, rhs))
     assert kernel.formula == (f"v[0,0] = {text or 'a if u[0,0] > 0 and b < 1 else 2'}",)
     assert kernel.operations == operations
+
+
+def test_the_formula_tells_absolute_indices_from_offsets():
+    table = ps.Field.create_generic("table", 2, "float64", field_type=ps.FieldType.CUSTOM)
+    kernel = described(A(V.center, table.absolute_access((Y, X), ())))
+    assert kernel.formula == ("v[0,0] = table[@ctr_1,@ctr_0]",)
+    outflow = made("boundary-Outflow-pull-BOTH").launch().kernel
+    assert "links[0].pdf_nd = pdf_inter" in outflow.formula
 
 
 def test_the_formula_shows_branches():

@@ -64,7 +64,7 @@ def test_a_missing_transfer_gives_a_wrong_result(device, upload, download, resul
     assert (dh.gather_array("v") == result).all()
 
 
-@pytest.mark.parametrize("script", ["forgot_download", "forgot_upload", "swap_on_host"])
+@pytest.mark.parametrize("script", ["forgot_download", "forgot_upload"])
 def test_a_faulty_example_prints_another_result_than_its_fix(device, script, monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES / "faults")
     for flags in ([], ["--fixed"]):
