@@ -57,11 +57,11 @@ def _draw_heading(canvas: Canvas, table: Timetable) -> None:
 
 def _draw(panel: Panel, *, annotated: bool) -> None:
     panel.draw_lanes()
-    panel.draw_bars()
     if annotated:
         panel.draw_critical_path()
         panel.draw_waits()
-        panel.draw_labels()
+    panel.draw_bars()
+    panel.draw_labels(insist=annotated)
 
 
 def _draw_memory(canvas: Canvas, table: Timetable, panel: Panel) -> None:
@@ -132,7 +132,7 @@ def _detail(table: Timetable) -> tuple[float, float] | None:
         chosen = table.placements[middle : middle + _LEGIBLE]
         start, end = chosen[0].start, max(each.end for each in chosen)
     else:
-        wanted = min(len(rounds), max(1, min(3, _LEGIBLE // len(rounds[0]))))
+        wanted = min(len(rounds), max(1, min(2, _LEGIBLE // len(rounds[0]))))
         first = (len(rounds) - wanted) // 2
         shown = [each for one in rounds[first : first + wanted] for each in one]
         start, end = min(each.start for each in shown), max(each.end for each in shown)

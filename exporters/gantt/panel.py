@@ -10,13 +10,14 @@ from graphdh.exporters.gantt.canvas import Canvas, fitted, text_width
 from graphdh.exporters.picture import style
 from graphdh.exporters.picture.cards import Card
 from graphdh.exporters.picture.style import Look
+from graphdh.ir.ops import Transfer
 from graphdh.ir.printer import format_seconds, format_site
 from graphdh.ir.schedule import Engine, Lane, Placement, Timetable
 
 LEFT, RIGHT = 92, 24
 _UNITS = (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0))
-_OUTLINED = 2.5
-"""The width from which a bar has room for an outline."""
+_OUTLINED, _NAMED = 2.5, 48
+"""The widths from which a bar gets an outline, and a name in an overview."""
 
 
 def look(placement: Placement) -> Look:
@@ -79,15 +80,22 @@ class Panel:
         for colour, steps in slivers.items():
             self._canvas.path(*steps, fill=colour)
 
-    def draw_labels(self) -> None:
-        """Inside each bar, or else in the idle time after it."""
+    def draw_labels(self, *, insist: bool) -> None:
+        """Inside each bar. With `insist`, else in the idle time after it, or shortened."""
         for lane in self._rows:
             own, y = [each for each in self._shown if each.lane == lane], self._middle(lane) + 3.5
             for each, idle_until in zip(own, [p.start for p in own[1:]] + [self._end], strict=True):
                 left, right = self.x(each.start), self.x(each.end)
                 free = self.x(idle_until) - right
-                names = (each.name, each.part or each.label.removeprefix(f"{lane} "))
+                name = (
+                    each.name.removeprefix(f"{lane} ")
+                    if isinstance(each.op, Transfer)
+                    else each.name
+                )
+                names = (name, each.part or name)
                 inside = next((n for n in names if text_width(n, 10) <= right - left - 6), "")
+                if not insist and (not inside or right - left < _NAMED):
+                    continue
                 if not inside and text_width(names[1], 10) <= free - 14:
                     self._canvas.text(right + 5, y, names[1], 10, fill=style.FAINT)
                 elif text := inside or fitted(names[1], right - left - 6, 10):
@@ -114,11 +122,10 @@ class Panel:
         down = math.copysign(1, self._rows[later.lane] - self._rows[earlier.lane])
         y0 = self._middle(earlier.lane) + down * self._bar / 2
         y1 = self._middle(later.lane) - down * self._bar / 2
-        gutter = y1 - down * (self._pitch - self._bar) / 2
         x0, x1 = self.x(earlier.end), self.x(later.start)
-        self._canvas.path(
-            "M", x0, y0, "V", gutter, "H", x1, "V", y1, stroke=style.FAINT, stroke_width=0.8
-        )
+        neck = y1 - 5 * down
+        curve = ("C", x0, (y0 + neck) / 2, x1, (y0 + neck) / 2, x1, neck)
+        self._canvas.path("M", x0, y0, *curve, stroke=style.FAINT, stroke_width=0.8)
         self._canvas.path("M", x1, y1, "l", -2.6, -5 * down, "h", 5.2, "z", fill=style.FAINT)
 
     def _holds(self, each: Placement) -> bool:
@@ -130,7 +137,10 @@ class Panel:
         return self._rows[lane] + self._pitch / 2
 
     def _unit(self) -> tuple[str, float]:
-        return next((unit for unit in _UNITS if self._end < 2000 * unit[1]), _UNITS[-1])
+        return next(
+            (unit for unit in _UNITS if (self._table.makespan or self._end) < 2000 * unit[1]),
+            _UNITS[-1],
+        )
 
     def _ticks(self) -> Iterator[tuple[float, str]]:
         size = self._unit()[1]

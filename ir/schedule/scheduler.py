@@ -14,7 +14,7 @@ from graphdh.ir.schedule.dispatch import makespan, waits
 from graphdh.ir.schedule.machine import Cost, Engine, InvalidOption, Machine
 from graphdh.ir.schedule.memory import levels
 from graphdh.ir.schedule.placements import Placement, Stretch, Timetable
-from graphdh.ir.schedule.search import shortest
+from graphdh.ir.schedule.search import EFFORT, shortest
 from graphdh.ir.schedule.tasks import Item, Run, outline, tasks_of
 
 STREAMS = 2
@@ -70,11 +70,11 @@ def _promising(streams: int) -> Callable[[Cost, Cost], bool]:
 class _Placed:
     """Some runs, placed. Node i of the graph is `runs[i]`."""
 
-    def __init__(self, runs: Iterable[Run], streams: int) -> None:
+    def __init__(self, runs: Iterable[Run], streams: int, effort: int = 0) -> None:
         self.runs = [run for run in runs if run.task.needs_lane]
         self.dag = dependency_dag(run.task.op for run in self.runs)
         self.costs = [run.task.cost for run in self.runs]
-        self.slots = shortest(self.dag, self.costs, streams)
+        self.slots = shortest(self.dag, self.costs, streams, effort)
         self.makespan = makespan(self.slots)
 
 
@@ -84,7 +84,7 @@ class _Attempt:
     def __init__(self, items: tuple[Item, ...], depth: int, streams: int) -> None:
         self._items, self._depth, self._streams = items, depth, streams
         self._runs = list(window.runs(items, depth))
-        self._placed = _Placed(self._runs, streams)
+        self._placed = _Placed(self._runs, streams, EFFORT)
 
     @cached_property
     def estimate(self) -> float:

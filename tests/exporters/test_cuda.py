@@ -31,34 +31,38 @@ AWKWARD = 'u "*/\\ 温度\n#error'
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
 
-def coupled():
-    """Large enough to be split. It has a changing scalar, transfers, and work on the host."""
-    dh = ps.create_data_handling((900, 800), periodicity=True, default_target=CUDA)
-    u, v, source = map(dh.add_array, ("u", "v", "source"))
-    dh.add_array("marks", dtype=np.float32)
-    dt = sp.Symbol("dt")
-    flux = u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1] - 4 * u.center + source.center
-    step = ps.create_kernel(ps.Assignment(v.center, u.center + dt * flux), target=CUDA).compile()
-    decay = ps.create_kernel(ps.Assignment(source.center, source.center * (1 - dt))).compile()
-    exchange, exchange_on_host = (
-        dh.synchronization_function([name], target=target)
-        for name, target in (("u", CUDA), ("source", ps.Target.CPU))
-    )
+def randomise(dh):
     for seed, array in enumerate(dh.cpu_arrays.values()):
         array[...] = np.random.default_rng(seed).random(array.shape)
     dh.all_to_gpu()
 
+
+def coupled():
+    """A grid large enough to be split, beside a small one that the host works on."""
+    dh = ps.create_data_handling((1200, 1000), (True, False), default_target=CUDA)
+    small = ps.create_data_handling((4, 3), True, default_target=CUDA)
+    u, v, source = dh.add_array("u"), dh.add_array("v"), small.add_array("source")
+    small.add_array("marks", dtype=np.float32)
+    dt = sp.Symbol("dt")
+    flux = u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1] - 4 * u.center
+    step = ps.create_kernel(ps.Assignment(v.center, u.center + dt * flux), target=CUDA).compile()
+    decay = ps.create_kernel(ps.Assignment(source.center, source.center * (1 - dt))).compile()
+    exchange = dh.synchronization_function(["u"])
+    exchange_on_host = small.synchronization_function(["source"], target=ps.Target.CPU)
+    randomise(dh)
+    randomise(small)
+
     def advance():
         for n in range(13):
-            decay(source=dh.cpu_arrays["source"], dt=0.01 * n)
+            small.run_kernel(decay, dt=0.01 * n)
             exchange_on_host()
-            dh.to_gpu("source")
-            dh.fill("marks", 0.5 + n)
+            small.to_gpu("source")
+            small.fill("marks", 0.5 + n)
             exchange()
             dh.run_kernel(step, dt=0.1 + 0.01 * n)
             dh.swap("u", "v")
 
-    return dh, advance, 13
+    return [dh, small], advance, 13
 
 
 def cavity():
@@ -67,7 +71,7 @@ def cavity():
     config = ps.CreateKernelConfig(target=CUDA)
     flow = create_lid_driven_cavity((20, 14), lid_velocity=0.05, lbm_config=method, config=config)
     flow.run(2)
-    return flow.data_handling, lambda: flow.run(18), 9
+    return [flow.data_handling], lambda: flow.run(18), 9
 
 
 def box():
@@ -83,9 +87,7 @@ def box():
         ps.Assignment(v(1), u[-2, 0, 2](0) - u[0, 1, 0](0)),
     ]
     step, exchange = ps.create_kernel(update, config).compile(), dh.synchronization_function(["u"])
-    for seed, array in enumerate(dh.cpu_arrays.values()):
-        array[...] = np.random.default_rng(seed).random(array.shape)
-    dh.all_to_gpu()
+    randomise(dh)
 
     def advance():
         for _ in range(11):
@@ -93,7 +95,7 @@ def box():
             dh.run_kernel(step)
             dh.swap("u", "v")
 
-    return dh, advance, 11
+    return [dh], advance, 11
 
 
 @dataclass
@@ -107,11 +109,14 @@ class Recording:
 @cache
 def recording(scenario):
     def arrays():
-        on_host = {(name, "host"): np.array(array) for name, array in dh.cpu_arrays.items()}
-        return on_host | {(name, "device"): a.get(order="A") for name, a in dh.gpu_arrays.items()}
+        found = {}
+        for dh in handlings:
+            found |= {(name, "host"): np.array(array) for name, array in dh.cpu_arrays.items()}
+            found |= {(name, "device"): array.get() for name, array in dh.gpu_arrays.items()}
+        return found
 
     with graphdh.trace(simulate_gpu=True) as trace:
-        dh, advance, iterations = scenario()
+        handlings, advance, iterations = scenario()
         before = arrays()
         advance()
         after = arrays()
@@ -194,7 +199,7 @@ def test_the_graphs_are_the_schedules_and_compute_what_stock_does(scenario, tmp_
     assert set(library.graphs_built().decode().splitlines()) == set(map(listed, file.schedules))
 
 
-def test_the_large_case_has_split_kernels_on_two_streams_and_every_other_lane():
+def test_the_large_case_has_split_kernels_on_two_streams_beside_the_host():
     placed = [p for t in CudaFile(recording(coupled).program).schedules for p in t.placements]
     assert {str(each.lane) for each in placed} == {"host", "upload", "stream 0", "stream 1"}
     assert {each.part for each in placed} == {None, "interior", "rim"}

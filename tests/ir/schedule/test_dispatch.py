@@ -133,6 +133,25 @@ def test_a_lane_stays_idle_for_an_urgent_op_that_is_almost_ready():
     assert table.makespan == pytest.approx(1.2)
 
 
+def test_a_long_program_waits_in_one_place_and_not_in_another():
+    # slow -> upload a -.                    .-> download d
+    #         upload b --+-> step ... step --+-> last -> download c -> plot
+    table = timetable(
+        program_of(
+            work("slow", 1.0, "", "a", Side.HOST),
+            transfer(host("a"), seconds=1.1),
+            transfer(host("b"), seconds=1.0),
+            ops.Loop(100, (work("step", 0.01, "ab", "cd"),)),
+            work("last", 0.1, "c", "c"),
+            transfer(device("d"), seconds=1.0),
+            transfer(device("c"), seconds=1.0),
+            work("plot", 1.0, "c", "e", Side.HOST),
+        )
+    )
+    assert lanes(table)["upload"] == ["upload b", "upload a"]
+    assert lanes(table)["download"] == ["download c", "download d"]
+
+
 def test_the_host_both_copy_engines_and_a_stream_work_at_once():
     table = timetable(
         program_of(
