@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import ClassVar, Self, TypeAlias
 
 from graphdh.ir.buffer import Buffer, Copy, Name, Operand, Side
@@ -55,7 +55,8 @@ class Effect:
         return self.operand
 
     def rebound(self, lookup: Lookup) -> Effect:
-        return replace(self, operand=lookup(self.operand))
+        operand = lookup(self.operand)
+        return Effect(operand, self.must_read, self.may_read, self.must_write, self.may_write)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,9 +164,12 @@ class Exchange(_OnTarget):
 
     @cached_property
     def effects(self) -> tuple[Effect, ...]:
-        read = Region.union(copy.source for copy in self.copies)
-        written = Region.union(copy.destination for copy in self.copies)
-        return (Effect.exact(self.target, read, written),)
+        return (Effect.exact(self.target, *_sources_and_destinations(self.copies)),)
+
+
+@lru_cache(maxsize=256)
+def _sources_and_destinations(copies: tuple[Copy, ...]) -> tuple[Region, Region]:
+    return Region.union(c.source for c in copies), Region.union(c.destination for c in copies)
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,10 @@ def _head(op: ops.Op) -> str:
         case ops.Transfer():
             return f"{'upload' if op.upload else 'download'}{_flow(op)} ({format_bytes(op.nbytes)})"
         case ops.Exchange(target):
-            return f"exchange {format_operand(target)} ({format_bytes(op.nbytes)})"
+            peers = sorted({copy.peer for copy in op.copies if copy.peer is not None})
+            ranks = f" with rank{'s' * (len(peers) > 1)} {', '.join(map(str, peers))}"
+            size = format_bytes(op.nbytes)
+            return f"exchange {format_operand(target)} ({size}){ranks * bool(peers)}"
         case ops.Launch(kernel):
             return f"{'opaque ' * bool(kernel.opaque)}kernel {format_text(kernel.name)}{_flow(op)}"
         case ops.View(target):

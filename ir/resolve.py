@@ -96,7 +96,8 @@ class _Resolver:
                 resolved += self._loop(node)
             else:
                 self._count()
-                resolved.append(node.rebound(self.names.__getitem__))
+                named = any(isinstance(effect.operand, Name) for effect in node.effects)
+                resolved.append(node.rebound(self.names.__getitem__) if named else node)
                 self.names.apply(node)
         return tuple(resolved)
 

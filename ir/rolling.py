@@ -179,7 +179,7 @@ def _aligned(items: list[S | Repeat[S]]) -> Rolled[S]:
             size = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], after))
             if size and item.body[size] in seen:
                 begun = item.body[:size]
-                turned = Repeat[S](item.count, item.body[size:] + begun, item.steps)
+                turned: Repeat[S] = Repeat(item.count, item.body[size:] + begun, item.steps)
                 items[index : index + 1 + size] = *begun, turned
         seen.add(items[index])
     return tuple(items)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Origin
@@ -35,6 +36,8 @@ def verify(program: Program) -> None:
         used.update(effect.buffer for effect in op.effects)
         if fault := _effects_fault(op) or _op_fault(op):
             raise _invalid(op, fault)
+    for other in program.ranks:
+        verify(other)
 
 
 def _invalid(op: ops.Op, fault: str) -> InvalidProgram:
@@ -79,6 +82,8 @@ def _buffer_fault(buffer: Buffer) -> str | None:
         len(buffer.shape),
     ):
         return "has strides or a periodicity that do not match its shape"
+    if buffer.block and not buffer.block.fits(buffer.shape, buffer.ghost_layers):
+        return "does not match its block of the domain"
     if any(n < 2 * buffer.ghost_layers for n in buffer.shape):
         return "is thinner than its ghost layers"
     if buffer.origin is Origin.INDEX_LIST and len(buffer.contents) not in (0, buffer.nbytes):
@@ -129,6 +134,7 @@ def _op_fault(op: ops.Op) -> str | None:
     return None
 
 
+@lru_cache(maxsize=4096)
 def _congruent(source: Region, destination: Region) -> bool:
     if source.rank != destination.rank:
         return False

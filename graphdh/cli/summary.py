@@ -90,8 +90,9 @@ def _times(program: Program) -> Iterator[str]:
     for name, site in slowest[:_SHOWN]:
         op = max(spent[name, site], key=lambda entry: entry[1])[0]
         rate, updates = bytes_per_second(op), updates_per_second(op)
+        share, each = seconds[name, site] / total, format_seconds(op.seconds or 0)
         yield (
-            f"{seconds[name, site] / total:6.0%}  {name:{width}}  {format_seconds(op.seconds or 0):>8}"
+            f"{share:6.0%}  {name:{width}}  {each:>8}"
             + (f"  {rate / 1e9:6.2f} GB/s" if rate else " " * 13)
             + (f"  {updates / 1e6:7,.1f} M cells/s" if updates else " " * 19)
             + (f"  {format_site(site)}" if site else "")
@@ -109,7 +110,9 @@ def _replay(program: Program, replay: Replay | None) -> Iterator[str]:
         yield f"  {format_site(site) if site else 'loop'}: {_counted(count, 'call')}; {strategy}"
     for fallback in program.fallbacks:
         yield f"fallback{_at(fallback.site)}: {fallback.reason}"
-    if 2 * native < calls and not program.fallbacks:
+    if 2 * native < calls and any(buffer.block for buffer in program.buffers):
+        yield "  under MPI only a TimeLoop or a dh.capture() is replayed, once its code is compiled"
+    elif 2 * native < calls and not program.fallbacks:
         yield "  the rest was too brief to pay for compiling; --compile always compiles it anyway"
 
 

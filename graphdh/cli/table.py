@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from graphdh.ir.program import walk
 from graphdh.ir.totals import COUNTS
 from graphdh.options import UsageError
 
+_SPAWN = get_context("spawn")  # the progress bar has a thread, which a fork could catch in a lock
 _TOTALS = (*COUNTS, "peak_bytes")
 _COLUMNS = (
     *("trace", "script", "errors", "notes", "fallbacks", "seconds"),
@@ -65,7 +67,7 @@ def _rows(paths: list[str]) -> Iterator[dict[str, Any] | str]:
     if len(paths) == 1:
         yield _row(paths[0])
         return
-    with ProcessPoolExecutor(min(len(paths), os.cpu_count() or 1)) as pool:
+    with ProcessPoolExecutor(min(len(paths), os.cpu_count() or 1), _SPAWN) as pool:
         for path, future in [(path, pool.submit(_row, path)) for path in paths]:
             try:
                 yield future.result()
@@ -74,7 +76,7 @@ def _rows(paths: list[str]) -> Iterator[dict[str, Any] | str]:
 
 
 def _alone(path: str) -> dict[str, Any] | str:
-    with ProcessPoolExecutor(1) as pool:
+    with ProcessPoolExecutor(1, _SPAWN) as pool:
         try:
             return pool.submit(_row, path).result()
         except BrokenProcessPool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial, wraps
 from threading import get_ident
 from types import FunctionType, MethodType
@@ -18,6 +18,7 @@ from graphdh.frontend.patches import Patch
 from graphdh.frontend.periodicity import periodicity_store
 from graphdh.frontend.wrapper import compiled, is_kernel
 from graphdh.recording.recorder import RECORDERS, NotCapturable, Recorder
+from graphdh.recording.signals import Agree, held_signals
 from graphdh.recording.sites import current_site
 from graphdh.recording.sketch import Sketch
 from graphdh.recording.storage import locate
@@ -85,7 +86,7 @@ def _benchmark(
     iterate(-(-init_time_steps // loop.fixed_steps))
     start = time.perf_counter()
     iterate(-(-time_steps // loop.fixed_steps))
-    seconds = time.perf_counter() - start
+    seconds = _since(start)
     loop.post_run()
     return seconds / time_steps
 
@@ -93,13 +94,22 @@ def _benchmark(
 def _time_span(loop: Any, iterate: Callable[[int], None], seconds: float) -> tuple[int, float]:
     loop.pre_run()
     start, iterations = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < seconds:
+    while (elapsed := _since(start)) < seconds:
         # At most half of what is left, at the pace so far, and never more than has run.
         batch = max(1, min(iterations, int(iterations * (seconds - elapsed) / (2 * elapsed or 1))))
         iterate(batch)
         iterations += batch
     loop.post_run()
     return iterations * loop.fixed_steps, elapsed
+
+
+def _since(start: float) -> float:
+    """The same on all MPI ranks, since step counts are derived from it."""
+    return (_agreement() or float)(time.perf_counter() - start)
+
+
+def _agreement() -> Agree | None:
+    return next((recorder.agree for recorder in RECORDERS if recorder.agree), None)
 
 
 class _Run:
@@ -128,13 +138,10 @@ class _Run:
         recorders = self._recorders | ({*ours} if self._obstacle or not self._recorders else set())
         with ExitStack() as stack:
             for recorder in recorders | ({maker} if maker else set()):
-                if recorder.sketch is not None:
-                    recorder.before()
-                stack.enter_context(
-                    recorder.time_loop(self._loop, recorder is maker, not self._obstacle)
-                )
-                if self._obstacle and recorder in self._recorders:
+                if self._obstacle and recorder in self._recorders:  # under strict, before the run
                     recorder.fall_back(self._obstacle, current_site())
+                keep_empty = recorder is maker
+                stack.enter_context(recorder.time_loop(self._loop, keep_empty, self._obstacle))
             yield
 
     def iterate(self, count: int) -> None:
@@ -146,9 +153,11 @@ class _Run:
         if len(range(count)) and (sketch := self._sketch()):
             sketch.run(int(count), sketch.recorder.options.fast, loop.fixed_steps, progress)
             return
+        agree = _agreement()
         for _ in range(count):
-            self._one_iteration()
-            progress(1)
+            with held_signals(agree) if agree else nullcontext():
+                self._one_iteration()
+                progress(1)
 
     def _sketch(self) -> Sketch | None:
         if self._obstacle or not self._recorders:

@@ -24,6 +24,7 @@ from graphdh.recording.call import Call, Items
 from graphdh.recording.foreign import IndexList
 from graphdh.recording.loans import Loan
 from graphdh.recording.lowering import executions
+from graphdh.recording.sites import current_site
 from graphdh.recording.snapshot import Replay
 from graphdh.replay.interpreter import Resources
 from graphdh.replay.replayer import Replayer
@@ -34,12 +35,18 @@ if TYPE_CHECKING:
 
 _QUEUED_SECONDS = 0.8
 _SHORT = 24
-"""A queue of fewer calls runs on stock kernels: planning would cost more than it saves."""
+_SHORT_SECONDS = 1e-3
+"""A queue of fewer calls, and less work, runs on stock kernels: planning would not pay."""
 _PATIENCE = 3
 """After so many short queues in a row, calls run at once until the script stops looking."""
 _VERIFIED_AT_A_TIME = 120
 _IN_A_LOOP = 3
 """A call that cannot be deferred is worth a fallback once it has been made this often."""
+_LOOKS_IN_A_LOOP = 32
+_LOOKING = (
+    "the script looks at its arrays every few calls, so the calls in between run at once: "
+    "look less often"
+)
 
 
 class Deferral:
@@ -56,7 +63,7 @@ class Deferral:
         """Of the queue, in estimated seconds; corrected by how long the last one took."""
         self.eager = 0
         """How many of the next calls run at once."""
-        self._short_queues = 0
+        self._short_queues = self._looks = 0
 
     def admits(self, call: Call, held: Sequence[Loan]) -> bool:
         """Whether the call may wait. If it may not, says why when that matters."""
@@ -86,17 +93,20 @@ class Deferral:
         """The host looks at an array. While it keeps doing so, deferring gains nothing."""
         if self.eager:
             self.eager = _SHORT
+            self._looks += 1
+            if self._looks == _LOOKS_IN_A_LOOP:
+                self.replayer.fall_back(_LOOKING, current_site())
 
     def run(self, recorder: Recorder, items: Items, estimate: float) -> None:
         times = executions(items)
         first = {call: call.count - count for call, count in times.items()}
         undo = fragment.inverse(fragment.renaming(items))
         lists, self.lists = self.lists, {}
-        short = times.total() < _SHORT and self.options.compile == "auto"
-        short = short and not any(isinstance(item, Repeat) and estimate > 1e-3 for item in items)
+        insists = self.options.compile == "always" or self.options.strict
+        short = times.total() < _SHORT and estimate < _SHORT_SECONDS and not insists
         self._short_queues = self._short_queues + 1 if short else 0
         if self._short_queues >= _PATIENCE:
-            self.eager = _SHORT
+            self.eager, self._looks = _SHORT, 0
         restore = [each.rewind(array) for each, array in lists.items()]
         start = perf_counter()
         try:

@@ -71,6 +71,7 @@ def launch(
     """
     kernel, recorder = compiled(wrapper), store.recorder
     shelf = store.shelves[kernel.side] if by_name else {}
+    keywords, invoke = store.unwrapped(keywords), kernel.invoke(wrapper)
     given = {name: keywords[name] for name in kernel.arrays if name in keywords}
 
     def run(_: object = None) -> None:
@@ -78,7 +79,7 @@ def launch(
             instead()
         else:
             named = {name: shelf[name].array for name in kernel.arrays if name in shelf}
-            kernel.invoke(wrapper)(**named | keywords)
+            invoke(**named | keywords)
 
     with recorder.lock:
         scalars = _scalars(kernel, keywords)
@@ -96,7 +97,7 @@ def launch(
         launcher = recorder.hot.get(hot)
         if launcher is None:
             launcher = recorder.hot[hot] = _launcher(store, wrapper, given, pinned, fixed)
-        call = launcher.call
+        call, invoke = launcher.call, launcher.call.invoke
         call.assign(scalars)
         plain = not instead and all(isinstance(keywords[n], _NUMBERS) for n in kernel.scalars)
         if plain and not given and _may_be_compared(keywords):
@@ -182,10 +183,10 @@ def _launcher(
     obstacles = store.obstacles_of(grids[0].buffer.shape) if grids else EMPTY
     obstacles = EMPTY if any(p.window for p in grids) else obstacles
     label = kernel.christen(wrapper)
-    invoke = kernel.invoke(wrapper)
+    code, invoke = store.executable(wrapper, passed, given)
 
     def lower() -> Launch:
-        op = lower_launch(wrapper.kernel, label, passed, fixed)
+        op = lower_launch(code, label, passed, fixed)
         return replace(op, obstacles=obstacles, scalars=tuple(fixed.items()))
 
     def run(scalars: Scalars) -> None:
@@ -206,7 +207,7 @@ def _launcher(
             run if pinned.keys() <= kernel.index_lists - kernel.writable else None,
             invoke=invoke,
             refusal=_refusal(given, pinned),
-            proven=on_side and fits(wrapper.kernel, arrays),
+            proven=on_side and fits(code, arrays),
             synchronize=store.synchronizer(kernel.side),
         )
 

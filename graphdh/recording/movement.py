@@ -101,19 +101,22 @@ class Exchange:
 
 
 def exchange(store: Store, plan: Exchange) -> None:
+    if store.exchange:
+        store.exchange(plan)
+        return
     shelf = store.shelves[plan.side]
     if plan.slices is not None and not plan.slices and plan.array not in shelf:
         return
     recorder = store.recorder
     if call := recorder.hot.get(recorder.hot_key(plan)):
         recorder.submit(call)
-    elif (copies := _copies(shelf[plan.array].buffer, plan)) is not None:
+    elif (copies := copies_of(shelf[plan.array].buffer, plan)) is not None:
         recorder.routine(plan, lambda: _known_exchange(store, plan, copies))
     else:
         _opaque_exchange(store, plan)
 
 
-def _copies(buffer: Buffer, plan: Exchange) -> tuple[Copy, ...] | None:
+def copies_of(buffer: Buffer, plan: Exchange) -> tuple[Copy, ...] | None:
     if plan.slices is None:
         return None
     try:

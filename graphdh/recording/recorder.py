@@ -18,7 +18,7 @@ from graphdh.recording.call import Call, Group, Items, Scalars, Shelf, Symbol
 from graphdh.recording.foreign import ForeignArrays, Generations, IndexList
 from graphdh.recording.fragment import Renaming
 from graphdh.recording.loans import Loan, Loans
-from graphdh.recording.signals import held_signals
+from graphdh.recording.signals import Agree, held_signals
 from graphdh.recording.sites import current_site, user_frame
 from graphdh.recording.snapshot import Snapshot
 from graphdh.recording.storage import Storage
@@ -62,6 +62,8 @@ class Recorder:
         self.deferring = options.fast
         self.replayer: Replayer | None = None
         """Set before the first call to replay with another than the serial one."""
+        self.agree: Agree | None = None
+        """Under MPI. All ranks must run a loop the same way, and equally far."""
         self._deferral: Deferral | None = None
         self._roller: Roller[Symbol] = Roller()
         self._executed = 0
@@ -250,32 +252,39 @@ class Recorder:
             return storage.lend(view, writable)
 
     @contextmanager
-    def time_loop(self, loop: Any, keep_empty: bool, defer: bool) -> Iterator[None]:
-        """Record what happens in the block as one run of a `TimeLoop`."""
-        thread = threading.get_ident()
-        with self.lock:
-            if not self.recording or (self._outer and self._outer[-1][0] != thread):
-                nested = False
-            else:
-                nested, start, deferring = True, loop.time_steps_run, self.deferring
-                self.before()
-                self._outer.append((thread, self._roller))
-                self._roller, self.deferring = Roller(), deferring and defer
+    def time_loop(self, loop: Any, keep_empty: bool, obstacle: str | None) -> Iterator[None]:
+        """Record what happens in the block as one run of a `TimeLoop`.
+
+        `obstacle` is what keeps the loop from being replayed. Its calls then run at once.
+        """
+        if not self._open_group():  # another thread's loop gets the calls; the order is right
+            yield
+            return
+        start, deferring = loop.time_steps_run, self.deferring
+        self.deferring = deferring and not obstacle
         try:
             yield
         finally:
-            if nested:
-                with self.lock:
-                    try:
-                        self.before()
-                    finally:
-                        items = self._roller.items()
-                        self._roller, self.deferring = (
-                            self._outer.pop()[1],
-                            deferring and self.recording,
-                        )
-                        if items or keep_empty:
-                            self._append_group(items, loop.time_steps_run - start, loop)
+            with self.lock:
+                try:
+                    self.before()
+                finally:
+                    items, self._roller = self._roller.items(), self._outer.pop()[1]
+                    self.deferring = deferring and self.recording
+                    if items or keep_empty:
+                        self._append_group(items, loop.time_steps_run - start, loop)
+        if obstacle and items:
+            self.fall_back(obstacle, current_site())
+
+    def _open_group(self) -> bool:
+        thread = threading.get_ident()
+        with self.lock:
+            if not self.recording or (self._outer and self._outer[-1][0] != thread):
+                return False
+            self.before()
+            self._outer.append((thread, self._roller))
+            self._roller = Roller()
+            return True
 
     def _append_group(self, items: Items, steps: int, loop: Any) -> None:
         site = current_site()

@@ -6,7 +6,10 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
+
+Agree: TypeAlias = Callable[[float], float]
+"""Gives the highest of the numbers that the MPI ranks pass. Each of them must call it."""
 
 _HELD = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, name)
@@ -14,16 +17,29 @@ _HELD = [
 
 
 @contextmanager
-def held_signals() -> Iterator[Callable[[], bool]]:
-    """Put off Python's signal handlers until the block ends. Gives a test for a waiting signal."""
+def held_signals(agree: Agree | None = None) -> Iterator[Callable[[], bool]]:
+    """Put off Python's signal handlers until the block ends. Gives a test for a waiting signal.
+
+    With `agree`, the test is the same on all ranks, and Ctrl-C on one is Ctrl-C on all.
+    """
     waiting: dict[int, Any] = {}
     handlers = {}
     if threading.current_thread() is threading.main_thread():
         handlers = {n: handler for n in _HELD if callable(handler := signal.getsignal(n))}
+
+    def waits() -> bool:
+        if agree is None:
+            return bool(waiting)
+        urgency = agree(bool(waiting) + (signal.SIGINT in waiting))
+        if urgency > 1 and signal.SIGINT in handlers:
+            waiting.setdefault(signal.SIGINT)
+        return urgency > 0
+
     try:
         for number in handlers:
             signal.signal(number, waiting.__setitem__)
-        yield lambda: bool(waiting)
+        yield waits
+        waits()
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

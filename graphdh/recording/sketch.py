@@ -36,6 +36,7 @@ class Sketch:
         self.guards: list[Callable[[], bool]] = []
         """Each is true for as long as the calls still mean what they did."""
         self._others: dict[Buffer, Any] = {}
+        self._pinned: set[object] = set()
         self._views: dict[Call, None] = {}
 
     @property
@@ -75,6 +76,8 @@ class Sketch:
         action = run or call.run
         assert action
         self.steps.append(_Step(call, scalars, action))
+        pinned = (operand for operand in call.operands if isinstance(operand, Buffer))
+        self._pinned.update(map(self.recorder.storage, pinned))
         self._views.update(dict.fromkeys(views))
         for buffer, array in (others or {}).items():
             self._others[buffer] = array
@@ -92,26 +95,28 @@ class Sketch:
         progress: Callable[[int], None] = lambda iterations: None,
     ) -> None:
         """Run `count` iterations and record them. Signals are handled between iterations."""
-        recorder, body = self.recorder, self.body
-        if not body:
+        recorder, body, agree = self.recorder, self.body, self.recorder.agree
+        on_any_rank = agree or bool
+        if not (body or agree):
             progress(count)
             return
         while count > 0:
-            with recorder.lock, held_signals() as stop:
+            with recorder.lock, held_signals(agree) as stop:
                 held = recorder.before([operand for call in body for operand in call.operands])
                 for view in self._views:
                     recorder.append(view)
                 for call, scalars, _ in self.steps:
                     call.assign(scalars)
-                if not native or self._refused():
+                if not native or on_any_rank(self._refused() or not body):
                     done = self._on_stock(count, stop)
-                elif not all(call.proven or call.count for call in body):
+                elif on_any_rank(not all(call.proven or call.count for call in body)):
                     done = self._on_stock(1, stop)
                 else:
                     loop = Repeat(count, body, steps)
                     done = recorder.deferral.repeat(recorder, loop, self._others, stop)
                     recorder.rename(renaming((Repeat(done, body),)))
-                recorder.append_loop(body, done, steps)
+                if body:
+                    recorder.append_loop(body, done, steps)
                 recorder.after(held)
                 count -= done
                 progress(done)

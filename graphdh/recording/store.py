@@ -8,6 +8,8 @@ from threading import get_ident
 from typing import Any, TypeVar
 from weakref import finalize
 
+from graphdh.frontend.launch import Passed
+from graphdh.frontend.wrapper import compiled
 from graphdh.ir.buffer import Buffer, Name, Origin, Side
 from graphdh.ir.ops import Allocate, Bind
 from graphdh.ir.region import EMPTY, Region
@@ -35,6 +37,8 @@ class Store:
         self.periodicity: Sequence[bool] = ()
         self.ghost_layers: Callable[[str], int] = lambda name: 0
         self.array_handler: Any = None
+        self.exchange: Callable[[Any], None] | None = None
+        """Under MPI, it makes each exchange instead of `movement.exchange`."""
         self.obstacles: dict[str, tuple[tuple[int, ...], Region]] = {}
         """By boundary handling: the shape of its flags, and the cells outside its domain."""
         self.trusted: int | None = None
@@ -57,6 +61,16 @@ class Store:
         """What the script gets for a value that stock code made of the arrays themselves."""
         place = locate(view) if is_array(view) and self.trusted != get_ident() else None
         return self.recorder.lend(place.storage, view, writable) if place else view
+
+    def unwrapped(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """A kernel's keywords, with a real array for whatever stands in for one."""
+        return keywords
+
+    def executable(
+        self, wrapper: Any, passed: Mapping[str, Passed], given: Mapping[str, Any]
+    ) -> tuple[Any, Callable[..., None]]:
+        """The kernel that does this call's work here, and the function that calls it."""
+        return wrapper.kernel, compiled(wrapper).invoke(wrapper)
 
     def obstacles_of(self, shape: tuple[int, ...]) -> Region:
         return Region.union(
@@ -116,6 +130,8 @@ class Store:
             shelf[name.array] = storage
         else:
             del shelf[name.array]
+        if old and old.buffer.origin is Origin.FOREIGN and old not in shelf.values():
+            self.recorder.loans.pop(old, None)  # it is the script's alone again
 
     def _describe(self, name: Name, array: Any, origin: Origin) -> Buffer:
         rank, layers = len(self.domain), self.ghost_layers(name.array)

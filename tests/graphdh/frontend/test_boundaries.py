@@ -1,0 +1,125 @@
+from contextlib import nullcontext
+from functools import cache
+
+import numpy as np
+import pystencils as ps
+import pytest
+from lbmpy import LBMConfig, LBStencil, Stencil, create_lb_function
+from lbmpy.advanced_streaming import LBMPeriodicityHandling, Timestep
+from lbmpy.boundaries import UBB, ExtrapolationOutflow, LatticeBoltzmannBoundaryHandling, NoSlip
+from pystencils.slicing import slice_from_direction
+from support.devices import hooked
+from support.simulations import executed, fallbacks
+
+import graphdh
+
+STENCIL = LBStencil(Stencil.D2Q9)
+FAST = {"fast": True, "compile": "always"}
+
+
+@cache
+def stream_collide():
+    with hooked():
+        return create_lb_function(lbm_config=LBMConfig(stencil=STENCIL, relaxation_rate=1.5))
+
+
+class Channel:
+    def __init__(self):
+        self.dh = dh = ps.create_data_handling((10, 6), periodicity=(True, False))
+        for name in ("src", "dst"):
+            dh.add_array(name, STENCIL.Q)
+            dh.fill(name, 0.0, ghost_layers=True)
+        self.walls = LatticeBoltzmannBoundaryHandling(stream_collide().method, dh, "src")
+        self.walls.set_boundary(NoSlip("floor"), slice_from_direction("S", 2))
+        self.walls.set_boundary(UBB(self.move_lid, dim=2, name="lid"), slice_from_direction("N", 2))
+        self.exchange = dh.synchronization_function(["src"])
+
+    def move_lid(self, data, speed=0.01):
+        self.lid = data
+        data["vel_0"], data["vel_1"] = speed + data.pdf_array[3, 3, 0] / 100, 0
+
+    def run(self, steps):
+        for _ in range(steps):
+            self.exchange()
+            self.walls()
+            self.dh.run_kernel(stream_collide())
+            self.dh.swap("src", "dst")
+
+
+def add_an_obstacle(channel):
+    channel.walls.set_boundary(NoSlip("floor"), ps.make_slice[4:6, 2:4])
+
+
+def reinitialise(channel):
+    channel.walls.trigger_reinitialization_of_boundary_data(speed=0.03)
+
+
+def write_through_a_kept_setter(channel):
+    channel.lid["vel_0"] = -0.02
+
+
+def add_an_outflow(channel):
+    outflow = ExtrapolationOutflow((1, 0), stream_collide().method)
+    channel.walls.set_boundary(outflow, ps.make_slice[-1, 1:-1])
+
+
+@pytest.mark.parametrize("options", [{}, FAST], ids=["recorded", "fast"])
+@pytest.mark.parametrize(
+    "change", [add_an_obstacle, reinitialise, write_through_a_kept_setter, add_an_outflow]
+)
+@pytest.mark.parametrize("more", [0, 30])
+def test_boundaries_may_change_in_mid_run(change, options, more):
+    results = []
+    for context in (nullcontext(), graphdh.trace(**options)):
+        with context:
+            channel = Channel()
+            channel.run(31)
+            change(channel)
+            channel.run(more)
+            results.append(channel.dh.cpu_arrays["src"].copy())
+    np.testing.assert_allclose(results[1], results[0], rtol=0, atol=1e-15 * bool(options))
+
+
+def test_a_boundary_handling_holds_no_view_and_its_step_stands_once():
+    with graphdh.trace(**FAST) as trace:
+        Channel().run(100)
+    assert str(trace.graph()).splitlines()[-6:] == [
+        "loop 100:",
+        "  exchange src (864 B)",
+        "  kernel floor @'floor cells', src -> src",
+        "  kernel lid @'lid cells', src -> src",
+        "  kernel update_dst src -> dst",
+        "  swap src, dst",
+    ]
+    assert fallbacks(trace) == []
+    assert executed(trace)["native_kernel_calls"] == 300
+
+
+def test_a_captured_step_is_refused_once_the_boundaries_changed():
+    with graphdh.trace(**FAST):
+        channel = Channel()
+        channel.walls.prepare()
+        with channel.dh.capture() as step:
+            channel.run(1)
+        step.run(5)
+        add_an_obstacle(channel)
+        with pytest.raises(graphdh.GraphdhError, match="capture it again"):
+            step.run(5)
+
+
+@pytest.mark.parametrize("pattern", ["pull", "push", "aa", "esotwist"])
+def test_lbmpys_periodicity_is_an_exchange(pattern):
+    results = []
+    for create in (ps.create_data_handling, graphdh.create_data_handling):
+        dh = create((5, 4), periodicity=True)
+        field = dh.add_array("f", STENCIL.Q)
+        dh.cpu_arrays["f"][...] = np.random.default_rng(0).random(field.shape)
+        handling = LBMPeriodicityHandling(STENCIL, dh, "f", pattern)
+        for timestep in (
+            (Timestep.BOTH,) if pattern.startswith("pu") else (Timestep.EVEN, Timestep.ODD)
+        ):
+            handling(timestep)
+        results.append(dh.cpu_arrays["f"].copy())
+    assert (results[0] == results[1]).all()
+    assert isinstance(dh.call_queue[-2], graphdh.Communication)
+    assert "exchange f" in str(dh.graph())

@@ -1,0 +1,66 @@
+import gc
+import sys
+
+import lbmpy.advanced_streaming  # noqa: F401
+import pytest
+from support.simulations import SHAPE, Heat
+
+import graphdh
+from graphdh.frontend.patches import Patch, PatchSet
+
+
+def libraries():
+    """Every attribute of every module and class of pystencils and lbmpy."""
+    gc.collect()
+    found = {}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in ("pystencils", "lbmpy"):
+            owners = [module, *(v for v in vars(module).values() if isinstance(v, type))]
+            found |= {
+                (id(o), key): id(v)
+                for o in owners
+                for key, v in vars(o).items()
+                if callable(v) or isinstance(v, property)
+            }
+    return found
+
+
+def changes(before):
+    now = libraries()
+    return [key for (_, key), _ in before.items() - now.items()]
+
+
+def test_when_a_trace_ends_the_libraries_are_as_they_were():
+    Heat()
+    before = libraries()
+    with graphdh.trace(simulate_gpu=True, fast=True):
+        heat = Heat().run(3)
+        assert "__call__" in changes(before)
+    assert changes(before) == []
+    assert not hasattr(
+        sys.modules["pystencils.boundaries.boundaryhandling"].BoundaryDataSetter, "pdf_array"
+    )
+    assert (heat.run(2).state() == Heat().run(5).state()).all()
+
+
+def test_a_handling_takes_its_hooks_with_it():
+    before = libraries()
+    dh = graphdh.GraphDataHandling(SHAPE)
+    assert "__call__" in changes(before)
+    del dh
+    assert changes(before) == []
+
+
+def test_a_missing_hook_is_named_once():
+    class Library:
+        pass
+
+    patches = PatchSet(
+        lambda: [Patch(Library, "gone", lambda stock: stock, "kernels are barriers")]
+    )
+    with pytest.warns(RuntimeWarning, match="has no gone, so kernels are barriers") as caught:
+        for _ in range(2):
+            patches.acquire()
+            patches.release()
+    assert len(caught) == 1
+    assert not hasattr(Library, "gone")

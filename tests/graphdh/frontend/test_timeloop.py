@@ -1,0 +1,106 @@
+import gc
+import os
+import signal
+import threading
+
+import pytest
+from pystencils.timeloop import TimeLoop
+from support.simulations import Heat, assert_same, executed, fallbacks
+
+import graphdh
+
+FAST = {"fast": True, "compile": "always"}
+either = pytest.mark.parametrize("options", [{}, FAST], ids=["recorded", "fast"])
+
+
+def looping(**options):
+    heat = Heat(graphdh.create_data_handling, **options)
+    return heat, heat.timeloop(heat.dh.create_timeloop(steps=2))
+
+
+@either
+@pytest.mark.parametrize("steps", [0, 1, 2, 7, 40])
+def test_a_run_is_stocks_for_any_count(options, steps):
+    heat, loop = looping(**options)
+    loop.run(steps)
+    assert loop.time_steps_run == steps
+    assert_same(heat, Heat().run(steps))
+    assert executed(heat.dh)["kernel_calls"] == steps
+
+
+def test_a_run_is_one_record_that_holds_its_calls():
+    heat, loop = looping()
+    loop.run(5)
+    run = heat.dh.call_queue[-1]
+    assert (run.timeloop, run.time_steps, run.asts) == (loop, 5, (heat.diffuse.kernel,))
+    kinds = [type(call).__name__ for call in run.calls if not isinstance(call, graphdh.HostAccess)]
+    assert kinds == ["Communication", "KernelCall"] * 5 + ["Swap"]
+    del loop
+    gc.collect()
+    assert run.timeloop is None
+
+
+def test_bound_arguments_put_no_view_between_the_steps():
+    heat, loop = looping(**FAST)
+    loop.run(100)
+    assert str(heat.dh.graph()).splitlines()[-5:] == [
+        "loop 50 (100 steps):",
+        "  exchange u (224 B)",
+        "  kernel diffuse @u -> @v rate=0.1",
+        "  exchange v (224 B)",
+        "  kernel diffuse @v -> @u rate=0.1",
+    ]
+    assert executed(heat.dh)["native_kernel_calls"] == 100
+
+
+@either
+def test_a_python_function_runs_in_every_step_and_is_a_fallback(options):
+    stock, (heat, loop) = Heat(), looping(**options)
+    for each, its_loop in ((stock, stock.timeloop(TimeLoop())), (heat, loop)):
+
+        def source(dh=each.dh):
+            dh.cpu_arrays["u"][3, 3] += 1
+
+        its_loop.add_call(source, {})
+        its_loop.run(20)
+    assert_same(heat, stock)
+    assert ["'source'" in reason for reason in fallbacks(heat.dh)] == [True] * bool(options)
+
+
+def test_a_loop_of_python_functions_alone_is_recorded_and_is_a_fallback():
+    heat, loop = Heat(graphdh.create_data_handling, **FAST), TimeLoop(1)
+    loop.add_call(heat.step, {})
+    loop.run(6)
+    assert len(heat.dh.call_queue[-1].calls) == 18
+    assert "'step'" in fallbacks(heat.dh)[0]
+
+
+@either
+def test_the_benchmark_methods_count_their_steps(options):
+    heat, loop = looping(**options)
+    assert loop.benchmark_run(5, init_time_steps=1) > 0
+    assert loop.time_steps_run == 8
+    assert_same(heat, Heat().run(8))
+    steps, seconds = loop.run_time_span(0.01)
+    assert seconds >= 0.01
+    assert loop.time_steps_run == 8 + steps == executed(heat.dh)["kernel_calls"]
+
+
+@either
+def test_ctrl_c_ends_the_run_at_a_step_and_is_swallowed_as_on_stock(options):
+    heat, loop = looping(**options)
+    ended = []
+    loop.add_post_run_function(lambda: ended.append(True))
+    loop.run(2)
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    loop.run(10**12)
+    assert ended == [True, True]
+    assert executed(heat.dh)["kernel_calls"] == loop.time_steps_run < 10**12
+
+
+def test_a_loop_on_stock_arrays_is_left_alone():
+    stock, (bystander, _) = Heat(), looping(**FAST)
+    start = len(bystander.dh.call_queue)
+    stock.timeloop(TimeLoop()).run(5)
+    assert_same(stock, Heat().run(5))
+    assert (len(bystander.dh.call_queue), fallbacks(bystander.dh)) == (start, [])

@@ -1,0 +1,77 @@
+"""Small simulations that run on any data handling, so that stock can be the reference."""
+
+from functools import cache
+
+import numpy as np
+import pystencils as ps
+import sympy as sp
+from support.devices import hooked
+
+SHAPE = (7, 5)
+
+
+@cache
+def diffusion(source="u", target="v", side=ps.Target.CPU):
+    """target = source + rate * laplacian(source), for arrays of any size."""
+    u, v = ps.fields(f"{source}, {target}: double[2D]", layout="fzyx")
+    laplacian = u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1] - 4 * u.center
+    update = ps.Assignment(v.center, u.center + sp.Symbol("rate") * laplacian)
+    with hooked(simulate_gpu=side.is_gpu()):
+        return ps.create_kernel(update, target=side).compile()
+
+
+@cache
+def summation():
+    u = ps.fields("u: double[2D]", layout="fzyx")
+    update = ps.AddReductionAssignment(ps.TypedSymbol("total", "double"), u.center)
+    with hooked():
+        return ps.create_kernel(update, ghost_layers=1).compile()
+
+
+class Heat:
+    """Three periodic arrays of noise, and a step that diffuses `u` by way of `v`."""
+
+    def __init__(self, create=ps.create_data_handling, shape=SHAPE, **options):
+        self.dh = dh = create(shape, periodicity=True, **options)
+        random = np.random.default_rng(0)
+        for name in "uvw":
+            field = dh.add_array(name)
+            dh.cpu_arrays[name][...] = random.random(field.shape)
+        dh.all_to_gpu()
+        self.diffuse = diffusion(side=dh.default_target)
+        self.exchange = dh.synchronization_function(["u"])
+
+    def step(self, rate=0.1):
+        self.exchange()
+        self.dh.run_kernel(self.diffuse, rate=rate)
+        self.dh.swap("u", "v")
+
+    def run(self, steps):
+        for _ in range(steps):
+            self.step()
+        return self
+
+    def timeloop(self, loop):
+        """Two steps on bound arguments, as lbmpy builds them."""
+        loop.add_single_step_function(self.step)
+        for name in "uv":
+            loop.add_call(self.dh.synchronization_function([name]), {})
+            loop.add_call(self.diffuse, self.dh.get_kernel_kwargs(self.diffuse, rate=0.1))
+            self.dh.swap("u", "v")
+        return loop
+
+    def state(self):
+        """Every cell of every array."""
+        return np.stack([self.dh.cpu_arrays[name] for name in "uvw"])
+
+
+def assert_same(mine, stock):
+    np.testing.assert_allclose(mine.state(), stock.state(), rtol=1e-13, atol=0)
+
+
+def executed(recorded):
+    return dict(recorded.graph().program.executed)
+
+
+def fallbacks(recorded):
+    return [fallback.reason for fallback in recorded.graph().program.fallbacks]
