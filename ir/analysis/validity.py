@@ -50,6 +50,8 @@ class State(NamedTuple):
     behind: Region = EMPTY
     """Cells for which the other side holds newer values."""
     behind_by: ops.Op | None = None
+    excused: bool = False
+    """Whether the script may have rewritten those cells, or has been seen to read them already."""
     ahead: Region = EMPTY
     """Cells written here since the last transfer, and not superseded on the other side."""
     ahead_by: ops.Op | None = None
@@ -84,6 +86,7 @@ class Validity:
         self._names = Names()
         self._clock = 0
         self._written_at = Counter[Buffer]()
+        self._excused_at = Counter[Buffer]()
         self._as_new_as: dict[Buffer, int] = {}
         """For a buffer that was just fetched, or that the script may have written: a swap on the
         other side outdates it only by bringing up something written later than this."""
@@ -97,7 +100,7 @@ class Validity:
             self._rename(op)
             return Valid(())
         buffers = [effect.buffer for effect in op.effects]
-        if not isinstance(op, ops.View) or op.changed:
+        if not isinstance(op, ops.View) or op.changed or not (op.held or op.unseen):
             for buffer in buffers:
                 self._settle(buffer)
         states = tuple(map(self._as_named, buffers))
@@ -168,6 +171,7 @@ class Validity:
             displaced,
             behind=displaced.inner - self[twin].unwritten if outdated else EMPTY,
             behind_by=state.displaced_by,
+            excused=state.excused and written_at < self._excused_at[displaced],
             ahead=EMPTY if written_at > self._written_at[displaced] else state.ahead,
         )
 
@@ -194,7 +198,7 @@ class Validity:
         self._couple(source, target)
         old, new = self[target], self[source]
         redundant = op.cells <= new.shared | (old.unwritten & new.unwritten)
-        new = new._replace(shared=op.cells, behind=EMPTY, ahead=EMPTY)
+        new = new._replace(shared=op.cells, behind=EMPTY, ahead=EMPTY, excused=False)
         self._states[source], self._states[target] = new, new._replace(mate=source)
         if self._halo(source) is not self._halo(target):
             self._update(target, stale=EMPTY, mirrored=EMPTY)
@@ -239,7 +243,13 @@ class Validity:
         rewritten = everything or not (op.held or changed)
         for other in filter(None, (state.mate, self._names.twin_of(buffer))):
             if rewritten or self[other].consumed:
-                self._update(other, ahead=EMPTY)
+                self._excuse(buffer, other)
+
+    def _excuse(self, buffer: Buffer, other: Buffer) -> None:
+        """A transfer from `buffer` to `other` will be no error."""
+        self._excused_at[buffer] = self._clock
+        self._update(buffer, excused=True)
+        self._update(other, ahead=EMPTY)
 
     def _compute(self, op: ops.Op, states: tuple[State, ...]) -> None:
         for effect, state in zip(op.effects, states, strict=True):
@@ -250,7 +260,7 @@ class Validity:
                 self._update(effect.buffer, consumed=True)
             if state.mate and state.behind & effect.must_read & effect.buffer.inner:
                 # The stale read is the finding; the transfer that follows it is no second one.
-                self._update(state.mate, ahead=EMPTY)
+                self._excuse(effect.buffer, state.mate)
         for effect in op.effects:
             if effect.may_write or op.unseen:
                 self._write(op, effect, effect.must_write, effect.may_write)
@@ -297,6 +307,7 @@ class Validity:
                 ahead=mate.ahead - may,
                 behind=mate.behind | must,
                 behind_by=op if must else mate.behind_by,
+                excused=mate.excused and not must,
             )
         if must:
             self._written_at[buffer] = self._clock

@@ -1,6 +1,7 @@
 """lost-write: a transfer overwrites values that never reached the other side.
 
-Only cells that are used afterwards count, so `all_to_gpu` may overwrite a scratch array.
+Values that have served their purpose and are not read again don't count, so `all_to_gpu` may
+overwrite a scratch array.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
+from graphdh.ir.analysis.halo import halo_of
 from graphdh.ir.checks.steps import Sighting, Step
 from graphdh.ir.checks.wording import at, describe_cells, transfer_call
 
@@ -17,7 +19,9 @@ def lost_write(steps: Sequence[Step]) -> Iterator[Sighting]:
         if not isinstance(step.op, ops.Transfer):
             continue
         target = step.uses[1]
-        if cells := target.state.ahead & target.live & step.op.cells:
+        needed = target.live if target.state.consumed else target.lasting
+        # A periodic ghost cell holds nothing of its own; if it is missed, that is a stale ghost.
+        if cells := (target.state.ahead & needed) - halo_of(target.buffer.mirrors).ghosts:
             side, name = target.buffer.side, repr(target.array)
             kind, back = ("upload", "download") if step.op.upload else ("download", "upload")
             finding = step.finding(

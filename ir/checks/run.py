@@ -59,9 +59,9 @@ def check(program: Program, ignore: Collection[str] = ()) -> Findings:
 
     if set(WASTE) <= set(ignore):
         return _in_order(findings)
-    # With a mistake in the program, the call that looks needless is often the misplaced one.
+    # On an array with a mistake, the call that looks needless is often the misplaced one.
     faulty = {finding.array for finding in findings if finding.severity == "error"}
-    notes = (note for note in _merged(waste(program)) if note.array not in faulty)
+    notes = (note for note in _merged(waste(program, bool(faulty))) if note.array not in faulty)
     findings += (note for note in notes if not _is_silenced(note, ignore))
     return _in_order(findings)
 

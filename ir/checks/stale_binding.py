@@ -35,12 +35,12 @@ def stale_binding(steps: Sequence[Step]) -> Iterator[Sighting]:
                 continue
             earlier = calls.pop(use.buffer, None)
             versions[use.buffer] += 1
-            if not (isinstance(op, ops.Launch) and op.arguments[index].pinned):
+            if not isinstance(op, ops.Launch):
                 continue
             arrays = tuple(each.array for each in step.uses)
             call = _Call(op, arrays, tuple(versions[each.buffer] for each in step.uses))
             swap = swaps.get((use.buffer.handling, use.array))
-            if earlier and _repeats(earlier, call, step):
+            if earlier and op.arguments[index].pinned and _repeats(earlier, call, step):
                 if swap and earlier.arrays[index] != use.array and use.effect.must_write:
                     earlier = earlier._replace(reported_as=earlier.reported_as or use.array)
                     yield _sighting(step, use, earlier, swap)

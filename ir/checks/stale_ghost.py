@@ -19,7 +19,7 @@ def stale_ghost(steps: Sequence[Step]) -> Iterator[Sighting]:
         there = f" on the {side}" if use.state.mate or side is Side.DEVICE else ""
         cause = f"{name} was last written {at(use.state.stale_by)}"
         cause += f" and has not been exchanged{there} since"
-        if cells <= use.buffer.inner:
+        if cells & use.buffer.inner:
             message = f"reads cells of {name} whose new values are still in the ghost layers"
             fix = "copy them inward between these lines, as lbmpy's LBMPeriodicityHandling does"
         else:

@@ -32,12 +32,11 @@ def stale_side(steps: Sequence[Step]) -> Iterator[Sighting]:
 
 
 def _passed_on(steps: Sequence[Step]) -> Iterator[tuple[Step, Use, Region]]:
-    """Transfers of old values that a swap has brought up. Sent to where the new ones are, they
-    would make a lost write instead."""
+    """Transfers of old values that are then read. Over values that exist nowhere else, that is a
+    lost write instead."""
     for step in steps:
         if isinstance(step.op, ops.Transfer):
             source, target = step.uses
             cells = source.state.behind & source.buffer.inner & target.live
-            by = source.state.behind_by
-            if cells and by is not target.state.ahead_by and by and by.effects:
+            if cells and not (source.state.excused or target.state.ahead & cells):
                 yield step, source, cells

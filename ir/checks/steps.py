@@ -8,14 +8,14 @@ from copy import copy
 from dataclasses import dataclass
 
 from graphdh.ir import ops
-from graphdh.ir.analysis.flow import Annotated, Visit, annotate, mentioned, visits
+from graphdh.ir.analysis.flow import Annotated, Fact, Visit, annotate, mentioned, visits
 from graphdh.ir.analysis.liveness import Live, Liveness
 from graphdh.ir.analysis.sweep import is_pointwise
 from graphdh.ir.analysis.validity import State, Validity
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.program import Program
-from graphdh.ir.region import Region
+from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import Names
 
 
@@ -30,7 +30,9 @@ class Use:
     state: State
     """Before the op."""
     live: Region
-    """After the op."""
+    """The cells that are read after the op."""
+    lasting: Region
+    """Those, and the inner cells that are still there at the end."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,16 +68,16 @@ def steps_of(program: Program) -> list[Step]:
     A step that stands for many comes after one for the iteration before. So a check may remember
     what it saw in earlier steps, back to the same op of the previous iteration.
     """
-    at_end = {buffer: buffer.inner for buffer in mentioned(program.body)}
-    live: dict[int, Live] = {}
-    body = tuple(_spread(annotate(program.body, _Results(at_end)), live))
+    live: dict[int, tuple[Live, Live]] = {}
+    body = tuple(_spread(annotate(program.body, _Outlook(mentioned(program.body))), live))
 
     names, calls, steps = Names(), Counter[object](), list[Step]()
     for visit, times in visits(annotate(body, Validity())):
         op = visit.op
-        facts = zip(op.effects, visit.fact.states, live[id(op)], strict=True)
+        facts = zip(op.effects, visit.fact.states, *live[id(op)], strict=True)
         uses = tuple(
-            Use(e, e.buffer, names.label(e.buffer), state, after) for e, state, after in facts
+            Use(effect, effect.buffer, names.label(effect.buffer), state, read, lasting)
+            for effect, state, read, lasting in facts
         )
         call = op.site, type(op), _operand(op, uses)
         steps.append(Step(op, uses, times, calls[call]))
@@ -95,7 +97,23 @@ class _Results(Liveness):
         return effect.may_read
 
 
-def _spread(annotated: Annotated[Live], live: dict[int, Live]) -> Iterator[ops.Node]:
+class _Outlook:
+    """Liveness twice over: without and with the end of the program as a reader."""
+
+    backward = True
+
+    def __init__(self, buffers: list[Buffer]) -> None:
+        self._read = _Results(dict.fromkeys(buffers, EMPTY))
+        self._lasting = _Results({buffer: buffer.inner for buffer in buffers})
+
+    def __getitem__(self, buffer: Buffer) -> tuple[Region, Region]:
+        return self._read[buffer], self._lasting[buffer]
+
+    def step(self, op: ops.Op) -> tuple[Live, Live]:
+        return self._read.step(op), self._lasting.step(op)
+
+
+def _spread(annotated: Annotated[Fact], live: dict[int, Fact]) -> Iterator[ops.Node]:
     """A body in which each op is an object of its own, with the same liveness each time it runs."""
     for node in annotated:
         if isinstance(node, Visit):

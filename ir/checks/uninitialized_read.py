@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
+from graphdh.ir.analysis.liveness import is_dead
 from graphdh.ir.checks.reads import bad_reads
 from graphdh.ir.checks.steps import Sighting, Step
 from graphdh.ir.checks.wording import actor, at, describe_cells, literal
@@ -15,6 +16,13 @@ def uninitialized_read(steps: Sequence[Step]) -> Iterator[Sighting]:
     # Where the value exists and only has not arrived, the finding is the missing copy.
     for step, use, cells in bad_reads(steps, lambda s: s.unwritten - s.stale - s.behind):
         if isinstance(step.op, ops.HostCall) and not step.op.reduces:
+            continue
+        # lbmpy's phase-field steps start from garbage once, and then start again.
+        if (
+            step.op.site
+            and step.op.site.via
+            and is_dead(step.op, tuple(u.lasting for u in step.uses))
+        ):
             continue
         buffer = use.buffer
         cause = f"it was allocated {at(allocations.get(buffer))}"

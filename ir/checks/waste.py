@@ -15,6 +15,7 @@ WASTE = ("redundant-transfer", "redundant-exchange", "oversized-exchange", "dead
 OVERSIZED = 0.25
 """The unread share from which an exchange is worth a note. A star stencil's corners are not."""
 
+_REPEATED = ("redundant-transfers", "hoist-uploads", "redundant-exchanges", "hoist-exchanges")
 _CODES = {
     "upload": "redundant-transfer",
     "download": "redundant-transfer",
@@ -23,15 +24,17 @@ _CODES = {
 }
 
 
-def waste(program: Program) -> Iterator[Sighting]:
+def waste(program: Program, faulty: bool) -> Iterator[Sighting]:
+    """In a `faulty` program a result may go unread by mistake, so only repeated work is noted."""
     removals: dict[Subject, list[Change]] = {}
-    for change in optimize(program, REPLAY_PASSES).changes:
+    for change in optimize(program, _REPEATED if faulty else REPLAY_PASSES).changes:
         if change.times_after < change.times_before:
             removals.setdefault(change.subject, []).append(change)
         elif change.bytes_saved >= OVERSIZED * change.bytes_before > 0:
             yield Sighting(_oversized(change))
     for subject, changes in removals.items():
-        if subject.kind in _CODES and not is_library_call(subject):
+        costs = any(change.bytes_saved for change in changes)  # an exchange with no periodic side
+        if costs and subject.kind in _CODES and not is_library_call(subject):
             yield Sighting(_needless(subject, changes))
 
 

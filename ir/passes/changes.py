@@ -111,7 +111,17 @@ def differences(pass_name: str, before: Tally, after: Tally) -> list[Change]:
         Change(pass_name, s, before.times[s], after.times[s], before.nbytes[s], after.nbytes[s])
         for s in before.times | after.times
     )
-    return [c for c in changes if c.times_before != c.times_after or c.bytes_saved]
+    lines: dict[Subject, list[Change]] = {}
+    for change in changes:
+        if change.times_before != change.times_after or change.bytes_saved:
+            lines.setdefault(change.subject._replace(array=""), []).append(change)
+    # An op that has only moved to another array's buffer cancels out within its line.
+    return [
+        change
+        for line in lines.values()
+        if sum(c.times_before - c.times_after for c in line) or sum(c.bytes_saved for c in line)
+        for change in line
+    ]
 
 
 def advised(changes: list[Change]) -> tuple[Change, ...]:

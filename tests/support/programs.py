@@ -60,12 +60,12 @@ OUT, RECIPES = _recipes()
 
 
 @cache
-def _compiled(kind, side):
+def _compiled(kind, side, simulated):
     recipe = RECIPES[kind]
     assignments = [ps.Assignment(OUT(i), rhs) for i, rhs in enumerate(recipe.assignments)]
     target = ps.Target.CPU if side is HOST else ps.Target.CUDA
     config = ps.CreateKernelConfig(target=target, ghost_layers=recipe.margin)
-    with hooked(simulate_gpu=True):
+    with hooked(simulate_gpu=simulated):
         return ps.create_kernel(assignments, config).compile()
 
 
@@ -75,9 +75,13 @@ class Sample:
     reference: Program
 
 
-def random_program(seed, *, barriers=True):
-    """Both sides, swaps, nested loops, changing scalars, host accesses and perhaps barriers."""
-    return _Author(random.Random(seed), barriers).write()
+def random_program(seed, *, ambiguous=True):
+    """Kernels on both sides, swaps, nested loops, changing scalars and host accesses.
+
+    An `ambiguous` one may also have what hides a script's intent: barriers, views that change
+    nothing, and swaps on the side that the kernels seldom use, or on both.
+    """
+    return _Author(random.Random(seed), ambiguous).write()
 
 
 def mutants(program):
@@ -104,13 +108,14 @@ class Outcome:
     """The contents of each buffer at the end. Cells that nothing wrote are NaN."""
 
 
-def run(program, handler=None):
+def run(program, device=None):
     """Interpret the program, with a script that reads and writes wherever the program says so."""
-    program, handler = resolve(program), handler or SimulatedArrayHandler()
+    program, handler = resolve(program), device.handler if device else SimulatedArrayHandler()
+    simulated = device is None or device.simulated
     arrays = {b: np.full((*b.shape, *b.value_shape), np.nan) for b in program.buffers}
     arrays |= {b: handler.to_gpu(array) for b, array in arrays.items() if b.side is DEVICE}
     launches = (op for op, _ in walk(program.body) if isinstance(op, ops.Launch))
-    kernels = {op.kernel: _compiled(op.kernel.name, op.kernel.side) for op in launches}
+    kernels = {op.kernel: _compiled(op.kernel.name, op.kernel.side, simulated) for op in launches}
     seen, noise = [], np.random.default_rng(0)
 
     def script(op):
@@ -138,8 +143,8 @@ def shows_the_same(first, second):
 
 
 class _Author:
-    def __init__(self, chance, barriers):
-        self.chance, self.barriers = chance, barriers
+    def __init__(self, chance, ambiguous):
+        self.chance, self.ambiguous = chance, ambiguous
         self.periodic = chance.choice([(True, True), (True, True), (True, False)])
         self.grid = self.buffer("", HOST)
         self.home = chance.choice([HOST, DEVICE, DEVICE])
@@ -183,7 +188,7 @@ class _Author:
                 (2, self.look, (array,)),
                 (1, self.host_write, (array, self.patch())),
                 (1, self.fill, (array, self.chance.choice([self.grid.cells, self.patch()]))),
-                (self.barriers, self.barrier, (array,)),
+                (self.ambiguous, self.barrier, (array,)),
             ]
             ((_, statement, arguments),) = self.chance.choices(choices, [c[0] for c in choices])
             statement(*arguments)
@@ -225,7 +230,11 @@ class _Author:
 
     def exchange(self, array, side):
         name = Name(0, array, side)
-        if side is HOST and side in self.current[array] and self.chance.random() < 0.2:
+        if (
+            side is HOST
+            and side in self.current[array]
+            and self.chance.random() < 0.2 * self.ambiguous
+        ):
             # By hand, in NumPy. The recorder cannot tell which of the ghost cells this changes.
             ghosts = Region.union(copy.destination for copy in self.grid.mirrors)
             self.emit(ops.View(name, self.grid.cells, changed=EMPTY, mirrored=ghosts))
@@ -275,6 +284,7 @@ class _Author:
     def swap(self):
         first, second = self.chance.sample(ARRAYS, 2)
         sides = self.chance.choice([[self.side()]] * 3 + [[HOST, DEVICE], [DEVICE, HOST]])
+        sides = sides if self.ambiguous else [self.home]
         if len(sides) == 1:
             for array in (first, second):
                 self.need(array, sides[0])
@@ -308,7 +318,7 @@ class _Author:
             field: Passed(Name(0, array, side), self.buffer(array, side), False, None)
             for field, array in arrays.items()
         }
-        return lower_launch(_compiled(kind, side).kernel, kind, passed, {})
+        return lower_launch(_compiled(kind, side, True).kernel, kind, passed, {})
 
     def scalar(self):
         if not self.counts or self.chance.random() < 0.5:

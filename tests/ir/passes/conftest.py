@@ -1,0 +1,1 @@
+from support.devices import device  # noqa: F401
