@@ -79,7 +79,7 @@ class GraphDataHandling(HostMethods):
         self._store = store = self._store_class(scope.recorder, self.fields)
         store.domain, store.periodicity = self.shape, self.periodicity
         store.ghost_layers, store.array_handler = stock.ghost_layers(self), self.array_handler
-        self._again, self._index = scope.recorder.again, store.index
+        self._recorder, self._tape, self._index = scope.recorder, scope.recorder.tape, store.index
         self._exchanges: dict[object, movement.Exchange] = {}
         self.__dict__.update({name: Arrays(store, side) for side, name in _ARRAYS.items()})
         if self._stock_class is None:  # it records for as long as it lives, trace or no trace
@@ -123,7 +123,8 @@ class GraphDataHandling(HostMethods):
 
     @only_recorded_calls
     def run_kernel(self, kernel_function: Any, **kwargs: Any) -> None:
-        if not self._again((kernel_function, self._index), kwargs):
+        subject = kernel_function, self._index
+        if not (self._tape.takes(subject, kwargs) or self._recorder.again(subject, kwargs)):
             if is_kernel(kernel_function):
                 launch(self._store, kernel_function, kwargs)
             else:
@@ -139,9 +140,10 @@ class GraphDataHandling(HostMethods):
 
     @only_recorded_calls
     def swap(self, name1: str, name2: str, gpu: bool | None = None) -> None:
-        if not self._again(key := (name1, name2, gpu, self._index)):
+        subject = name1, name2, gpu, self._index
+        if not (self._tape.takes(subject, None) or self._recorder.again(subject, None)):
             on_gpu = self.default_target.is_gpu() if gpu is None else gpu
-            movement.swap(self._store, key, name1, name2, Side.DEVICE if on_gpu else Side.HOST)
+            movement.swap(self._store, subject, name1, name2, Side.DEVICE if on_gpu else Side.HOST)
 
     def synchronization_function(
         self,
@@ -155,12 +157,12 @@ class GraphDataHandling(HostMethods):
         side = Side.DEVICE if target.is_gpu() else Side.HOST
         names = [names] if isinstance(names, str) or not hasattr(names, "__len__") else list(names)
         plans = [self._exchange(name, stencil, target, side, functor) for name in names]
-        store, again = self._store, self._again
+        store, recorder, tape = self._store, self._recorder, self._tape
         self._scope.hooks.follow_imports()
 
         def exchange() -> None:
             for plan in plans:
-                if not again(plan):
+                if not (tape.takes(plan, None) or recorder.again(plan, None)):
                     movement.exchange(store, plan)
 
         return only_recorded_calls(exchange, store)
@@ -203,7 +205,7 @@ class GraphDataHandling(HostMethods):
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         store = self._store
         store.recorder.flush()
-        ours = ("_scope", "_store", "_again", "_index", "_exchanges", *_ARRAYS.values())
+        ours = ("_scope", "_store", "_recorder", "_tape", "_index", "_exchanges", *_ARRAYS.values())
         state = {name: value for name, value in self.__dict__.items() if name not in ours}
         # What the script holds goes as the script holds it, so that copies share as originals do.
         arrays = [

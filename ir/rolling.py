@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, TypeAlias, TypeVar, cast
 
 S = TypeVar("S", bound=Hashable)
 
@@ -54,9 +54,12 @@ class Roller(Generic[S]):
         self._at = -1
         self._rounds = 0
 
+    def expects(self, symbol: S) -> bool:
+        return self._cycle[self._at] is symbol
+
     def follows(self, symbol: S) -> bool:
         """Append the symbol only if it is the open loop's next, and say whether it was."""
-        # No call or loop in here, so that neither Ctrl-C nor a thread can find it half done.
+        # No call or loop in here, so that Ctrl-C cannot leave it half done.
         if self._cycle[self._at] is not symbol:
             return False
         self._at += 1
@@ -69,6 +72,17 @@ class Roller(Generic[S]):
         if not self.follows(symbol):
             self._close()
             self._push(symbol, may_open=True)
+
+    @property
+    def expected(self) -> list[S]:
+        """The symbols of the open loop's next iteration; none in mid-iteration."""
+        return cast("list[S]", self._cycle) if self._open and not self.mid_iteration else []
+
+    def advance(self, count: int) -> None:
+        """Append the next `count` symbols of the open loop."""
+        period = len(self._cycle)
+        rounds, at = divmod(period + self._at + count, period)
+        self._rounds, self._at = self._rounds + rounds, at - period
 
     def repeat(self, body: Rolled[S], count: int, steps: int | None = None) -> None:
         """Append `body` `count` times, at a cost that does not depend on `count`."""

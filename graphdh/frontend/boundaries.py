@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import ReferenceType, ref
 
 from pystencils.boundaries.boundaryhandling import BoundaryDataSetter, BoundaryHandling
 
@@ -12,7 +13,10 @@ from graphdh.frontend.patches import Patch
 from graphdh.frontend.wrapper import compiled, is_kernel
 from graphdh.ir.buffer import Side
 from graphdh.ir.region import Region
-from graphdh.recording.launches import launch
+from graphdh.recording.call import Call, Scalars
+from graphdh.recording.foreign import IndexList
+from graphdh.recording.launches import launch, may_be_compared
+from graphdh.recording.recorder import Recorder
 from graphdh.recording.storage import locate
 from graphdh.recording.store import Store, store_of
 
@@ -56,6 +60,26 @@ def _kernels(handling: Any) -> Iterator[tuple[Any, Any]]:
         yield kernel, entries
 
 
+class _LastCall(NamedTuple):
+    """What one line's call of a boundary handling came to. It holds no array."""
+
+    keywords: dict[str, Any]
+    launches: list[tuple[Call, Scalars, ReferenceType[IndexList]]]
+
+    def repeat(self, recorder: Recorder) -> bool:
+        """Submit the same calls, unless an index list has changed."""
+        ready = []
+        for call, scalars, weak in self.launches:
+            known = weak()
+            entries = known and known.array()
+            if not known or call.scalars is not scalars or known.read(entries) != known.seen:
+                return False
+            ready.append((call, {known: entries}))
+        for call, lists in ready:
+            recorder.submit(call, lists)
+        return True
+
+
 def _calling_by_name(stock: Callable[..., None]) -> Callable[..., None]:
     @wraps(stock)
     def call(handling: Any, /, **keywords: Any) -> None:
@@ -63,21 +87,37 @@ def _calling_by_name(stock: Callable[..., None]) -> Callable[..., None]:
         if store is None:
             stock(handling, **keywords)
             return
-        handling.prepare()
-        keywords.pop(handling._field_name, None)
-        calls = [
-            (kernel, keywords | {"indexField": entries}) for kernel, entries in _kernels(handling)
-        ]
-        layers = handling._data_handling.default_ghost_layers
-        if not all(_by_name(store, *each, layers) for each in calls):
-            stock(handling, **keywords)
-            return
-        if store.recorder.sketch is not None:
-            store.recorder.sketch.guards.append(lambda: not handling._dirty)
-        for kernel, arguments in calls:
-            launch(store, kernel, arguments)
+        recorder = store.recorder
+        timestep = getattr(handling, "_prev_timestep", None)  # lbmpy picks kernels by it
+        hot = recorder.hot_key((store.index, handling._index_array_name, timestep))
+        last = None if handling._dirty or recorder.sketch else recorder.hot.get(hot)
+        plain = not keywords or may_be_compared(keywords)
+        if not (last and plain and last.keywords == keywords and last.repeat(recorder)):
+            launches = _launch_all(store, handling, keywords, stock)
+            recorder.hot[hot] = plain and launches is not None and _LastCall(keywords, launches)
 
     return call
+
+
+def _launch_all(
+    store: Store, handling: Any, keywords: dict[str, Any], stock: Callable[..., None]
+) -> list[tuple[Call, Scalars, ReferenceType[IndexList]]] | None:
+    """Call each boundary's kernel. Gives the calls, if they can be submitted again."""
+    handling.prepare()
+    shared = {name: value for name, value in keywords.items() if name != handling._field_name}
+    calls = [(kernel, shared | {"indexField": entries}) for kernel, entries in _kernels(handling)]
+    layers, recorder = handling._data_handling.default_ghost_layers, store.recorder
+    if not all(_by_name(store, *each, layers) for each in calls):
+        stock(handling, **keywords)
+        return None
+    if recorder.sketch is not None:
+        recorder.sketch.guards.append(lambda: not handling._dirty)
+    launches = []
+    for kernel, arguments in calls:
+        call = launch(store, kernel, arguments)
+        if call and (known := recorder.foreign.known_list(arguments["indexField"])):
+            launches.append((call, call.scalars, ref(known)))
+    return launches if len(launches) == len(calls) else None
 
 
 def _by_name(store: Store, kernel: Any, keywords: dict[str, Any], layers: int) -> bool:

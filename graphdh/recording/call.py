@@ -7,9 +7,9 @@ import statistics
 from array import array
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import repeat
 from time import perf_counter
+from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphdh.ir.buffer import Operand
@@ -50,7 +50,7 @@ class Stream:
         return value
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Call:
     """The symbol that the roller stores. It holds no array, so a trace keeps none alive."""
 
@@ -72,17 +72,22 @@ class Call:
     """Waits for a real GPU, whose launches return before the work is done."""
     site: Site | None = None
 
-    def __post_init__(self) -> None:
-        self.count = 0
-        self.scalars: Scalars = {}
-        """Those of the next execution."""
-        self.given: Mapping[str, Any] | None = None
-        """Keywords that are known to mean `scalars`."""
-        self.streams: dict[str, Stream] = {}
-        self.cost = 0.0
-        """Estimated seconds; set once it may be deferred."""
-        self.next_sample = 0
-        self._samples: list[float] = []
+    count: int = field(default=0, init=False)
+    scalars: Scalars = field(default_factory=dict, init=False)
+    """Those of the next execution."""
+    streams: dict[str, Stream] = field(default_factory=dict, init=False)
+    cost: float = field(default=0.0, init=False)
+    """Estimated seconds; set once it may be deferred."""
+    next_sample: int = field(default=0, init=False)
+    _samples: list[float] = field(default_factory=list, init=False)
+    _op: Op | None = field(default=None, init=False)
+
+    # How to tell that the script makes it again: the instruction, and what that passes.
+    code: CodeType | None = field(default=None, init=False)
+    lasti: int = field(default=-1, init=False)
+    subject: object = field(default=None, init=False)
+    given: Mapping[str, Any] | None = field(default=None, init=False)
+    """Keywords that are known to mean `scalars`."""
 
     def assign(self, scalars: Scalars) -> None:
         """Set the scalars of the next execution, and of those after it."""
@@ -92,6 +97,16 @@ class Call:
                 self.streams[name] = Stream(isinstance(value, int))
             self.streams[name].set(self.count, value)
         self.scalars = scalars
+
+    def reassign(self, keywords: Mapping[str, Any] | None) -> bool:
+        """`assign` a kernel call's keywords, if they are just its scalars, and all floats."""
+        if not keywords or keywords.keys() != self.scalars.keys():
+            return False
+        for name, value in keywords.items():
+            if not (isinstance(value, float) and isinstance(self.scalars[name], float)):
+                return False
+        self.assign(keywords)
+        return True
 
     def scalars_at(self, index: int) -> Scalars:
         return {name: stream[index] for name, stream in self.streams.items()}
@@ -114,10 +129,11 @@ class Call:
         """The median of the latest samples, which leaves out warming up and stray delays."""
         return float(f"{statistics.median_low(self._samples):.3g}") if self._samples else None
 
-    @cached_property
+    @property
     def op(self) -> Op:
         """The op, without the scalars that are kept in streams."""
-        return replace(self.lower(), site=self.site)
+        self._op = self._op or replace(self.lower(), site=self.site)
+        return self._op
 
     def record(self, index: int) -> Record:
         record = self.describe(self.scalars_at(index))

@@ -64,10 +64,10 @@ def launch(
     instead: Callable[[], object] | None = None,
     *,
     by_name: bool = True,
-) -> None:
+) -> Call | None:
     """Call a kernel with `keywords` and, if `by_name`, the handling's arrays for the other fields.
 
-    `instead` stands in for the kernel itself.
+    `instead` stands in for the kernel itself. Returns the call if it can be submitted again.
     """
     kernel, recorder = compiled(wrapper), store.recorder
     shelf = store.shelves[kernel.side] if by_name else {}
@@ -87,7 +87,7 @@ def launch(
         if scalars is None or not complete or not all(map(is_array, given.values())):
             recorder.flush()
             run()  # raises stock's own error
-            return
+            return None
         pinned = {name: _pin(store, kernel, name, array) for name, array in given.items()}
         # What steers the footprint is part of the op, as is what a stream cannot hold.
         fixed = {
@@ -100,20 +100,22 @@ def launch(
         call, invoke = launcher.call, launcher.call.invoke
         call.assign(scalars)
         plain = not instead and all(isinstance(keywords[n], _NUMBERS) for n in kernel.scalars)
-        if plain and not given and _may_be_compared(keywords):
-            call.given = keywords
-            recorder.hot[recorder.hot_key((wrapper, store.index))] = call
+        if plain and not given:
+            recorder.remember((wrapper, store.index), call)
+            call.given = keywords if may_be_compared(keywords) else None
         if recorder.sketch is not None and plain:
             others = {p.buffer: given[name] for name, p in pinned.items() if not p.owned}
             recorder.sketch.add(call, run, others, launcher.views)
         elif call.run and plain:
             recorder.submit(call, {_list(recorder, p): given[name] for name, p in pinned.items()})
+            return call
         else:
             recorder.before()
             recorder.refuse(call, call.refusal or _at_once(pinned))
             for view in launcher.views:
                 recorder.append(view)
             recorder.perform(call, run)
+        return None
 
 
 def index_list(store: Store, array: Any, name: str, side: Side, written: bool = False) -> IndexList:
@@ -142,7 +144,7 @@ def _huge(value: int | float) -> bool:
     return isinstance(value, int) and value >= 2**63
 
 
-def _may_be_compared(keywords: Mapping[str, Any]) -> bool:
+def may_be_compared(keywords: Mapping[str, Any]) -> bool:
     """Whether `==` tells if another call has the same keywords. It takes -0.0 for 0.0."""
     return all(
         isinstance(value, _NUMBERS) and (value != 0 or isinstance(value, int))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from sys import _getframe
 from types import CodeType
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ from graphdh.recording.signals import Agree, held_signals
 from graphdh.recording.sites import current_site, user_frame
 from graphdh.recording.snapshot import Snapshot
 from graphdh.recording.storage import Storage
+from graphdh.recording.tape import Tape
 
 if TYPE_CHECKING:
     from graphdh.recording.deferral import Deferral
@@ -60,6 +61,7 @@ class Recorder:
         self.hot: dict[Hashable, Any] = {}
         """Calls by the instruction that makes them, for this epoch."""
         self.deferring = options.fast
+        self.tape = Tape()
         self.replayer: Replayer | None = None
         """Set before the first call to replay with another than the serial one."""
         self.agree: Agree | None = None
@@ -70,8 +72,6 @@ class Recorder:
         """How many of the roller's symbols have run, if any is queued."""
         self._queued = 0.0
         """The estimated seconds of those that have not."""
-        self._limit = 0.0
-        """Up to this much may be queued without a second thought."""
         self._outer: list[tuple[int, Roller[Symbol]]] = []
         """The thread and the roller around each time loop that is running."""
         self._symbols: dict[Hashable, Any] = {}
@@ -81,34 +81,29 @@ class Recorder:
 
     # Finding the call
 
-    def again(self, key: Hashable, given: Mapping[str, Any] | None = None) -> bool:
-        """Submit the call that the caller's caller made last time, if there is one.
-
-        This is all that a step of a plain loop costs, so each line here shows in a benchmark.
-        """
+    def again(self, subject: Hashable, given: Mapping[str, Any] | None) -> bool:
+        """Submit the call that the caller's caller made last time, if there is one."""
         frame = _getframe(2)
-        call = self.hot.get((frame.f_lasti, id(frame.f_code), key))
-        if call is None or given != call.given:
+        known = self.hot.get((frame.f_lasti, id(frame.f_code), subject))
+        if known is None or not (known.given == given or known.reassign(given)):
             return False
-        if self._queued < self._limit and call.cost and self._roller.follows(call):
-            call.count += 1
-            self._queued += call.cost
-            if call.swaps:
-                shelf, first, second = call.swaps
-                shelf[first], shelf[second] = shelf[second], shelf[first]
-        else:
-            self.submit(call)
+        self.submit(known)
         return True
 
-    def routine(self, key: Hashable, make: Callable[[], Call]) -> None:
-        """Submit a call without scalars, and let `again` know it under `key`."""
-        hot = self.hot_key(key)
-        self.submit(self.hot.get(hot) or self.hot.setdefault(hot, make()))
+    def routine(self, subject: Hashable, make: Callable[[], Call]) -> None:
+        """Submit a call without scalars, and let `again` know it."""
+        self.submit(self.hot.get(self.hot_key(subject)) or self.remember(subject, make()))
 
-    def hot_key(self, key: Hashable) -> Hashable:
+    def remember(self, subject: Hashable, call: Call) -> Call:
+        frame = user_frame()
+        call.code, call.lasti, call.subject = frame.f_code, frame.f_lasti, subject
+        self.hot[self.hot_key(subject)] = call
+        return call
+
+    def hot_key(self, subject: Hashable) -> Hashable:
         frame = user_frame()
         self._codes[id(frame.f_code)] = frame.f_code  # so that no other code gets its id
-        return frame.f_lasti, id(frame.f_code), key
+        return frame.f_lasti, id(frame.f_code), subject
 
     def intern(self, site: Site, key: Hashable, build: Callable[[], Call]) -> Call:
         """The one call that has this key at this line."""
@@ -128,6 +123,11 @@ class Recorder:
     def submit(self, call: Call, lists: Mapping[IndexList, Any] | None = None) -> None:
         """Record a call that knows how to run, and run it now or later, with these index lists."""
         with self.lock:
+            if self.tape.loaded:
+                if self.tape.takes_call(call):
+                    return
+                with held_signals():
+                    self._queued += self.tape.rewind(self._roller)
             if self.sketch is not None:
                 self.sketch.add(call)
                 return
@@ -181,9 +181,12 @@ class Recorder:
 
     def append(self, call: Call) -> None:
         """Record a call that has run. Nothing may be queued."""
-        if self.recording:
-            self._roller.append(call)
-        call.count += 1
+        if self.recording and not self._roller.follows(call):
+            with held_signals():  # the roller rearranges itself, which Ctrl-C must not cut short
+                self._roller.append(call)
+                call.count += 1
+        else:
+            call.count += 1
 
     def append_loop(self, body: tuple[Call, ...], count: int, steps: int | None) -> None:
         self._roller.repeat(body, count, steps)
@@ -197,21 +200,22 @@ class Recorder:
             self.flush()
         if not self._queued:
             self._executed = len(self._roller)
-        self._roller.append(call)
-        call.count += 1
-        self._queued += call.cost
-        if call.swaps:
-            shelf, first, second = call.swaps
-            shelf[first], shelf[second] = shelf[second], shelf[first]
-        self._limit = 0.0 if self.loans else limit
+        with nullcontext() if self._roller.expects(call) else held_signals():
+            self._roller.append(call)
+            call.count += 1
+            self._queued += call.cost
+            if call.swaps:
+                shelf, first, second = call.swaps
+                shelf[first], shelf[second] = shelf[second], shelf[first]
+        if not self.loans:
+            self.tape.load(self._roller, len(self._roller) - self._executed, limit - self._queued)
 
     def flush(self) -> None:
         """Run what is queued."""
-        self._limit = 0.0
         if self._queued:
             with self.lock, held_signals():
+                estimate, self._queued = self._queued + self.tape.rewind(self._roller), 0.0
                 items = self._roller.last(len(self._roller) - self._executed)
-                estimate, self._queued = self._queued, 0.0
                 if estimate:
                     self.deferral.run(self, items, estimate)
         while self._retired:
@@ -354,6 +358,6 @@ class Recorder:
                     self.flush()
             finally:
                 self.recording = self.deferring = False
-                self._limit = 0.0
+                self._queued += self.tape.rewind(self._roller)
                 self.loans.clear()
                 RECORDERS.discard(self)

@@ -1,8 +1,12 @@
-"""Holding Ctrl-C back while arrays are between two consistent states."""
+"""Holding Ctrl-C back while arrays are between two consistent states.
+
+This is on the path of every call that does not roll, so it uses the module behind `signal`, whose
+conversions to enums cost several times the work.
+"""
 
 from __future__ import annotations
 
-import signal
+import _signal as signal  # type: ignore[import-not-found]
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
