@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from graphdh.ir import ops
+from graphdh.ir.analysis.state import State
 from graphdh.ir.analysis.sweep import reads_for_domain
-from graphdh.ir.analysis.validity import State
 from graphdh.ir.checks.steps import Step, Use
 from graphdh.ir.region import Region
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from graphdh.ir.checks.aliased_arguments import aliased_arguments
@@ -18,9 +18,11 @@ from graphdh.ir.checks.steps import Sighting, steps_of
 from graphdh.ir.checks.uninitialized_read import uninitialized_read
 from graphdh.ir.checks.unseen import unseen
 from graphdh.ir.checks.unused_array import unused_array
-from graphdh.ir.checks.waste import WASTE, waste
+from graphdh.ir.checks.waste import REPEATED_WORK, WASTE, waste
 from graphdh.ir.checks.wrong_side_swap import wrong_side_swap
 from graphdh.ir.errors import GraphdhError
+from graphdh.ir.passes.changes import Change
+from graphdh.ir.passes.pipeline import REPLAY_PASSES, optimize
 from graphdh.ir.program import Program
 from graphdh.ir.resolve import resolve
 
@@ -44,30 +46,28 @@ class UnknownCode(GraphdhError, ValueError):
     """An entry of `ignore` names no kind of finding."""
 
 
-def check(program: Program, ignore: Collection[str] = ()) -> Findings:
+def check(
+    program: Program, ignore: Collection[str] = (), changes: Sequence[Change] | None = None
+) -> Findings:
     """Every mistake and all waste in the program, each once, with how often it happens.
 
     An entry of `ignore` is "code" or "code:array". A comment `# graphdh: ignore`, or
-    `# graphdh: ignore[entry, ...]`, does the same for its own line.
+    `# graphdh: ignore[entry, ...]`, does the same for its own line. A caller that has
+    `optimize(program).changes` already may give them, to save that work.
+
+    Under MPI an error on any rank counts, but waste only if it is waste on every rank.
     """
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     validate_ignore(ignore)
-    program = resolve(program)
-    steps = steps_of(program)
-    findings = _merged(_roots([sighting for each in _CHECKS for sighting in each(steps)]))
-    findings = [finding for finding in findings if not _is_silenced(finding, ignore)]
-
-    if set(WASTE) <= set(ignore):
-        return _in_order(findings)
-    # On an array with a mistake, the call that looks needless is often the misplaced one.
-    faulty = {finding.array for finding in findings if finding.severity == "error"}
-    notes = (note for note in _merged(waste(program, bool(faulty))) if note.array not in faulty)
-    findings += (note for note in notes if not _is_silenced(note, ignore))
-    return _in_order(findings)
-
-
-def _in_order(findings: list[Finding]) -> Findings:
-    return Findings(sorted(findings, key=lambda f: (f.file or "", f.line or 0, f.array or "")))
+    ranks = [_on_one_rank(program, ignore, changes)]
+    ranks += (_on_one_rank(other, ignore, None) for other in program.ranks)
+    findings = {key: finding for rank in ranks[::-1] for key, finding in rank.items()}
+    kept = (
+        finding
+        for key, finding in findings.items()
+        if finding.code in (*ERRORS, "unseen") or all(key in rank for rank in ranks)
+    )
+    return Findings(sorted(kept, key=lambda f: (f.file or "", f.line or 0, f.array or "")))
 
 
 def validate_ignore(ignore: Iterable[str]) -> None:
@@ -75,6 +75,21 @@ def validate_ignore(ignore: Iterable[str]) -> None:
     for entry in ignore:
         if str(entry).partition(":")[0] not in ERRORS + NOTES:
             raise UnknownCode(f"cannot ignore {entry!r}: the codes are {', '.join(ERRORS + NOTES)}")
+
+
+def _on_one_rank(
+    program: Program, ignore: list[str], changes: Sequence[Change] | None
+) -> dict[Hashable, Finding]:
+    program = resolve(program)
+    steps = steps_of(program)
+    findings = _merged(_roots([sighting for each in _CHECKS for sighting in each(steps)]), ignore)
+    if not set(WASTE) <= set(ignore):
+        # On an array with a mistake, the call that looks needless is often the misplaced one.
+        faulty = {finding.array for finding in findings.values() if finding.severity == "error"}
+        if faulty or changes is None:
+            changes = optimize(program, REPEATED_WORK if faulty else REPLAY_PASSES).changes
+        findings |= _merged((s for s in waste(changes) if s.finding.array not in faulty), ignore)
+    return findings
 
 
 def _roots(sightings: list[Sighting]) -> list[Sighting]:
@@ -89,8 +104,8 @@ def _roots(sightings: list[Sighting]) -> list[Sighting]:
     ]
 
 
-def _merged(sightings: Iterable[Sighting]) -> list[Finding]:
-    merged: dict[object, Finding] = {}
+def _merged(sightings: Iterable[Sighting], ignore: list[str]) -> dict[Hashable, Finding]:
+    merged: dict[Hashable, Finding] = {}
     for sighting in sightings:
         new = sighting.finding
         # Without a line, only the words tell two findings apart; and a line may hide two things.
@@ -100,7 +115,7 @@ def _merged(sightings: Iterable[Sighting]) -> list[Finding]:
             wasted = old.wasted_bytes + new.wasted_bytes
             new = replace(old, count=old.count + new.count, wasted_bytes=wasted)
         merged[key] = new
-    return list(merged.values())
+    return {key: each for key, each in merged.items() if not _is_silenced(each, ignore)}
 
 
 def _is_silenced(finding: Finding, ignore: list[str]) -> bool:

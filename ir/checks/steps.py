@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from graphdh.ir import ops
 from graphdh.ir.analysis.flow import Annotated, Fact, Visit, annotate, mentioned, visits
 from graphdh.ir.analysis.liveness import Live, Liveness
+from graphdh.ir.analysis.state import State
 from graphdh.ir.analysis.sweep import is_pointwise
-from graphdh.ir.analysis.validity import State, Validity
+from graphdh.ir.analysis.validity import Validity
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.program import Program

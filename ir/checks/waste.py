@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.checks.steps import Sighting
 from graphdh.ir.passes.changes import Change, Subject, format_times, is_library_call
-from graphdh.ir.passes.pipeline import REPLAY_PASSES, optimize
-from graphdh.ir.program import Program
 
 WASTE = ("redundant-transfer", "redundant-exchange", "oversized-exchange", "dead-kernel")
 
 OVERSIZED = 0.25
 """The unread share from which an exchange is worth a note. A star stencil's corners are not."""
 
-_REPEATED = ("redundant-transfers", "hoist-uploads", "redundant-exchanges", "hoist-exchanges")
+REPEATED_WORK = ("redundant-transfers", "hoist-uploads", "redundant-exchanges", "hoist-exchanges")
+"""The passes to ask about a program with an error, in which a result may go unread by mistake."""
+
 _CODES = {
     "upload": "redundant-transfer",
     "download": "redundant-transfer",
@@ -24,18 +24,17 @@ _CODES = {
 }
 
 
-def waste(program: Program, faulty: bool) -> Iterator[Sighting]:
-    """In a `faulty` program a result may go unread by mistake, so only repeated work is noted."""
+def waste(changes: Iterable[Change]) -> Iterator[Sighting]:
     removals: dict[Subject, list[Change]] = {}
-    for change in optimize(program, _REPEATED if faulty else REPLAY_PASSES).changes:
+    for change in changes:
         if change.times_after < change.times_before:
             removals.setdefault(change.subject, []).append(change)
         elif change.bytes_saved >= OVERSIZED * change.bytes_before > 0:
             yield Sighting(_oversized(change))
-    for subject, changes in removals.items():
-        costs = any(change.bytes_saved for change in changes)  # an exchange with no periodic side
+    for subject, cuts in removals.items():
+        costs = any(change.bytes_saved for change in cuts)  # an exchange with no periodic side
         if costs and subject.kind in _CODES and not is_library_call(subject):
-            yield Sighting(_needless(subject, changes))
+            yield Sighting(_needless(subject, cuts))
 
 
 def _needless(subject: Subject, changes: list[Change]) -> Finding:

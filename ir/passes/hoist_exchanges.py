@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from graphdh.ir.analysis.validity import Valid, Validity
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Exchange, Op
-from graphdh.ir.passes.rewrite import contains, specialize
+from graphdh.ir.passes.rewrite import repeats, specialize
 from graphdh.ir.program import Program
 from graphdh.ir.region import Region
 
@@ -21,7 +21,7 @@ class HoistExchanges:
     name = "hoist-exchanges"
 
     def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
-        return specialize(program, Validity(), _edit) if contains(program, Exchange) else program
+        return specialize(program, Validity(), _edit) if repeats(program, Exchange) else program
 
 
 def _edit(op: Op, valid: Valid) -> Op | None:

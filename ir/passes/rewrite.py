@@ -21,6 +21,10 @@ def contains(program: Program, kind: type[Op]) -> bool:
     return any(isinstance(op, kind) for op, _ in walk(program.body))
 
 
+def repeats(program: Program, kind: type[Op]) -> bool:
+    return any(times > 1 and isinstance(op, kind) for op, times in walk(program.body))
+
+
 def remove(
     program: Program, analysis: Analysis[Fact], needless: Callable[[Op, Fact], bool]
 ) -> Program:

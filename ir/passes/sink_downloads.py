@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from graphdh.ir.analysis.liveness import Live, Liveness, is_dead
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Op, Transfer
-from graphdh.ir.passes.rewrite import contains, specialize
+from graphdh.ir.passes.rewrite import repeats, specialize
 from graphdh.ir.program import Program
 from graphdh.ir.region import Region
 
@@ -21,7 +21,7 @@ class SinkDownloads:
     name = "sink-downloads"
 
     def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
-        if not contains(program, Transfer):
+        if not repeats(program, Transfer):
             return program
         return specialize(program, Liveness(at_end), _edit)
 

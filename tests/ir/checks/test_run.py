@@ -125,3 +125,10 @@ def test_the_users_text_stays_text():
     assert "&lt;script&gt;" in found._repr_html_()
     assert "\x1b" not in str(found)
     assert """(['<b>"µ"'])""" in found[0].help
+
+
+def test_an_error_on_any_rank_counts_and_waste_only_on_all():
+    idle = Program(tuple(allocate(host("a"))))
+    assert [f.code for f in check(replace(idle, ranks=(idle,)))] == ["unused-array"]
+    found = check(replace(idle, ranks=(forgetful(3), forgetful(5))))
+    assert [(f.code, f.count) for f in found] == [("stale-ghost", 3)]

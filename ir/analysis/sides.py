@@ -1,0 +1,163 @@
+"""The part of the validity analysis that compares the host's copy with the device's.
+
+A buffer's *mate* is the copy on the other side that it was last in step with; its *twin* is the one
+that bears its name there. A swap on one side parts the two. That is no mistake yet: the other side
+may swap too, or never be looked at. So the buffers there are only marked as displaced, and the swap
+takes effect on one of them when it is next used.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import count
+
+from graphdh.ir import ops
+from graphdh.ir.analysis.state import State, States
+from graphdh.ir.buffer import Buffer, Name
+from graphdh.ir.region import EMPTY, Region
+from graphdh.ir.resolve import Names
+
+
+class Sides:
+    """Keeps the fields of `states` from `mate` on."""
+
+    def __init__(self, states: States) -> None:
+        self._states = states
+        self._names = Names()
+        self._clock = count(1)
+        self._written_at = Counter[Buffer]()
+        self._excused_at = Counter[Buffer]()
+        self._as_new_as: dict[Buffer, int] = {}
+        """For a buffer that was just fetched, or that the script may have written: a swap on the
+        other side outdates it only by bringing up something written later than this."""
+
+    def rename(self, op: ops.Allocate | ops.Bind | ops.Swap) -> None:
+        names = [op.first, op.second] if isinstance(op, ops.Swap) else [op.name]
+        is_new = isinstance(op, ops.Allocate) or names[0] not in self._names.buffers
+        self._names.apply(op)
+        for buffer, twin in map(self._pair, names):
+            if buffer is None:
+                continue
+            if isinstance(op, ops.Allocate):
+                self._states[buffer] = State(unwritten=buffer.cells)
+            if not is_new:
+                self._displace(op, buffer, twin)
+            elif twin:
+                self._couple(buffer, twin)
+
+    def settle(self, buffer: Buffer) -> None:
+        """Let a renaming on the other side take effect."""
+        state = self._states[buffer]
+        name = self._names.name_of(buffer) if state.displaced_by else None
+        twin = self._pair(name)[1] if name else None
+        if twin and twin != state.mate:
+            self._couple(buffer, twin)
+            self._compare(buffer, twin)
+            if self._states[twin].displaced_by:
+                self._compare(twin, buffer)
+        if state.displaced_by or state.just_renamed:
+            self._states.change(buffer, displaced_by=None, just_renamed=False)
+
+    def as_named(self, buffer: Buffer) -> State:
+        """The state that an op finds under the name which the buffer bears now."""
+        state = self._states[buffer]
+        # Swapping a download out of the way keeps it as history: it is meant to fall behind.
+        if state.behind and isinstance(state.behind_by, ops.Launch):
+            twin = self._names.twin_of(buffer)
+            return state if twin and twin == state.mate else state._replace(behind=EMPTY)
+        return state
+
+    def transfer(self, source: Buffer, target: Buffer) -> Region:
+        """Give the target the source's state. Returns the cells in which they were equal before."""
+        self._couple(source, target)
+        state = self._states[source]
+        equal = state.shared | (state.unwritten & self._states[target].unwritten)
+        state = state._replace(shared=source.cells, behind=EMPTY, ahead=EMPTY, excused=False)
+        self._states[source], self._states[target] = state, state._replace(mate=source)
+        self._written_at[target] = self._as_new_as[target] = self._written_at[source]
+        return equal
+
+    def read(self, effect: ops.Effect, found: State) -> None:
+        self._as_new_as.pop(effect.buffer, None)
+        if effect.may_read and found.ahead and not found.consumed:
+            self._states.change(effect.buffer, consumed=True)
+        if found.mate and found.behind & effect.must_read & effect.buffer.inner:
+            # The stale read is the finding; the transfer that follows it is no second one.
+            self._excuse(effect.buffer, found.mate)
+
+    def write(self, op: ops.Op, buffer: Buffer, must: Region, may: Region) -> None:
+        state = self._states[buffer]
+        if state.behind:
+            self._states.change(buffer, behind=state.behind - may)
+        if state.mate and may:
+            mate = self._states[state.mate]
+            self._states.change(
+                state.mate,
+                ahead=mate.ahead - may,
+                behind=mate.behind | must,
+                behind_by=op if must else mate.behind_by,
+                excused=mate.excused and not must,
+            )
+        if must:
+            self._written_at[buffer] = next(self._clock)
+            self._states.change(buffer, ahead=state.ahead | must, ahead_by=op, consumed=False)
+
+    def rewrite(self, buffer: Buffer) -> None:
+        """All of the buffer may have been written, unseen."""
+        self._states.change(buffer, behind=EMPTY)
+        self._as_new_as[buffer] = next(self._clock)
+        self.doubt(buffer, strongly=True)
+
+    def doubt(self, buffer: Buffer, *, strongly: bool) -> None:
+        """The script may have stored values that were there already, and so superseded the other
+        side's. If the doubt is weak, that is believed only once those have been read."""
+        for other in filter(None, (self._states[buffer].mate, self._names.twin_of(buffer))):
+            if strongly or self._states[other].consumed:
+                self._excuse(buffer, other)
+
+    def part(self, buffer: Buffer, cells: Region) -> None:
+        """The cells may no longer equal the mate's."""
+        state = self._states[buffer]
+        if state.mate and state.shared & cells:
+            for each in (buffer, state.mate):
+                self._states.change(each, shared=state.shared - cells)
+
+    def _displace(self, op: ops.Op, buffer: Buffer, twin: Buffer | None) -> None:
+        if buffer not in self._states:  # the script has put an array of its own in place
+            self._written_at[buffer] = next(self._clock)
+        follows = twin is not None and self._states[twin].just_renamed
+        self._states.change(buffer, displaced_by=op if follows else None, just_renamed=not follows)
+        if twin:
+            self._states.change(twin, displaced_by=op, just_renamed=False)
+        if twin and follows:  # both sides swap, so neither leads: only age tells them apart
+            for each in (buffer, twin):
+                self._as_new_as[each] = max(self._as_new_as.get(each, 0), self._written_at[each])
+
+    def _pair(self, name: Name) -> tuple[Buffer | None, Buffer | None]:
+        buffer, twin = map(self._names.buffers.get, (name, name.twin))
+        return buffer, twin if buffer and twin and twin.cells is buffer.cells else None
+
+    def _compare(self, displaced: Buffer, twin: Buffer) -> None:
+        state, written_at = self._states[displaced], self._written_at[twin]
+        outdated = written_at > self._as_new_as.get(displaced, -1)
+        self._states.change(
+            displaced,
+            behind=displaced.inner - self._states[twin].unwritten if outdated else EMPTY,
+            behind_by=state.displaced_by,
+            excused=state.excused and written_at < self._excused_at[displaced],
+            ahead=EMPTY if written_at > self._written_at[displaced] else state.ahead,
+        )
+
+    def _couple(self, first: Buffer, second: Buffer) -> None:
+        for buffer, mate in ((first, second), (second, first)):
+            former = self._states[buffer].mate
+            if former != mate:
+                if former:
+                    self._states.change(former, mate=None, shared=EMPTY)
+                self._states.change(buffer, mate=mate, shared=EMPTY)
+
+    def _excuse(self, buffer: Buffer, other: Buffer) -> None:
+        """A transfer from `buffer` to `other` will be no error."""
+        self._excused_at[buffer] = next(self._clock)
+        self._states.change(buffer, excused=True)
+        self._states.change(other, ahead=EMPTY)
