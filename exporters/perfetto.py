@@ -20,7 +20,7 @@ Event: TypeAlias = dict[str, Any]
 
 
 def export(program: Program) -> str:
-    return trace_events([timetable(program)])
+    return trace_events([timetable(each) for each in (program, *program.ranks)])
 
 
 def trace_events(ranks: Sequence[Timetable]) -> str:

@@ -52,7 +52,7 @@ def schedule(
     `streams` is the number of compute streams on the device.
 
     `split` says whether to cut each kernel that waits for an exchange into interior and rim. With
-    None, that is done if it shortens the run.
+    None, that is done if it shortens the run, for programs of up to `limit` distinct ops.
 
     `model` prices every op. Without one, measured times are used, and `Machine()` for ops that have
     none and for programs that ran on the simulated device.

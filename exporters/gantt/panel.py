@@ -81,28 +81,22 @@ class Panel:
             self._canvas.path(*steps, fill=colour)
 
     def draw_labels(self, *, insist: bool) -> None:
-        """Inside each bar. With `insist`, else in the idle time after it, or shortened."""
+        """Inside each wide bar. With `insist`, else in the idle time after it, or shortened."""
         for lane in self._rows:
-            own, y = [each for each in self._shown if each.lane == lane], self._middle(lane) + 3.5
+            own = [each for each in self._shown if each.lane == lane]
             for each, idle_until in zip(own, [p.start for p in own[1:]] + [self._end], strict=True):
-                left, right = self.x(each.start), self.x(each.end)
-                free = self.x(idle_until) - right
-                name = (
-                    each.name.removeprefix(f"{lane} ")
-                    if isinstance(each.op, Transfer)
-                    else each.name
-                )
-                names = (name, each.part or name)
-                inside = next((n for n in names if text_width(n, 10) <= right - left - 6), "")
-                if not insist and (not inside or right - left < _NAMED):
-                    continue
-                if not inside and text_width(names[1], 10) <= free - 14:
-                    self._canvas.text(right + 5, y, names[1], 10, fill=style.FAINT)
-                elif text := inside or fitted(names[1], right - left - 6, 10):
-                    ink = look(each).ink
-                    self._canvas.text(
-                        (left + right) / 2, y, text, 10, fill=ink, text_anchor="middle"
-                    )
+                if insist or self.x(each.end) - self.x(each.start) >= _NAMED:
+                    self._draw_label(each, idle_until if insist else each.end)
+
+    def _draw_label(self, each: Placement, idle_until: float) -> None:
+        left, right, y = self.x(each.start), self.x(each.end), self._middle(each.lane) + 3.5
+        name = each.name.removeprefix(f"{each.lane} " * isinstance(each.op, Transfer))
+        room, short = right - left - 6, each.part or name
+        if room < text_width(short, 10) <= self.x(idle_until) - right - 14:
+            self._canvas.text(right + 5, y, short, 10, fill=style.FAINT)
+        elif text := name if text_width(name, 10) <= room else fitted(short, room, 10):
+            middle = (left + right) / 2
+            self._canvas.text(middle, y, text, 10, fill=look(each).ink, text_anchor="middle")
 
     def draw_critical_path(self) -> None:
         steps: list[str | float] = []

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property, partial
 from numbers import Integral
 
 from graphdh.ir.dataflow import dependency_dag
+from graphdh.ir.ops import Exchange
 from graphdh.ir.program import Program
 from graphdh.ir.resolve import resolve
 from graphdh.ir.schedule import bounds, window
@@ -15,7 +16,7 @@ from graphdh.ir.schedule.machine import Cost, Engine, InvalidOption, Machine
 from graphdh.ir.schedule.memory import levels
 from graphdh.ir.schedule.placements import Placement, Stretch, Timetable
 from graphdh.ir.schedule.search import EFFORT, shortest
-from graphdh.ir.schedule.tasks import Item, Run, outline, tasks_of
+from graphdh.ir.schedule.tasks import Item, Run, Task, outline, tasks_of
 
 STREAMS = 2
 LIMIT = 2_000
@@ -34,11 +35,12 @@ def timetable(
     machine = model or Machine()
     price = machine.cost if model or program.simulated else machine.measured_cost
     items_if = partial(outline, resolve(program).body, price)
-    items = items_if(_always if split else None)
+    items = items_if((lambda kernel, exchange: True) if split else None)
     depth = window.depth_for(items, min(int(limit), 2**31))
     best = _Attempt(items, depth, int(streams))
-    if split is None:
-        items = items_if(_promising(streams))
+    tasks = [task for task, _ in tasks_of(items)]
+    if split is None and len(tasks) <= limit and any(_could_overlap(t, streams) for t in tasks):
+        items = items_if(_promising)
         if any(task.part for task, _ in tasks_of(items)):
             other = _Attempt(items, depth, int(streams))
             best = other if other.estimate < best.estimate * (1 - 1e-6) else best
@@ -55,16 +57,15 @@ def _check_options(streams: object, split: object, model: object, limit: object)
         raise InvalidOption(f"model must be a graphdh.Machine or None, not {model!r}")
 
 
-def _always(kernel: Cost, exchange: Cost) -> bool:
-    return True
+def _promising(kernel: Cost, exchange: Cost) -> bool:
+    return kernel.work > kernel.latency and exchange.engine is not Engine.HOST
 
 
-def _promising(streams: int) -> Callable[[Cost, Cost], bool]:
-    def promising(kernel: Cost, exchange: Cost) -> bool:
-        several = kernel.engine is Engine.STREAM and streams > 1
-        return (several or kernel.engine is not exchange.engine) and kernel.work > kernel.latency
-
-    return promising
+def _could_overlap(task: Task, streams: int) -> bool:
+    """Whether it is an exchange beside which a kernel has a lane to run on."""
+    engine = task.cost.engine
+    beside = engine is Engine.NETWORK or (engine is Engine.STREAM and streams > 1)
+    return beside and isinstance(task.op, Exchange)
 
 
 class _Placed:

@@ -21,13 +21,13 @@ from graphdh.exporters import cuda
 from graphdh.exporters.cuda.file import CudaFile
 from graphdh.ir import trace_file
 from graphdh.ir.errors import GraphdhError
-from graphdh.ir.ops import Launch, Loop
+from graphdh.ir.ops import Launch, Loop, Site
 from graphdh.ir.program import Program
 from graphdh.ir.schedule import Engine
 
 STAND_IN = Path(__file__).parents[1] / "support" / "cuda"
 CUDA = ps.Target.CUDA
-AWKWARD = 'u "*/\\ 温度\n#error'
+AWKWARD = 'u "*/\\ 温度\n#error \\'
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
 
@@ -106,6 +106,17 @@ class Recording:
     after: dict
 
 
+def changed(node, change):
+    if isinstance(node, Loop | Program):
+        return replace(node, body=tuple(changed(each, change) for each in node.body))
+    return change(node) if isinstance(node, Launch) else node
+
+
+def awkwardly_named(launch):
+    kernel = replace(launch.kernel, name=launch.kernel.name + AWKWARD)
+    return replace(launch, kernel=kernel, site=Site(AWKWARD, 1, AWKWARD))
+
+
 @cache
 def recording(scenario):
     def arrays():
@@ -121,7 +132,9 @@ def recording(scenario):
         advance()
         after = arrays()
     saved = trace_file.decode(trace_file.encode(trace.graph().program))
-    return Recording(replace(saved, title=AWKWARD), iterations, before, after)
+    return Recording(
+        changed(replace(saved, title=AWKWARD), awkwardly_named), iterations, before, after
+    )
 
 
 class Described(ctypes.Structure):
@@ -239,12 +252,6 @@ def test_on_a_gpu_it_computes_what_stock_does(scenario, tmp_path):
 def test_a_trace_without_a_gpu_kernel_is_refused():
     with pytest.raises(GraphdhError, match=r"calls no GPU kernel.*export it as \.cpp"):
         cuda.export(sketches.heat())
-
-
-def changed(node, change):
-    if isinstance(node, Loop | Program):
-        return replace(node, body=tuple(changed(each, change) for each in node.body))
-    return change(node) if isinstance(node, Launch) else node
 
 
 def with_line(line):

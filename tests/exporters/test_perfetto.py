@@ -1,7 +1,8 @@
 """The file is read as the Trace Event format tells a viewer to read it."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -91,6 +92,13 @@ def test_each_rank_is_a_process_with_threads_and_flows_of_its_own():
     assert list(named(events, "process_name", "pid").values()) == ["rank 0", "rank 1"]
     assert len(named(events, "thread_name", "tid")) == sum(len(t.lanes) for t in TABLES.values())
     assert len({flow["id"] for flow in events["s"]}) == len(events["s"])
+
+
+def test_the_export_has_every_rank_of_a_distributed_trace():
+    program = replace(device_heat(2), ranks=(device_heat(3), device_heat(4)))
+    events = json.loads(perfetto.export(program))["traceEvents"]
+    kernels = Counter(event["pid"] for event in events if event["name"] == "diffuse")
+    assert list(kernels.values()) == [2, 3, 4]
 
 
 def test_the_object_says_what_it_covers_and_keeps_names_as_they_are():

@@ -13,6 +13,7 @@ import networkx as nx
 import numpy as np
 import pystencils as ps
 import pytest
+from support import programs
 from support.timetables import SLOW, device_heat, predecessors
 
 import graphdh
@@ -20,7 +21,7 @@ from graphdh.device import DeviceArray, SimulatedArrayHandler
 from graphdh.ir import ops
 from graphdh.ir.buffer import Side
 from graphdh.ir.passes.pipeline import optimize
-from graphdh.ir.program import walk
+from graphdh.ir.program import Program, walk
 from graphdh.ir.resolve import Names
 from graphdh.replay.interpreter import Resources, interpret
 from graphdh.schedule import schedule
@@ -116,6 +117,17 @@ def test_running_the_ops_as_scheduled_gives_the_recorded_result(optimised, split
     for order in orders(placed):
         for name, array in outcome(program, order).items():
             np.testing.assert_allclose(array, expected[name], rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_programs_show_and_leave_the_same_in_the_scheduled_orders(seed):
+    program = programs.random_program(seed).program
+    expected, placed = programs.run(program), schedule(program, split=False, limit=10**6)
+    for order in orders(placed):
+        found = programs.run(Program(tuple(order)))
+        assert programs.shows_the_same(found, expected)
+        for buffer, array in found.arrays.items():
+            np.testing.assert_array_equal(array, expected.arrays[buffer])
 
 
 def test_without_one_slab_of_a_rim_the_result_differs():
