@@ -21,14 +21,20 @@ def create_data_handling(
     device_number: int | None = None,
     **options: Any,
 ) -> GraphDataHandling:
-    """A recording data handling. `options` are those of `GraphDataHandling`, such as `check`."""
+    """A recording data handling. `options` are those of `GraphDataHandling`, such as `check`.
+
+    With `parallel`, it is distributed over the MPI ranks.
+    """
     if isinstance(default_target, str):
         default_target = Target[default_target.upper()]
         message = f"a target as a string is deprecated: use {default_target}"
         warnings.warn(message, DeprecationWarning, stacklevel=2)
+    kind = GraphDataHandling
     if parallel:
-        raise ValueError("graphdh has no parallel data handling")
-    return GraphDataHandling(
+        from graphdh.distributed.handling import DistributedDataHandling  # starts MPI
+
+        kind = DistributedDataHandling
+    return kind(
         domain_size,
         default_ghost_layers,
         default_layout,

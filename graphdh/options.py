@@ -22,6 +22,7 @@ class Options:
     strict: bool = False
     verify: bool = False
     simulate_gpu: bool = False
+    mpi: bool = False
 
     def __post_init__(self) -> None:
         if self.compile not in ("auto", "always"):
@@ -30,3 +31,5 @@ class Options:
         for option, is_given in given.items():
             if is_given and not self.fast:
                 raise UsageError(f"'{option}' has a meaning only together with 'fast'")
+        if self.verify and self.mpi:
+            raise UsageError("'verify' does not work under MPI: compare with a serial run instead")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from graphdh.distributed.trimming import trim_receives
 from graphdh.ir.ops import Site
 from graphdh.ir.passes.pipeline import optimize
 from graphdh.ir.program import Program, walk
@@ -15,16 +16,25 @@ if TYPE_CHECKING:
 
 
 def report(program: Program, findings: Iterable[Finding]) -> dict[str, Any]:
-    recorded = totals(program)
-    ran = dict(program.executed)
+    """Under MPI the totals are rank 0's, and "ranks" lists those of every rank."""
+    everyone = [_totals(each) for each in (program, *program.ranks)]
     unseen = dict.fromkeys((op.unseen, op.site) for op, _ in walk(program.body) if op.unseen)
     return {
         "findings": [finding.as_dict() for finding in findings],
-        "recorded": recorded,
-        "optimized": totals(optimize(program).program),
-        "executed": {"peak_bytes": recorded["peak_bytes"], **ran} if ran else {},
+        **everyone[0],
         "fallbacks": [_entry(each.reason, each.site) for each in program.fallbacks],
         "unseen": [_entry(reason, site) for reason, site in unseen],
+    } | ({"ranks": everyone} if program.ranks else {})
+
+
+def _totals(program: Program) -> dict[str, dict[str, int]]:
+    recorded, ran, optimized = totals(program), dict(program.executed), optimize(program).program
+    if any(buffer.block for buffer in program.buffers):
+        optimized = trim_receives(optimized)
+    return {
+        "recorded": recorded,
+        "optimized": totals(optimized),
+        "executed": {"peak_bytes": recorded["peak_bytes"], **ran} if ran else {},
     }
 
 

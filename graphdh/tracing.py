@@ -21,6 +21,10 @@ def _adopting(stock: Callable[..., None]) -> Callable[..., None]:
     @wraps(stock)
     def initialize(handling: Any, *arguments: Any, **keywords: Any) -> None:
         if isinstance(handling, GraphDataHandling):
+            if OPEN and OPEN[-1].distributes:
+                from graphdh.distributed.handling import distribute
+
+                distribute(handling)
             stock(handling, *arguments, **keywords)
         else:
             adopt(handling)
@@ -81,6 +85,7 @@ def trace(
     strict: bool = False,
     verify: bool = False,
     simulate_gpu: bool = False,
+    mpi: bool = False,
 ) -> Trace:
     """Record every data handling made in the block. The options are the flags of `graphdh run`."""
-    return Trace(Options(check, fast, compile, strict, verify, simulate_gpu))
+    return Trace(Options(check, fast, compile, strict, verify, simulate_gpu, mpi))

@@ -89,6 +89,7 @@ def _parser() -> _Parser:
         ("--strict", "with --fast: fail rather than fall back"),
         ("--verify", "with --fast: compare with stock pystencils as it goes"),
         ("--simulate-gpu", "run GPU targets on the simulated device"),
+        ("--mpi", "distribute every data handling over the MPI ranks"),
     ):
         run.add_argument(flag, action="store_true", help=meaning)
     run.add_argument(

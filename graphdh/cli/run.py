@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import os
 import sys
+import time
 from argparse import Namespace
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from graphdh.cli import complain
@@ -22,8 +24,21 @@ if TYPE_CHECKING:
     from graphdh.ir.checks.finding import Findings
     from graphdh.tracing import Trace
 
+_RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+"""How launchers tell a process its rank. MPI itself may be what is missing."""
+
 
 def run(arguments: Namespace) -> int:
+    try:
+        return _run(arguments)
+    except GraphdhError:
+        if arguments.mpi and any(os.environ.get(name, "0") != "0" for name in _RANK_VARIABLES):
+            time.sleep(1)  # The root says the same, unless the launcher ends it for our failure.
+            return 2
+        raise
+
+
+def _run(arguments: Namespace) -> int:
     options = _options(arguments)
     is_module = arguments.module is not None
     command = (arguments.module or []) + arguments.script
@@ -36,18 +51,30 @@ def run(arguments: Namespace) -> int:
         from graphdh.ir.checks.run import validate_ignore
 
         validate_ignore(arguments.ignore)
+    if options.mpi:
+        from graphdh.distributed import ending, results
 
     from graphdh.tracing import Trace  # imports pystencils, which a refusal need not wait for
 
     process, trace = os.getpid(), Trace(options, quiet=True)
-    status = _traced(script, trace)
+    error = _raised(script, trace)
+    outcome = partial(_status, error, trace)
     if os.getpid() != process:  # a child that the script forked
-        return status
+        return outcome()
+    status = ending.reported(outcome) if options.mpi else outcome()
     with suppress(ValueError, OSError):  # the script may have closed it
         sys.stdout.flush()
     snapshot = trace._snapshot()
     program = snapshot.program(script.title)
+    if options.mpi:
+        if (gathered := results.gathered_program(program)) is None:
+            return status
+        program = gathered
+    if isinstance(error, UsageError) and not snapshot.items:
+        return status
     summarize(program, snapshot.replay, options)
+    for line in results.summary(program, checked=options.check) if options.mpi else ():
+        say(line)
     try:
         if options.check:
             findings = Graph(program).check(arguments.ignore)
@@ -68,18 +95,21 @@ def _options(arguments: Namespace) -> Options:
     return Options(**{flag: getattr(arguments, flag) for flag in vars(Options())})
 
 
-def _traced(script: Script, trace: Trace) -> int:
+def _raised(script: Script, trace: Trace) -> BaseException | None:
     try:
         with trace:
             script.run()
-    except GraphdhError as error:
-        if isinstance(error, UsageError) and not trace._snapshot().items:
-            raise
-        complain(error)
-        return 1
     except BaseException as error:
-        return exit_status(error)
-    return 0
+        return error
+    return None
+
+
+def _status(error: BaseException | None, trace: Trace) -> int:
+    """Say how the script ended, and give the exit status for that."""
+    if not isinstance(error, GraphdhError):
+        return 0 if error is None else exit_status(error)
+    complain(error)
+    return 2 if isinstance(error, UsageError) and not trace._snapshot().items else 1
 
 
 def _report(program: Program, findings: Findings | None) -> str:

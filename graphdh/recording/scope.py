@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from graphdh.frontend.hooks import Hooks
+from graphdh.frontend.patches import PatchSet
 from graphdh.options import Options
 from graphdh.recording.recorder import Recorder
 
@@ -17,6 +18,9 @@ class Scope:
         self.hooks = Hooks()
         self.prints_errors = options.check
         """Whether the end of the scope shows what the check found."""
+        self.distributes = options.mpi
+        """Whether every handling is distributed, and not only those that ask for it."""
+        self._distribution: PatchSet | None = None
         self._holders = 1
         self.require(options)
 
@@ -25,7 +29,14 @@ class Scope:
         recorder = self.recorder
         asked: dict[str, Any] = {k: v for k, v in vars(options).items() if v != getattr(Options, k)}
         recorder.options = replace(recorder.options, **asked)
-        recorder.deferring = recorder.deferring or options.fast
+        if options.mpi and not recorder.agree:
+            from graphdh.distributed.joining import DISTRIBUTION, join  # starts MPI
+
+            join(recorder)
+            DISTRIBUTION.acquire()
+            self._distribution = DISTRIBUTION
+        # Under MPI, a look at queued results would have to wait for other ranks.
+        recorder.deferring = (recorder.deferring or options.fast) and not recorder.agree
         if recorder.options.simulate_gpu:
             recorder.simulated = True
             self.hooks.simulate_device()
@@ -43,6 +54,8 @@ class Scope:
             # The queue of a handling that was alone and is gone is of use to nobody.
             self.recorder.stop(finish=len(self.recorder.fields) > 1)
         finally:
+            if self._distribution:
+                self._distribution.release()
             self.hooks.release()
 
     def _print_errors(self) -> None:

@@ -1,0 +1,1 @@
+"""One script on many MPI ranks. Importing this package does not start MPI; `world` does."""

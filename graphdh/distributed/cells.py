@@ -1,0 +1,48 @@
+"""A region of an array as positions in its memory, so that one NumPy call moves all of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphdh.ir.region import Region
+from graphdh.recording.storage import Storage
+
+
+def flat_view(storage: Storage) -> NDArray[Any]:
+    """All of the array's memory, padding included, along one axis."""
+    memory = storage.memory
+    last = sum((n - 1) * stride for n, stride in zip(memory.shape, memory.strides, strict=True))
+    flat: NDArray[Any] = np.lib.stride_tricks.as_strided(
+        memory, (last // memory.itemsize + 1,), (memory.itemsize,)
+    )
+    return flat
+
+
+def positions_in(storage: Storage, cells: Region) -> NDArray[np.intp]:
+    """Where the cells lie in memory, in rising order. That is one order on all ranks."""
+    buffer = storage.buffer
+    strides = tuple(stride // buffer.itemsize for stride in buffer.strides)
+    return _positions(cells, strides, buffer.value_shape)
+
+
+@lru_cache(maxsize=1024)
+def _positions(cells: Region, strides: tuple[int, ...], value_shape: tuple[int, ...]) -> Any:
+    spatial = len(strides) - len(value_shape)
+    components = _offsets(map(range, value_shape), strides[spatial:])
+    boxes = [
+        np.add.outer(components[some.start : some.stop], _offsets(box, strides[:spatial])).ravel()
+        for some, *box in cells.boxes()
+    ]
+    return np.sort(np.concatenate(boxes))
+
+
+def _offsets(box: Iterable[range], strides: Sequence[int]) -> NDArray[np.intp]:
+    offsets = np.zeros(1, np.intp)
+    for axis, stride in zip(box, strides, strict=True):
+        offsets = np.add.outer(offsets, np.arange(axis.start, axis.stop) * stride).ravel()
+    return offsets

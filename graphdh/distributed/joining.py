@@ -1,0 +1,70 @@
+"""What changes in a recorder, and in pystencils, once it has a distributed handling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from types import SimpleNamespace
+from typing import Any
+
+import pystencils.datahandling
+from pystencils.boundaries.boundaryhandling import BoundaryHandling
+
+from graphdh.distributed import world
+from graphdh.distributed.ending import end_job_on_exception
+from graphdh.distributed.handling import DistributedDataHandling
+from graphdh.distributed.replayer import DistributedReplayer
+from graphdh.distributed.store import prepare
+from graphdh.frontend.localize import localize_patches
+from graphdh.frontend.patches import Patch, PatchSet
+from graphdh.recording.recorder import Recorder
+
+
+def join(recorder: Recorder) -> None:
+    """Collective. From here on, all ranks must run the same loops."""
+    world.ranks()
+    end_job_on_exception()
+    recorder.flush()
+    recorder.agree = world.highest
+    recorder.replayer = replayer = DistributedReplayer(recorder.options)
+    if recorder.deferring and recorder.fields:  # serial handlings have had a replayer already
+        replayer.executed.update(recorder.deferral.replayer.executed)
+        replayer.fallbacks += recorder.deferral.replayer.fallbacks
+        recorder.deferral.replayer = replayer
+
+
+def _reaching_inner_ghosts(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Without a slice, `ghost_layers=False` would hide from a rank the walls next to its block."""
+
+    @wraps(stock)
+    def set_boundary(
+        handling: Any, boundary_obj: Any, slice_obj: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        slice_obj = (slice(None),) * handling.dim if slice_obj is None else slice_obj
+        return stock(handling, boundary_obj, slice_obj, *args, **kwargs)
+
+    return set_boundary
+
+
+def _parallel_handling(blocks: dict[str, Any], dim: int, **keywords: Any) -> Any:
+    periodicity = tuple(map(bool, blocks["periodic"][:dim]))
+    return DistributedDataHandling(blocks["cells"][:dim], periodicity=periodicity, **keywords)
+
+
+def _patches() -> Iterator[Patch]:
+    yield from localize_patches(prepare)
+    yield Patch(BoundaryHandling, "set_boundary", _reaching_inner_ghosts, "walls may be missed")
+    # What `create_data_handling(parallel=True)` asks of waLBerla, in pystencils and lbmpy.
+    stand_ins = {
+        "wlb": SimpleNamespace(createUniformBlockGrid=dict),
+        "ParallelDataHandling": _parallel_handling,
+    }
+    for name, stand_in in stand_ins.items():
+        yield Patch(pystencils.datahandling, name, partial(_instead, stand_in), "", adds=True)
+
+
+def _instead(stand_in: Any, _: Any) -> Any:
+    return stand_in
+
+
+DISTRIBUTION = PatchSet(_patches)

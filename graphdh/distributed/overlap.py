@@ -1,0 +1,105 @@
+"""The order of one iteration on one rank, with as much work as possible while messages travel.
+
+exchange @u                     send @u
+kernel step @u -> @v     ==>    kernel step @u -> @v    (interior)
+                                receive @u
+                                kernel step @u -> @v    (rim)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from graphdh.distributed.trimming import Phase
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.ops import Exchange, Launch, Op
+from graphdh.ir.region import EMPTY, Region
+from graphdh.ir.schedule.split import split
+
+
+@dataclass(frozen=True)
+class Send:
+    exchanges: tuple[Exchange, ...]
+
+
+@dataclass(frozen=True)
+class Receive:
+    """Wait for what the last `Send` asked for."""
+
+
+Step: TypeAlias = Send | Receive | Op
+
+
+def arrange(
+    phase: Phase,
+    joins: Sequence[bool],
+    may_split: Callable[[Launch], bool],
+    communicates: Callable[[Op], bool],
+) -> list[Step]:
+    """`joins` tells of each exchange whether it shares the messages of the one before."""
+    steps: list[Step] = []
+    awaited: dict[Buffer, Region] = {}
+    for each in _grouped(phase, joins):
+        if not awaited:
+            steps.append(each)
+        elif isinstance(each, Send) or communicates(each) or _overwrites(each, awaited):
+            steps, awaited = [*steps, Receive(), each], {}
+        elif _touches(each, awaited):
+            parts = _parts(each, awaited) if isinstance(each, Launch) and may_split(each) else ()
+            steps, awaited = [*steps, *parts[:1], Receive(), *(parts[1:] or [each])], {}
+        else:
+            steps.append(each)
+        if isinstance(each, Send):
+            awaited = {op.effects[0].buffer: _received(op) for op in each.exchanges}
+            steps += filter(None, map(_wrap_around, each.exchanges))
+    return steps + [Receive()] * bool(awaited)
+
+
+def _grouped(phase: Phase, joins: Sequence[bool]) -> Iterator[Send | Op]:
+    joining, group = iter(joins), list[Exchange]()
+    for op in (op for op in phase if op.effects):
+        if not (isinstance(op, Exchange) and next(joining)) and group:
+            yield Send(tuple(group))
+            group = []
+        if isinstance(op, Exchange):
+            group.append(op)
+        else:
+            yield op
+    if group:
+        yield Send(tuple(group))
+
+
+def _received(op: Exchange) -> Region:
+    return Region.union(copy.destination for copy in op.copies if copy.peer is not None)
+
+
+def _wrap_around(op: Exchange) -> Exchange | None:
+    own = tuple(copy for copy in op.copies if copy.peer is None)
+    return replace(op, copies=own) if own else None
+
+
+def _touches(op: Op, awaited: dict[Buffer, Region]) -> bool:
+    return any((e.may_read | e.may_write) & awaited.get(e.buffer, EMPTY) for e in op.effects)
+
+
+def _overwrites(op: Op, awaited: dict[Buffer, Region]) -> bool:
+    """Whether it sweeps over an awaited array. That ends the life of its boundary links."""
+    swept = isinstance(op, Launch) and not any(argument.points for argument in op.arguments)
+    return swept and any(effect.may_write and effect.buffer in awaited for effect in op.effects)
+
+
+def _parts(launch: Launch, awaited: dict[Buffer, Region]) -> Sequence[Launch]:
+    # Awaited edges reach into the ghost layers of uncut axes, where a rim would only cost time.
+    faces = {buffer: cells & _faces(buffer) for buffer, cells in awaited.items()}
+    for cells in (faces, awaited):
+        if (parts := split(launch, cells)) and not _touches(parts[0], awaited):
+            return parts
+    return ()
+
+
+def _faces(buffer: Buffer) -> Region:
+    axes, cut = range(len(buffer.shape)), buffer.block.split if buffer.block else ()
+    directions = (tuple(step * (a == axis) for a in axes) for axis in cut for step in (-1, 1))
+    return Region.union(map(buffer.ghosts, directions))

@@ -1,0 +1,156 @@
+"""One rank's arrays: how they are described, lent, computed on and exchanged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from threading import get_ident
+from typing import Any
+from weakref import WeakSet, proxy
+
+import numpy as np
+
+from graphdh import records
+from graphdh.distributed import kernels, routes
+from graphdh.distributed.arrays import GlobalArray
+from graphdh.distributed.decomposition import NotDistributable
+from graphdh.distributed.messages import Messages
+from graphdh.frontend.boundaries import index_lists
+from graphdh.frontend.launch import Passed
+from graphdh.frontend.signature import signature
+from graphdh.frontend.wrapper import compiled
+from graphdh.ir import ops
+from graphdh.ir.block import Block
+from graphdh.ir.buffer import Buffer, Name, Origin
+from graphdh.recording import movement
+from graphdh.recording.call import Call, Scalars
+from graphdh.recording.recorder import Recorder
+from graphdh.recording.sites import current_site
+from graphdh.recording.storage import Storage, memory_of
+from graphdh.recording.store import Arrays, Store
+from graphdh.replay.interpreter import copier
+
+_STORES: WeakSet[DistributedStore] = WeakSet()
+
+
+class DistributedStore(Store):
+    block: Block
+    custom_data: tuple[Mapping[str, Any], ...] = ()
+
+    def __init__(self, recorder: Recorder, fields: Mapping[str, Any]) -> None:
+        super().__init__(recorder, fields)
+        self.exchange = partial(_exchange, proxy(self))
+        _STORES.add(self)
+
+    def _describe(self, name: Name, array: Any, origin: Origin) -> Buffer:
+        if origin is Origin.FOREIGN:
+            raise NotDistributable(
+                f"under MPI, {name.array!r} cannot be replaced by an array of the script's. "
+                f"Copy the values: dh.cpu_arrays[{name.array!r}][...] = values"
+            )
+        if not isinstance(memory_of(array), np.ndarray):
+            raise NotDistributable("under MPI, GPU arrays exist only on the simulated device")
+        buffer, block = super()._describe(name, array, origin), self.block
+        for axis in block.split:
+            if (thinnest := block.domain[axis] // block.grid[axis]) < buffer.ghost_layers:
+                raise NotDistributable(
+                    f"too many ranks: {name.array!r} has {buffer.ghost_layers} ghost layers, and "
+                    f"a block is only {thinnest} thick. Use fewer ranks"
+                )
+        return replace(buffer, block=block)
+
+    def unwrapped(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        return {name: _held(value) for name, value in keywords.items()}
+
+    def executable(
+        self, wrapper: Any, passed: Mapping[str, Passed], given: Mapping[str, Any]
+    ) -> tuple[Any, Callable[..., None]]:
+        if not any(each.buffer.block for each in passed.values()):
+            return super().executable(wrapper, passed, given)
+        for name in compiled(wrapper).index_lists:
+            if self.block.split and not self._is_boundary_list(given.get(name)):
+                raise NotDistributable(
+                    f"under MPI, a kernel cannot visit the script's own index list {name!r}, "
+                    "which names cells of the whole domain. Use a boundary handling, or a mask"
+                )
+        return kernels.executable(wrapper, passed)
+
+    def _is_boundary_list(self, entries: Any) -> bool:
+        data = (each for side in self.custom_data for each in side.values())
+        return any(entries is listed for each in data for _, listed in index_lists(each))
+
+
+def prepare(kernel: Any) -> None:
+    """Compile a kernel for each handling that has its arrays, so that no time step pays for it."""
+    takes = signature(kernel)
+    names = {field.name for field in kernel.get_fields()} - takes.index_lists
+    for store in _STORES:
+        shelf = store.shelves[takes.side]
+        if names and names <= shelf.keys():
+            passed = {n: Passed(shelf[n].buffer, shelf[n].buffer, False, None) for n in names}
+            with suppress(Exception):  # It may be meant for other arrays. If not, its call raises.
+                kernels.local_kernel(kernel, passed)
+
+
+class DistributedArrays(Arrays):
+    """`cpu_arrays` or `gpu_arrays`, whose entries stand for the serial arrays."""
+
+    _store: DistributedStore
+
+    def __getitem__(self, name: str) -> Any:
+        store, local = self._store, super().__getitem__(name)
+        plain = store.trusted == get_ident() or not store.block.split
+        return local if plain else GlobalArray(name, local, store.block)
+
+    def __setitem__(self, name: str, array: Any) -> None:
+        super().__setitem__(name, _held(array))
+
+    __setattr__ = __setitem__
+
+
+def _held(value: Any) -> Any:
+    return value.held() if isinstance(value, GlobalArray) else value
+
+
+def _exchange(store: DistributedStore, plan: movement.Exchange) -> None:
+    if plan.array in store.shelves[plan.side]:
+        store.recorder.routine(plan, lambda: _exchange_call(store, plan))
+    elif plan.slices:
+        raise KeyError(plan.array)
+
+
+def _exchange_call(store: DistributedStore, plan: movement.Exchange) -> Call:
+    shelf, array = store.shelves[plan.side], plan.array
+    buffer = shelf[array].buffer
+    serial = movement.copies_of(routes.whole(buffer), plan)
+    if serial is None:
+        raise NotDistributable(f"under MPI, {array!r} cannot be exchanged by a custom functor")
+    copies = routes.exchange_copies(buffer, serial)
+    own = tuple(copy for copy in copies if copy.peer is None)
+    op = ops.Exchange(store.name(array, plan.side), copies, buffer.itemsize)
+    kind = records.DataTransferKind[f"{plan.side.name}_COMMUNICATION"]
+    record = records.Communication(store.fields.get(array), kind, plan.stencil)
+
+    def bind(storage: Storage) -> Callable[[], None]:
+        messages = Messages([(storage, copies)])
+        wrap_around = copier(storage.memory, own, buffer.value_shape)
+
+        def exchange() -> None:
+            messages.start()
+            wrap_around()
+            messages.finish()
+
+        return exchange
+
+    def run(_: Scalars) -> None:
+        storage = shelf[array]
+        if run not in storage.copiers:
+            storage.copiers[run] = bind(storage)
+        storage.copiers[run]()
+
+    call = Call(store.only, (op.target,), lambda: op, lambda _: record, run)
+    if any(copy.source & copy.destination for copy in serial):
+        raise NotDistributable(f"under MPI, {array!r} cannot have more ghost layers than cells")
+    return store.recorder.intern(current_site(), (op, str(plan.stencil)), lambda: call)

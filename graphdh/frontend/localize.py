@@ -1,0 +1,265 @@
+"""A kernel, generated again for one block of the domain that it was written for.
+
+Its counters then index the block's arrays. Wherever it uses one as a value, be it a coordinate, a
+key of a random number or an index into another array, the block's offset is added.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cache, wraps
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from pystencils import DEFAULTS, AssignmentCollection, Field, FieldType
+from pystencils.backend.ast import expressions as ex
+from pystencils.backend.constants import PsConstant
+from pystencils.backend.functions import MathFunctions, PsMathFunction
+from pystencils.backend.kernelcreation import Typifier
+from pystencils.backend.transformations import EliminateConstants
+from pystencils.codegen.driver import DefaultKernelCreationDriver
+from pystencils.codegen.properties import FieldShape
+from pystencils.jit import CpuJit, KernelWrapper
+
+from graphdh.frontend.footprint.lowered import recovered_update
+from graphdh.frontend.footprint.stencil import Stencil
+from graphdh.frontend.footprint.update import Unanalysable, kept_update
+from graphdh.frontend.patches import Patch
+from graphdh.ir.block import Block
+from graphdh.ir.kernel import Access
+
+
+class Layout(NamedTuple):
+    """Of the array passed for a field. Strides count elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    serial_shape: tuple[int, ...]
+    distributed: bool
+
+
+@dataclass(frozen=True)
+class Placement:
+    layouts: Mapping[str, Layout]
+    block: Block
+    window: Callable[[int, int | None, int | None], range | None]
+    """From an axis and a loop's bounds, None where not constant, to the indices that this block
+    may visit. None if that is all of them."""
+
+
+class Localized(NamedTuple):
+    kernel: Any
+    loops: tuple[range | None, ...]
+    """Those of the serial kernel; None where a bound is not constant."""
+    reductions: dict[str, str]
+    """For each result, the operator: one of +, -, *, /, min and max."""
+
+
+_RECIPES: WeakKeyDictionary[Any, tuple[type, Any, tuple[Any, ...], dict[str, Any]]]
+_RECIPES = WeakKeyDictionary()
+
+
+def can_regenerate(kernel: Any) -> bool:
+    """Whether it was made while `localize_patches` were in."""
+    return kernel in _RECIPES
+
+
+def accesses(kernel: Any) -> tuple[Access, ...]:
+    """Raises `Unanalysable` if they are not known."""
+    return Stencil(kernel, kept_update(kernel) or recovered_update(kernel)).accesses
+
+
+def margins(kernel: Any, rank: int) -> list[tuple[int, int]] | None:
+    """How many cells it leaves out at the ends of each axis, if that is all that it knows of its
+    place: no coordinate, no slice, no size. Such a kernel runs on a block as it is."""
+    layers = kernel.metadata.get("ghost_layers")
+    update = kept_update(kernel) or recovered_update(kernel)
+    if layers is None or update.reductions or _knows_its_place(update.body):
+        return None
+    each = [layers] * rank if isinstance(layers, int) else layers
+    return [(ends, ends) if isinstance(ends, int) else ends for ends in each]
+
+
+def _knows_its_place(node: Any) -> bool:
+    if isinstance(node, ex.PsSymbolExpr):
+        symbol = node.symbol
+        return bool(
+            symbol.name in DEFAULTS.spatial_counter_names or symbol.get_properties(FieldShape)
+        )
+    return not isinstance(node, ex.PsBufferAcc) and any(map(_knows_its_place, node.children))
+
+
+def regenerate(kernel: Any, placement: Placement) -> Localized:
+    kind, config, arguments, keywords = _RECIPES[kernel]
+
+    # A class, and no patched instance: the simulated device makes a second driver for the twin.
+    class Driver(kind):  # type: ignore[misc,valid-type]
+        def parse_kernel_body(self, *arguments: Any, **keywords: Any) -> Any:
+            rewriting = _Rewriting(self._ctx, placement)
+            body = rewriting.shifted(super().parse_kernel_body(*arguments, **keywords))
+            self.loops = rewriting.clip_loops()
+            if rewriting.moved:  # its rows may no longer start at an aligned address
+                vectorize = self._cfg.cpu.vectorize
+                vectorize.assume_aligned = vectorize.use_nontemporal_stores = False
+            return Typifier(self._ctx)(body)
+
+    driver = Driver(replace(config, cpu=deepcopy(config.cpu)))
+    local = driver(*arguments, **keywords)
+    del _RECIPES[local]
+    reductions = {name: info.op.value for name, info in driver._ctx.reduction_data.items()}
+    return Localized(local, driver.loops, reductions)
+
+
+class _Rewriting:
+    """Has a kernel parsed with the serial shapes and the block's strides, and then moves it."""
+
+    def __init__(self, context: Any, placement: Placement) -> None:
+        self._context, self._placement = context, placement
+        self._sizes: dict[str, int] = {}
+        self.moved = False
+        add, get, find = context.add_field, context.get_buffer, context.find_field
+        context.add_field = lambda field, *rest, **more: add(self._serial(field), *rest, **more)
+        context.get_buffer = lambda field: get(self._serial(field))
+        context.find_field = lambda name: self._local(find(name))
+
+    def _serial(self, field: Any) -> Any:
+        if (layout := self._placement.layouts.get(field.name)) is None:
+            return field
+        pairs = zip(field.shape, layout.serial_shape, strict=False)
+        self._sizes |= {size.name: value for size, value in pairs if hasattr(size, "name")}
+        return _laid_out(field, field.field_type, layout.serial_shape, layout.strides)
+
+    def _local(self, field: Any) -> Any:
+        if (layout := self._placement.layouts.get(field.name)) is None:
+            return field
+        # pystencils wants all generic fields of a call to have one shape.
+        kind = field.field_type if layout.distributed else FieldType.CUSTOM
+        return _laid_out(field, kind, layout.shape, layout.strides)
+
+    def shifted(self, node: Any) -> Any:
+        layouts, offset = self._placement.layouts, self._placement.block.offset
+        match node:
+            case ex.PsBufferAcc() if (of := layouts.get(node.buffer.name)) and of.distributed:
+                node.index[:] = [self._index(axis, each) for axis, each in enumerate(node.index)]
+                return node
+            case ex.PsSymbolExpr(symbol) if symbol.name in self._sizes:
+                return self._number(self._sizes[symbol.name])
+            case ex.PsSymbolExpr(symbol) if symbol.name in DEFAULTS.spatial_counter_names:
+                by = offset[DEFAULTS.spatial_counter_names.index(symbol.name)]
+                return node + self._number(by) if by else node
+        node.children = [self.shifted(child) for child in node.children]
+        return node
+
+    def _index(self, axis: int, index: Any) -> Any:
+        """Into a distributed array. Along a cut axis, the visited cell's counter stays as it is."""
+        if axis not in self._placement.block.split:
+            return self.shifted(index)
+        match index:
+            case ex.PsAdd(ex.PsSymbolExpr(symbol) as counter, distance):
+                if symbol.name == DEFAULTS.spatial_counter_names[axis]:
+                    return counter + self.shifted(distance)
+        raise Unanalysable("accesses a cell by its absolute position, which may be another rank's")
+
+    def clip_loops(self) -> tuple[range | None, ...]:
+        loops = []
+        for axis, loop in enumerate(getattr(self._context.get_iteration_space(), "dimensions", ())):
+            start, stop, step = (
+                self._folded(self.shifted(bound.clone()))
+                for bound in (loop.start, loop.stop, loop.step)
+            )
+            first, last, stride = map(_constant, (start, stop, step))
+            known = first is not None and last is not None and stride is not None
+            loops.append(range(first, last, stride) if known else None)  # type: ignore[arg-type]
+            if (window := self._placement.window(axis, first, last)) is not None:
+                offset, one = self._number(self._placement.block.offset[axis]), self._number(1)
+                skipped = self._most(self._number(window.start) - start, self._number(0))
+                start = self._folded(
+                    start + ex.PsIntDiv(skipped + step - one, step) * step - offset
+                )
+                stop = self._least(stop, self._number(window.stop)) - offset
+                stop = self._most(stop, start) if known else self._folded(stop)
+                self.moved |= _constant(start) != first
+            loop.start, loop.stop, loop.step = start, stop, step
+        return tuple(loops)
+
+    def _most(self, *operands: Any) -> Any:
+        return self._extreme(max, MathFunctions.Max, operands)
+
+    def _least(self, *operands: Any) -> Any:
+        return self._extreme(min, MathFunctions.Min, operands)
+
+    def _extreme(self, pick: Any, function: Any, operands: Sequence[Any]) -> Any:
+        values = [_constant(self._folded(operand)) for operand in operands]
+        return PsMathFunction(function)(*operands) if None in values else self._number(pick(values))
+
+    def _folded(self, expression: Any) -> Any:
+        context = self._context
+        typed, _ = Typifier(context).typify_expression(expression.clone(), context.index_dtype)
+        return EliminateConstants(context)(typed)
+
+    def _number(self, value: int) -> Any:
+        return ex.PsExpression.make(PsConstant(value, self._context.index_dtype))
+
+
+def _constant(expression: Any) -> int | None:
+    return int(expression.constant.value) if isinstance(expression, ex.PsConstantExpr) else None
+
+
+def _laid_out(field: Any, kind: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    """A fixed number of values per cell stays, so that the kernel still checks it."""
+    rank, ones = field.spatial_dimensions, (1,) * len(field.shape)
+    values = zip(field.shape[rank:], shape[rank:] + ones, strict=False)
+    shape = (*shape[:rank], *(own if isinstance(own, int) else given for own, given in values))
+    return Field(field.name, kind, field.dtype, field.layout, shape, (strides + ones)[: len(shape)])
+
+
+def localize_patches(prepare: Callable[[Any], None]) -> Iterator[Patch]:
+    """`prepare` gets each kernel that the script compiles."""
+    drivers = [DefaultKernelCreationDriver]
+    if find_spec("pystencils.flow.codegen"):  # Since pystencils 2.1.
+        from pystencils.flow.codegen import FlowCodegenDriver
+
+        drivers.append(FlowCodegenDriver)
+    for driver in drivers:
+        yield Patch(driver, "__call__", _keeping_recipe, "kernels cannot be distributed")
+    yield Patch(CpuJit, "compile", lambda stock: _lazily(stock, prepare), "kernels compile twice")
+
+
+def _keeping_recipe(create: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(create)
+    def call(driver: Any, *arguments: Any, **keywords: Any) -> Any:
+        kernel = create(driver, *arguments, **keywords)
+        # Copied now, because the script may change them before they are needed.
+        config = replace(driver._cfg, cpu=deepcopy(driver._cfg.cpu))
+        kept = (a.copy() if isinstance(a, list | AssignmentCollection) else a for a in arguments)
+        _RECIPES[kernel] = type(driver), config, tuple(kept), keywords
+        return kernel
+
+    return call
+
+
+class _Uncompiled(KernelWrapper):  # type: ignore[misc]
+    """Compiles at its first call. On a distributed handling, only its blocks' versions run."""
+
+    def __init__(self, kernel: Any, compile: Callable[[], Any]) -> None:
+        built = cache(lambda: compile()._invocable)
+        super().__init__(kernel, lambda **keywords: built()(**keywords))
+
+
+def _lazily(stock: Callable[..., Any], prepare: Callable[[Any], None]) -> Callable[..., Any]:
+    @wraps(stock)
+    def compile(jit: Any, kernel: Any) -> Any:
+        if kernel not in _RECIPES:
+            return stock(jit, kernel)
+        prepare(kernel)
+        return _Uncompiled(kernel, lambda: stock(jit, kernel))
+
+    return compile
+
+
+def cut_down(handling: Any, shape: tuple[int, ...]) -> None:
+    """Have a `SerialDataHandling` that has no arrays yet allocate them for this many cells."""
+    handling._domainSize = shape
