@@ -58,7 +58,10 @@ class Definitions:
         lists: dict[object, str] = {}
         for number, (stage, name) in enumerate(zip(self._plan.stages, self.stages, strict=True)):
             members = [f"run_{name}", number, f"&{grids[stage.grid]}" if stage.grid else "nullptr"]
-            lines = [comment(describe(stage.op)), *self._run(stage, f"run_{name}")]
+            lines = [
+                comment(format_op(replace(stage.op, scalars=()))),
+                *self._run(stage, f"run_{name}"),
+            ]
             if waits := self._plan.waits[number]:
                 lines.append(filled(f"const Wait before_{name}[]{braced(waits.items())};"))
             members += [f"before_{name}" if waits else "nullptr", len(waits)]

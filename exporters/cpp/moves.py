@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
-
-import numpy as np
 
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Exchange, Fill, Transfer
@@ -52,11 +51,10 @@ def moved(
     """The moves that give each of `cells` the value that `source` has `shift` before it."""
     buffer, rank = target.buffer, len(target.buffer.shape)
     axes, shift = grid_of(buffer).axes, shift or (0,) * (1 + rank)
-    missing = MAX_AXES - rank
+    missing, values = MAX_AXES - rank, list(product(*map(range, buffer.value_shape)))
 
     def place(stored: Stored, component: int, back: tuple[int, ...]) -> Place:
-        values = np.unravel_index(component - back[0], buffer.value_shape or (1,))
-        index = [-by for by in back[1:]] + [int(value) for value in values]
+        index = [*(-by for by in back[1:]), *values[component - back[0]]]
         offset = sum(at * stride for at, stride in zip(index, stored.strides, strict=False))
         return Place(stored.buffer, offset, (*(stored.strides[a] for a in axes), *(0,) * missing))
 

@@ -21,7 +21,7 @@ from graphdh.ir.buffer import Buffer, Name, Origin
 from graphdh.ir.column import Column
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Bind, Loop
-from graphdh.ir.plan.choices import choices_for
+from graphdh.ir.plan.choices import Caches, choices_for
 from graphdh.ir.plan.fragment import Reader, renaming, site_number, swap_period
 from graphdh.ir.plan.padding import extent
 from graphdh.ir.plan.plan import Plan, Repeat, Step, walk_steps
@@ -31,7 +31,6 @@ from graphdh.ir.resolve import resolve
 
 _MOST_SCALARS = 10**6
 _LONGEST_PERIOD = 64
-_USUAL_CACHE = 1 << 19
 _USUAL_THREADS = 1024
 
 
@@ -41,10 +40,12 @@ class CannotExport(GraphdhError, ValueError):
 
 def export(program: Program) -> str:
     """Raises a `GraphdhError` that says why, if the loop cannot stand alone."""
-    return "\n".join(_File(program).parts())
+    return "\n".join(LoopFile(program).parts())
 
 
-class _File:
+class LoopFile:
+    """The .cpp file. The .cu file derives from it, for the same loop and interface."""
+
     def __init__(self, program: Program) -> None:
         self._title = program.title
         recorded = time_loop(program)
@@ -93,14 +94,14 @@ class _File:
         yield "#ifndef GRAPHDH_INTERFACE_ONLY\n"
         yield "".join(f"#include {header}\n" for header in self._headers())
         yield from map(fixed, ("stage.hpp", "moves.hpp", "team.hpp", "sites.hpp"))
-        yield _section("Kernels")
+        yield section("Kernels")
         yield from self._definitions.kernels()
         yield "using namespace graphdh;\n\nnamespace {\n"
-        yield _section("Arrays and scalars")
+        yield section("Arrays and scalars")
         yield from self._data()
-        yield _section("Stages")
+        yield section("Stages")
         yield from self._definitions.all_stages()
-        yield _section("The time loop")
+        yield section("The time loop")
         yield "\n".join(self._time_loop())
         yield "}  // namespace\n"
         yield "\n".join(self._interface())
@@ -124,8 +125,8 @@ class _File:
             for header in kernels.headers(stage.source) if stage.source else ():
                 if header.startswith('"'):
                     raise CannotExport(
-                        f"'{describe(stage.op)}' needs pystencils' header {header}, as kernels "
-                        "with random numbers or half precision do, so it cannot stand alone"
+                        f"a kernel needs pystencils' header {header}, as those "
+                        "with random numbers or half precision do, so the loop cannot stand alone"
                     )
                 found.add(header)
         return sorted(found)
@@ -150,13 +151,17 @@ class _File:
         yield filled(f"const Parameter parameters[]{braced([*parameters, ()])};") + "\n"
 
     def _time_loop(self) -> Iterator[str]:
-        optimised, *phases = (node.body for node in self._plan.body if isinstance(node, Repeat))
-        peeled, unrolled = self._recipe.peeled, self._recipe.unrolled
         yield "void time_loop(Worker &worker, char *const *memory, Index left, Index *executions) {"
         yield "    const auto submit = [&](const Stage &stage, const Scalar *scalars = nullptr) {"
         yield "        worker.submit({&stage, memory, scalars});\n    };"
         if not self._sites:
             yield "    (void)executions;"
+        yield from self._counted()
+
+    def _counted(self) -> Iterator[str]:
+        """The end of a function that runs `left` iterations."""
+        optimised, *phases = (node.body for node in self._plan.body if isinstance(node, Repeat))
+        peeled, unrolled = self._recipe.peeled, self._recipe.unrolled
         yield "    // Optimised: until the last iterations, only what is read is copied."
         yield f"    if (left >= {peeled + SETTLED * unrolled}) {{"
         yield f"        const Index rounds = (left - {peeled}) / {unrolled};"
@@ -185,18 +190,11 @@ class _File:
                 yield f"{indent}submit({self._definitions.stages[step.stage]}{scalars});"
 
     def _interface(self) -> Iterator[str]:
-        names, count, sites = self._definitions.buffers, len(self._arrays), len(self._sites)
-        choices = choices_for(self._plan, _USUAL_THREADS, _USUAL_CACHE, may_pad=False)
+        sites = len(self._sites)
+        choices = choices_for(self._plan, _USUAL_THREADS, Caches(), may_pad=False)
         useful = choices.guess().threads
         guess = choices.guess(min(useful, 2))
-        memory = [f"static_cast<char *>(arrays[{names[buffer]}])" for buffer in self._arrays]
-        memory += [f"reinterpret_cast<char *>(entries_{names[buffer]})" for buffer in self._lists]
-        yield "const graphdh_array *graphdh_describe(int64_t index) {"
-        yield f"    return 0 <= index && index < {count} ? &described[index] : nullptr;\n}}\n"
-        yield "int64_t graphdh_set_scalar(const char *name, double value) {"
-        yield "    return set_scalar(parameters, name, value);\n}\n"
-        yield "void graphdh_run(void **arrays, int64_t iterations, int64_t threads) {"
-        yield "    char *const memory[]{\n" + "".join(f"        {m},\n" for m in memory) + "    };"
+        yield from self._entry()
         yield f"    threads = least(threads > 0 ? threads : available_threads(), {useful});"
         yield "    // A first guess. Other values change the speed, and never the result."
         yield f"    const Strategy strategy{{threads, {guess.depth}, {guess.rows}, {guess.tile}}};"
@@ -206,6 +204,23 @@ class _File:
         yield "        time_loop(worker, memory, iterations, worker.rank ? own : executions);"
         yield "    });"
         yield from (f"    site{n}.done += executions[{n}];" for n in range(sites))
+        yield from self._exit()
+
+    def _entry(self) -> Iterator[str]:
+        """The interface, up to where `graphdh_run` has its `memory`."""
+        names, count = self._definitions.buffers, len(self._arrays)
+        memory = [f"static_cast<char *>(arrays[{names[buffer]}])" for buffer in self._arrays]
+        memory += [f"reinterpret_cast<char *>(entries_{names[buffer]})" for buffer in self._lists]
+        yield "const graphdh_array *graphdh_describe(int64_t index) {"
+        yield f"    return 0 <= index && index < {count} ? &described[index] : nullptr;\n}}\n"
+        yield "int64_t graphdh_set_scalar(const char *name, double value) {"
+        yield "    return set_scalar(parameters, name, value);\n}\n"
+        yield "void graphdh_run(void **arrays, int64_t iterations, int64_t threads) {"
+        yield "    char *const memory[]{\n" + "".join(f"        {m},\n" for m in memory) + "    };"
+
+    def _exit(self) -> Iterator[str]:
+        """The end of `graphdh_run`."""
+        names = self._definitions.buffers
         if self._swapped:
             slots: dict[Name, str] = {n: names[b] for b, n in self._names.items() if b in names}
             yield f"    for (Index swaps = iterations % {self._period}; swaps > 0; --swaps) {{"
@@ -224,5 +239,5 @@ def _is_listed(buffer: Buffer) -> bool:
     return is_list and packed and len(buffer.contents) == buffer.nbytes
 
 
-def _section(title: str) -> str:
+def section(title: str) -> str:
     return f"// ---- {title} ".ljust(100, "-") + "\n"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from time import perf_counter
@@ -17,11 +17,12 @@ from graphdh.ir.plan.choices import choices_for
 from graphdh.ir.plan.fragment import CallSite
 from graphdh.ir.plan.padding import padded_strides
 from graphdh.ir.plan.plan import Plan
+from graphdh.ir.plan.recipe import SETTLED, Recipe
 from graphdh.ir.plan.strategy import Strategy
 from graphdh.replay import libraries
 from graphdh.replay.cache import entry_name
 from graphdh.replay.job import Job
-from graphdh.replay.machine import cache_bytes
+from graphdh.replay.machine import caches
 from graphdh.replay.tables import Runtime, Variant, Words, runtime_library, words
 from graphdh.replay.tuner import Tuner, forced
 from graphdh.replay.workspace import Workspace
@@ -29,7 +30,8 @@ from graphdh.replay.workspace import Workspace
 _BRIEF = 200_000
 """For less work than this, waking threads is much of the time."""
 _SWEEPS_TO_PAD = 12
-_UNLIMITED = 1 << 62
+_LONGEST_SWEEP = 0.4
+"""In seconds, where the loop may have to stop."""
 
 
 class Threads:
@@ -46,9 +48,10 @@ os.register_at_fork(after_in_child=Threads.forked)
 
 
 class Engine:
-    def __init__(self, plan: Plan, sites: int, tuners: dict[str, Tuner], workspace: Workspace):
+    def __init__(self, recipe: Recipe, sites: int, tuners: dict[str, Tuner], workspace: Workspace):
+        plan = Plan(recipe.body)
         self._plan, self._all_tuners, self._workspace = plan, tuners, workspace
-        self.job = Job(plan, sites)
+        self._job = Job(plan, sites, recipe.long.count if recipe.long else None)
         self._plain = Variant(plan, {})
         compiler = next(stage.source.compiler for stage in plan.stages if stage.source)
         self._runtime_library = runtime_library(compiler)
@@ -87,44 +90,54 @@ class Engine:
         return found
 
     def run(
-        self, rounds: int, sites: Sequence[CallSite], addresses: list[int], share: float, wait: bool
-    ) -> Strategy:
-        """Run a fragment, which is `share` of what runs before the workspace must be left.
+        self,
+        rounds: int,
+        sites: Sequence[CallSite],
+        addresses: list[int],
+        wait: bool,
+        stop: Callable[[], bool] | None,
+    ) -> tuple[int, Strategy]:
+        """Returns the rounds that ran, which are fewer after `stop()`, and the best strategy.
 
-        With `wait`, it waits for the compiler where padding wants other code.
+        With `wait`, it waits for the compiler where padding needs other code.
         """
-        runtime, job = self._runtime, self.job
+        runtime, job = self._runtime, self._job
         assert runtime
         job.start(rounds, sites)
-        horizon = job.work(rounds) / share
-        tuner = self._tuner(horizon, 1 if Threads.barred else runtime.threads())
-        padded, first = None, True
-        while not job.finished:
-            wanted = strategy = self._forced or tuner.strategy
-            if strategy.padded and not (padded or self._may_pad(runtime, wait)):
-                strategy = replace(strategy, padded=False)
-            if strategy.threads > 1:
-                strategy = replace(strategy, threads=1) if Threads.barred else strategy
-                Threads.used = True
-            start = perf_counter()
-            if strategy.padded is not padded:
-                layout = self._bind(runtime, strategy, addresses)
-                if padded is not None:
-                    tuner.charge(perf_counter() - start)
-                padded, start = strategy.padded, perf_counter()
-            budget = _UNLIMITED if self._forced else tuner.budget
-            work = runtime.advance(job.address, layout, _struct(strategy), budget)
-            seconds = perf_counter() - start
-            # The last sweep of many is cut short, and says little.
-            if (first or not job.finished) and not self._forced:
-                if strategy is not wanted:
+        total = job.work(rounds)
+        tuner = self._tuner(total, 1 if Threads.barred else runtime.threads())
+        padded = None
+        try:
+            while not job.finished:
+                wanted = self._forced or tuner.strategy
+                strategy = self._possible(wanted, runtime, wait)
+                if stop:
+                    rounds = job.cut_short(SETTLED) if stop() else rounds
+                    sweeps = int(_LONGEST_SWEEP / (tuner.rate * self._plan.heaviest.work))
+                    strategy = replace(strategy, depth=min(strategy.depth, sweeps))
+                first = padded is None
+                if strategy.padded is not padded:
+                    start, padded = perf_counter(), strategy.padded
+                    layout = self._bind(runtime, strategy, addresses)
+                    tuner.charge(0 if first else perf_counter() - start)
+                Threads.used |= strategy.threads > 1
+                start = perf_counter()
+                work = runtime.advance(job.address, layout, _struct(strategy), tuner.budget)
+                seconds = perf_counter() - start
+                if self._forced or padded is not wanted.padded:
                     tuner.pass_over(work, seconds)
-                else:
-                    tuner.report(
-                        work, seconds + padded * self._workspace.round_trip * work / horizon
-                    )
-            first = False
-        return strategy if self._forced or strategy is not wanted else tuner.best
+                elif first or not job.finished:  # The last sweep of many is short, and says little.
+                    tuner.report(work, seconds + padded * self._workspace.round_trip * work / total)
+        finally:
+            self._workspace.leave()
+        return rounds, strategy if self._forced or padded is not wanted.padded else tuner.best
+
+    def _possible(self, strategy: Strategy, runtime: Runtime, wait: bool) -> Strategy:
+        if Threads.barred:
+            strategy = replace(strategy, threads=1)
+        if strategy.padded and not self._may_pad(runtime, wait):
+            strategy = replace(strategy, padded=False)
+        return strategy
 
     def _bind(self, runtime: Runtime, strategy: Strategy, addresses: list[int]) -> int:
         if not strategy.padded:
@@ -154,18 +167,16 @@ class Engine:
                 variant.strides = {}
         return bool(variant.strides)
 
-    def _tuner(self, horizon: float, threads: int) -> Tuner:
+    def _tuner(self, work: int, threads: int) -> Tuner:
         """Brief runs, and runs of few steps, have other best strategies than long ones."""
-        length = (
-            0 if horizon < _BRIEF else 1 + (horizon >= _SWEEPS_TO_PAD * self._plan.heaviest.work)
-        )
+        length = 0 if work < _BRIEF else 1 + (work >= _SWEEPS_TO_PAD * self._plan.heaviest.work)
         if (length, threads) not in self._tuners:
-            choices = choices_for(self._plan, threads, cache_bytes(2), may_pad=length == 2)
+            choices = choices_for(self._plan, threads, caches(), may_pad=length == 2)
             main = (self._plan.stages[step.stage] for step in self._plan.busiest)
             kernels = (self._plain.name_of(stage) for stage in main if stage.source)
             name = entry_name(*sorted(set(kernels)), repr(choices), str(length))
             if name not in self._all_tuners:
-                self._all_tuners[name] = Tuner(name, choices)
+                self._all_tuners[name] = Tuner(name, choices, self._plan.heaviest.work)
             self._tuners[length, threads] = self._all_tuners[name]
         return self._tuners[length, threads]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphdh.exporters.cpp.scalars import WORD, scalar_rows, scalar_types
-from graphdh.ir.plan.fragment import CallSite, is_long, site_number
+from graphdh.ir.plan.fragment import CallSite, site_number
 from graphdh.ir.plan.plan import Plan, Repeat, Step
 from graphdh.replay.tables import words
 
@@ -17,13 +17,14 @@ from graphdh.replay.tables import words
 class Job:
     """Can be started any number of times, but runs once at a time."""
 
-    def __init__(self, plan: Plan, sites: int) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, sites: int, long_count: int | None) -> None:
+        """The loop with `long_count` gets its count anew at each start."""
+        self._plan, self._long_count = plan, long_count
         self._code: list[int] = []
         self._counts: list[int] = []
         self._long: int | None = None
         self._types: list[dict[str, np.dtype[Any]]] = [{} for _ in range(sites)]
-        self._each_round = 0
+        self._each_round = self._long_end = 0
         self._once = self._lay_out(plan.body)
         self._length = len(self._code) // 4
         self._tables = [words(self._code), words(self._counts), words([0] * 3 * sites)]
@@ -57,6 +58,16 @@ class Job:
             self._scalars = (ctypes.c_int64 * first).from_buffer_copy(b"".join(blocks))
             self._job[6] = ctypes.addressof(self._scalars)
 
+    def cut_short(self, least: int) -> int:
+        """End the long loop after the round that it is in, and return how many that makes."""
+        if self._long is None:
+            return 0
+        counts = self._tables[1]
+        if self._state[0] <= self._long_end:
+            done = self._state[1 + self._long]
+            counts[self._long] = min(counts[self._long], max(done + 1, least))
+        return int(counts[self._long])
+
     def _lay_out(self, steps: Iterable[Step | Repeat]) -> int:
         """Returns their work, but for that of the long loop."""
         work = 0
@@ -64,8 +75,9 @@ class Job:
             if isinstance(step, Repeat):
                 first = len(self._code) // 4
                 inner = self._lay_out(step.body)
-                if is_long(step.count) and self._long is None:
+                if step.count == self._long_count and self._long is None:
                     self._long, self._each_round = len(self._counts), inner
+                    self._long_end = len(self._code) // 4
                 else:
                     work += inner * step.count
                 self._code += (-1, len(self._counts), first, 0)

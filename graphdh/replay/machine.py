@@ -7,7 +7,10 @@ import platform
 import re
 from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
+
+from graphdh.ir.plan.choices import Caches
 
 _IDENTITY = ("model name", "flags", "Features", "CPU implementer", "CPU part", "cpu", "isa")
 
@@ -26,10 +29,10 @@ def cores() -> int:
 
 
 @cache
-def cache_bytes(level: int) -> int:
-    """The size of one cache of the second or third level."""
-    size = re.match(r"(\d+)K", _read(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size"))
-    return int(size[1]) << 10 if size else {2: 1 << 19, 3: 1 << 23}[level]
+def caches() -> Caches:
+    texts = (_read(f"/sys/devices/system/cpu/cpu0/cache/index{n}/size") for n in (2, 3))
+    sizes = (re.match(r"([1-9]\d*)K", text) for text in texts)
+    return Caches(*(int(size[1]) << 10 for size in takewhile(bool, sizes) if size))
 
 
 def free_bytes() -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -11,7 +13,6 @@ from time import perf_counter
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Launch, Loop, Site, Transfer
 from graphdh.ir.plan.fragment import Fragment, Reader, swap_period
-from graphdh.ir.plan.plan import Plan
 from graphdh.ir.plan.recipe import Recipe
 from graphdh.ir.plan.stage import NotNative
 from graphdh.ir.plan.strategy import Strategy
@@ -29,6 +30,7 @@ from graphdh.replay.workspace import Workspace
 
 _POLL_SECONDS = 0.2
 _FORMS_KEPT = 128
+_RESHAPED = "an array has changed its shape or strides; make a new one instead"
 
 # Under `compile="auto"`, these keep a run within 10% and 0.3 s of stock pystencils.
 _WORTH_COMPILING = 0.01
@@ -64,6 +66,18 @@ class _Form:
     runs: int = 0
 
 
+@dataclass
+class _Task:
+    """A fragment, ready to run."""
+
+    form: _Form | None
+    fragment: Fragment
+    rounds: int
+    addresses: list[int] | None = None
+    """Of its buffers, if it runs natively."""
+    refusal: Fallback | None = None
+
+
 class Replayer:
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -95,12 +109,10 @@ class Replayer:
 
         The program binds its names first, and has no external op.
         """
-        try:
-            refusal = self._run(program, resources)
-        finally:
-            self._workspace.leave()
-        if refusal:
-            self.fall_back(refusal.reason, refusal.site)
+        task = self._task(program, resources, _never)
+        self._execute(task, resources, None)
+        if task.refusal:
+            self.fall_back(task.refusal.reason, task.refusal.site)
 
     def repeat(self, program: Program, resources: Resources, stop: Callable[[], bool]) -> int:
         """Run a program that ends in its one loop, until `stop()`. Returns the iterations run.
@@ -109,49 +121,61 @@ class Replayer:
         """
         *binds, loop = program.body
         assert isinstance(loop, Loop)
-        period, done = swap_period(loop), 0
-        seconds = _stock_seconds(Program(loop.body))
-        try:
-            while done < loop.count and not stop():
-                count = max(int(_POLL_SECONDS / seconds) // period, 1) * period
-                count = count if 4 * (loop.count - done) > 5 * count else loop.count - done
-                chunk = Program((*binds, replace(loop, count=count)))
-                form, fragment, rounds = self._prepared(chunk, count / (loop.count - done))
-                refusal = form and self._ready(form, seconds * (loop.count - done), stop)
-                if refusal and not done:
-                    self.fall_back(refusal.reason, refusal.site)
-                elif refusal and refusal not in self.fallbacks:
-                    self.fallbacks.append(refusal)
-                if not done and stop():
-                    break
-                start = perf_counter()
-                self._execute(form, fragment, rounds, resources, count / (loop.count - done))
-                seconds = max((perf_counter() - start) / count, seconds / 8)
-                done += count
-        finally:
-            self._workspace.leave()
+        done, seconds = 0, None
+        while done < loop.count and not stop():
+            left = loop.count - done
+            task = self._task(Program((*binds, replace(loop, count=left))), resources, stop)
+            if task.refusal and not (done and self.options.strict):
+                self.fall_back(task.refusal.reason, task.refusal.site)
+            if stop():
+                break
+            if task.addresses:
+                return loop.count - self._execute(task, resources, stop)
+            # On stock kernels, a piece at a time: the compiler may be done after any one.
+            period = swap_period(loop)
+            seconds = seconds or 20 * _stock_seconds(Program(loop.body))
+            periods = int(_POLL_SECONDS / seconds) // period
+            count = min(left, period * (periods if periods >= 8 else 1))
+            if count < left:
+                task = _Task(*self._prepared(Program((*binds, replace(loop, count=count)))))
+            start = perf_counter()
+            self._execute(task, resources, None)
+            done, seconds = done + count, (perf_counter() - start) / count
         return done
 
-    def _run(self, program: Program, resources: Resources) -> Fallback | None:
-        form, fragment, rounds = self._prepared(program, 1.0)
-        refusal = None
-        if form and not (form.engine and form.engine.linked):
-            refusal = self._ready(form, _stock_seconds(program), lambda: False)
-        return self._execute(form, fragment, rounds, resources, 1.0) or refusal
+    def _task(self, program: Program, resources: Resources, stop: Callable[[], bool]) -> _Task:
+        task = _Task(*self._prepared(program))
+        if not (form := task.form):
+            return task
+        form.runs += 1
+        repeats = form.loops or form.runs > 2
+        if form.engine and not form.engine.linked:
+            try:
+                if not form.engine.link() and repeats:
+                    self._compile(form.engine, _stock_seconds(program), stop)
+            except libraries.BuildError as error:
+                form.refusal, form.engine = Fallback(str(error), form.engine.site), None
+                self._warn_once(f"graphdh: loops run on stock pystencils, because {error}")
+        refusal = form.refusal
+        if form.engine and form.engine.linked:
+            task.addresses = form.engine.addresses(resources.arrays)
+            refusal = None if task.addresses else Fallback(_RESHAPED, form.engine.site)
+        task.refusal = refusal if repeats else None
+        return task
 
-    def _prepared(self, program: Program, share: float) -> tuple[_Form | None, Fragment, int]:
+    def _prepared(self, program: Program) -> tuple[_Form | None, Fragment, int]:
         """No form if making one would cost more than it could save."""
         fragment = self._reader.read(program)
-        form = self._forms.get(fragment.form) or self._new_form(fragment, share)
+        form = self._forms.get(fragment.form) or self._new_form(fragment)
         rounds = form.recipe.rounds(fragment) if form else 0
         if rounds is None:
             fragment = self._reader.read(program, exact=True)
-            form = self._forms.get(fragment.form) or self._new_form(fragment, share)
+            form = self._forms.get(fragment.form) or self._new_form(fragment)
         return form, fragment, rounds or 0
 
-    def _new_form(self, fragment: Fragment, share: float) -> _Form | None:
+    def _new_form(self, fragment: Fragment) -> _Form | None:
         start, ops = perf_counter(), list(walk(fragment.program.body))
-        run_time = start - self._started + _stock_seconds(fragment.program) / share
+        run_time = start - self._started + _stock_seconds(fragment.program)
         spare = _FREE_PLANNING + _SHARE_FOR_PLANNING * run_time - self._planning
         transfers = any(isinstance(op, Transfer) and times > 1 for op, times in ops)
         insists = self.options.compile == "always" or self.options.strict or transfers
@@ -160,8 +184,9 @@ class Replayer:
         form = _Form(Recipe(fragment), any(isinstance(n, Loop) for n in fragment.program.body))
         try:
             if any(isinstance(op, Launch) for op, _ in ops):
-                plan = Plan(form.recipe.body)
-                form.engine = Engine(plan, len(fragment.sites), self._tuners, self._workspace)
+                form.engine = Engine(
+                    form.recipe, len(fragment.sites), self._tuners, self._workspace
+                )
         except NotNative as refusal:
             form.refusal = Fallback(str(refusal), refusal.site)
         if len(self._forms) >= _FORMS_KEPT:
@@ -170,53 +195,37 @@ class Replayer:
         self._planning += perf_counter() - start
         return form
 
-    def _ready(self, form: _Form, ahead: float, stop: Callable[[], bool]) -> Fallback | None:
-        """Compile, or start to, if that is due. `ahead` is the time that stock would still take."""
-        form.runs += 1
-        matters = form.loops or form.runs > 2
-        if engine := form.engine:
-            always, stock = self.options.compile == "always", self._on_stock + ahead
-            try:
-                if not engine.link() and matters and (always or stock > _WORTH_COMPILING):
-                    patience = _SHARE_FOR_WAITING * stock - self._waited
-                    urgent = always or self.options.strict
-                    self._compile(engine, float("inf") if urgent else patience, stop)
-            except libraries.BuildError as error:
-                form.engine, form.refusal = None, Fallback(str(error), engine.site)
-                if not (self._warned or self.options.strict):
-                    self._warned = True
-                    message = f"graphdh: loops run on stock pystencils, because {error}"
-                    warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return form.refusal if matters else None
+    def _compile(self, engine: Engine, ahead: float, stop: Callable[[], bool]) -> None:
+        """Start the compiler if that is due, and wait for as long as can be afforded.
 
-    def _compile(self, engine: Engine, patience: float, stop: Callable[[], bool]) -> None:
-        start = perf_counter()
-        libraries.build(engine.libraries, urgent=patience > 2)
-        while not engine.link() and (left := start + patience - perf_counter()) > 0 and not stop():
-            libraries.wait(engine.libraries, min(left, _POLL_SECONDS))
-            libraries.build(engine.libraries, urgent=patience > 2)
+        `ahead` is the time that stock kernels would take for the fragment at hand.
+        """
+        start, stock = perf_counter(), self._on_stock + ahead
+        always = self.options.compile == "always"
+        if stock < _WORTH_COMPILING and not always:
+            return
+        end = start + _SHARE_FOR_WAITING * stock - self._waited
+        end = math.inf if always or self.options.strict else end
+        while not engine.link():
+            libraries.build(engine.libraries, urgent=end > start + 2)
+            if perf_counter() >= end or stop():
+                break
+            libraries.wait(engine.libraries, min(end - perf_counter(), _POLL_SECONDS))
         self._waited += perf_counter() - start
 
-    def _execute(
-        self,
-        form: _Form | None,
-        fragment: Fragment,
-        rounds: int,
-        resources: Resources,
-        share: float,
-    ) -> Fallback | None:
-        engine = form and form.engine
-        linked = engine and engine.linked
-        if form and engine and linked and (addresses := engine.addresses(resources.arrays)):
+    def _execute(self, task: _Task, resources: Resources, stop: Callable[[], bool] | None) -> int:
+        """Returns how many iterations of the long loop were left out, because of `stop()`."""
+        form, fragment, rounds = task.form, task.fragment, task.rounds
+        if form and form.engine and task.addresses:
             wait = self.options.compile == "always"
-            strategy = engine.run(rounds, fragment.sites, addresses, share, wait)
-            calls = form.recipe.add_counts(rounds, self.executed)
+            rounds, strategy = form.engine.run(rounds, fragment.sites, task.addresses, wait, stop)
+            calls, site = form.recipe.add_counts(rounds, self.executed), form.engine.site
             self.executed["native_kernel_calls"] += calls
-            loop = self._native.setdefault(engine.site, NativeLoop(engine.site, 0, strategy))
-            loop.strategy = strategy if 8 * calls >= loop.calls or share < 1 else loop.strategy
+            loop = self._native.setdefault(site, NativeLoop(site, 0, strategy))
+            if form.loops or not loop.calls:
+                loop.strategy = strategy
             loop.calls += calls
-            return None
-        self._workspace.leave()
+            return (task.rounds - rounds) * form.recipe.unrolled
         start = perf_counter()
         if form:
             run_on_stock(form.recipe, rounds, fragment.sites, resources)
@@ -225,15 +234,27 @@ class Replayer:
             interpret(resolve(fragment.program).body, resources)
             self.executed.update(counts(fragment.program.body))
         self._on_stock += perf_counter() - start
-        reason = "an array has changed its shape or strides; make a new one instead"
-        return Fallback(reason, engine.site) if engine and linked else None
+        return 0
+
+    def _warn_once(self, message: str) -> None:
+        if not (self._warned or self.options.strict):
+            self._warned = True
+            # Where warnings are errors, raising here would lose the steps that are queued.
+            try:
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            except RuntimeWarning:
+                print(message, file=sys.stderr)
+
+
+def _never() -> bool:
+    return False
 
 
 def _stock_seconds(program: Program) -> float:
-    """A low guess."""
-    cells = (
-        times * (1000 + max((e.may_write.size for e in op.effects), default=0))
+    """A rough guess: a microsecond for each call, and half a nanosecond for each value written."""
+    values = (
+        times * (2000 + max(effect.may_write.size for effect in op.effects))
         for op, times in walk(program.body)
         if op.effects
     )
-    return 1e-9 * (1 + sum(cells))
+    return 5e-10 * (1 + sum(values))

@@ -22,6 +22,7 @@ from graphdh.ir.plan.plan import Plan
 from graphdh.ir.plan.stage import Stage
 from graphdh.replay.libraries import Library, library
 
+_Strides = tuple[tuple[Buffer, tuple[int, ...]], ...]
 Words = ctypes.Array[ctypes.c_int64]
 
 
@@ -115,9 +116,7 @@ class Variant:
     def __init__(self, plan: Plan, strides: Strides) -> None:
         self.plan, self.strides = plan, strides
         self._units = {
-            stage: _unit(stage, tuple((b, strides[b]) for b in stage.buffers if b in strides))
-            for stage in plan.stages
-            if stage.source
+            stage: _unit(stage, self._strides_of(stage)) for stage in plan.stages if stage.source
         }
         self.libraries = [library(text, compiler) for text, compiler, _ in self._units.values()]
         self.table = StageTable(len(plan.buffers))
@@ -140,22 +139,29 @@ class Variant:
                 listed = stage.index_list and stage.source and stage.source.partial
                 self.table.add(run, numbers, stage.grid, waits, _sorted(stage) if listed else ())
             else:
-                numbers = move_numbers(moves(stage.op, self.strides), slots)
+                numbers = move_numbers(_moves(stage, self._strides_of(stage)), slots)
                 self.table.add(runtime.move, numbers, stage.grid, waits)
         self.layout = self.table.layout()
         return True
+
+    def _strides_of(self, stage: Stage) -> _Strides:
+        return tuple((b, self.strides[b]) for b in stage.buffers if b in self.strides)
 
 
 _sorted = lru_cache(maxsize=64)(sorted_list)
 
 
 @lru_cache(maxsize=1 << 10)
-def _unit(
-    stage: Stage, strides: tuple[tuple[Buffer, tuple[int, ...]], ...]
-) -> tuple[str, tuple[str, ...], list[int | Buffer]]:
+def _unit(stage: Stage, strides: _Strides) -> tuple[str, tuple[str, ...], list[int | Buffer]]:
     assert stage.source is not None
     text, numbers = kernel_unit(stage, stage.source, dict(strides))
     return text, stage.source.compiler, numbers
+
+
+@lru_cache(maxsize=1 << 10)
+def _moves(stage: Stage, strides: _Strides) -> list[Move]:
+    assert not isinstance(stage.op, Launch)
+    return moves(stage.op, dict(strides))
 
 
 def _address(function: Any) -> int:

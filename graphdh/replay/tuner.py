@@ -20,6 +20,7 @@ from graphdh.replay.cache import readable_folders, writable_folder
 
 _TRIAL_SECONDS = 0.006
 _MARGIN = 0.97
+_USUAL_BANDWIDTH = 2e10
 _FOR_NEW_CHALLENGERS = 0.05
 """The share of the run's time that may be lost to them."""
 _FOR_REMATCHES = 0.005
@@ -28,10 +29,10 @@ _EXPECTED_LOSS = 0.3
 
 
 class Tuner:
-    def __init__(self, name: str, choices: Choices) -> None:
+    def __init__(self, name: str, choices: Choices, cells: int) -> None:
         self._name, self._choices = name + ".json", choices
         self.best, self._beaten = self._recall() or (choices.guess(), [])
-        self.rate = 1e-9
+        self.rate = max(choices.nbytes / cells, 1) / _USUAL_BANDWIDTH
         """The seconds that the best takes for a unit of work."""
         self._unusable: set[Strategy] = set()
         self._work, self._seconds = 0, 0.0

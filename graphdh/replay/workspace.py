@@ -30,13 +30,12 @@ class Workspace:
         self._blocks: list[NDArray[np.uint8]] = []
         self._copies: dict[Buffer, int] = {}
         self._entered: tuple[Runtime, int, Mapping[Buffer, int]] | None = None
-        self._written: set[Buffer] = set()
+        self._written: list[Buffer] = []
 
     def reserve(self, strides: Strides) -> bool:
         """Make room for these copies in place of the last, if there is memory to spare."""
         if strides.items() <= self._strides.items():
             return True
-        self.leave()
         self._strides, self._blocks, self._copies = {}, [], {}
         sizes = [extent(buffer, own) + 2 * PAGE for buffer, own in strides.items()]
         most = _MOST_OVERHEAD * sum(buffer.nbytes for buffer in strides) + 2**20
@@ -61,19 +60,17 @@ class Workspace:
         written: Collection[Buffer],
     ) -> Mapping[Buffer, int]:
         """Given the addresses of reserved buffers, returns those of their copies."""
-        if self._entered is None or self._entered[2] != originals:
-            self.leave()
-            self._entered = runtime, threads, originals
-            self._copy(list(originals), inward=True)
-        self._written.update(buffer for buffer in originals if buffer in written)
+        self._entered = runtime, threads, originals
+        self._written = [buffer for buffer in originals if buffer in written]
+        self._copy(list(originals), inward=True)
         return self._copies
 
     def leave(self) -> None:
         if self._entered:
             start = perf_counter()
-            self._copy(list(self._written), inward=False)
+            self._copy(self._written, inward=False)
             self.round_trip = 2 * (perf_counter() - start)
-            self._entered, self._written = None, set()
+            self._entered = None
 
     def _copy(self, buffers: list[Buffer], inward: bool) -> None:
         assert self._entered

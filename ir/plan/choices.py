@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from graphdh.ir.plan.grid import Grid
 from graphdh.ir.plan.padding import is_crowded, padded_strides
@@ -14,8 +15,16 @@ _DEPTHS = (0, 1, 3, 5, 7, 11, 15, 23, 31, 47)
 _ROWS = (1, 2, 4, 8, 16, 32, 0)
 _TILES_OF_ROWS = (4, 8, 16, 32, 64, 128, 0)
 _TILES_OF_CELLS = (128, 256, 512, 1024, 2048, 0)
+_FIRST_LEVEL = 32 << 10
 _BYTES_A_THREAD = 48 << 10
 """With less data than this for each, threads spend more on waiting than they save."""
+
+
+class Caches(NamedTuple):
+    """In bytes. The defaults are those of a modest processor."""
+
+    own: int = 1 << 19
+    shared: int = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -26,8 +35,7 @@ class Choices:
     """Of the buffers that the loop uses there."""
     threads: int
     """The most that may be used."""
-    cache: int
-    """The bytes in one core's own cache."""
+    caches: Caches
     may_pad: bool = False
     crowded: bool = False
     """Whether the buffers' own strides look bad for the cache."""
@@ -36,16 +44,21 @@ class Choices:
         threads = threads or max(1, min(self.threads, self.nbytes // _BYTES_A_THREAD))
         if self.grid is None:
             return Strategy()
-        if self.nbytes <= threads * self.cache:
-            return self._plain(Strategy(threads, depth=7))
         slow, *others = self.grid.rings
-        row_bytes = self.nbytes / slow.extent
-        rows = _nearest(_ROWS, self.cache / 32 / row_bytes)
-        tile = 0
-        if others and self.grid.rest and row_bytes > self.cache:
-            tile = 32
-        padded = self.may_pad and self.crowded
-        return self._plain(Strategy(threads, 7, rows, tile, padded))
+        own, shared = self.caches
+        slab, tile = self.nbytes / slow.extent, 0
+        if self.nbytes <= threads * own:
+            rows = _nearest(_ROWS, _FIRST_LEVEL / 2 / slab) if threads > 1 else 0
+            return self._plain(Strategy(threads, 15, rows))
+        # What lies between the front and the last stage should stay in a nearer cache.
+        room = own if self.nbytes <= shared / 2 else max(shared / max(threads, 2) / 2, 2 * own)
+        if self.grid.rest and others and 17 * slab > room > own:
+            row = slab / others[0].extent
+            tile = max(_nearest(_TILES_OF_ROWS, room / 32 / row), 16)
+            slab = tile * row
+        depth = max(n for n in _DEPTHS if not n or (n < 32 and (n + 2) * slab <= room))
+        rows = _nearest(_ROWS, room / 32 / slab)
+        return self._plain(Strategy(threads, depth, rows, tile, self.may_pad and self.crowded))
 
     def around(self, best: Strategy) -> list[Strategy]:
         """Each differs in one choice. Those that tend to gain most come first."""
@@ -62,6 +75,7 @@ class Choices:
             *(replace(best, depth=depth) for depth in _beside(_DEPTHS, best.depth)),
             *(replace(best, tile=tile) for tile in _beside(self._fitting(tiles, 1), best.tile)),
             *(replace(best, rows=rows) for rows in _beside(self._fitting(_ROWS, 0), best.rows)),
+            replace(best, depth=0, tile=0),
             *others,
         ]
         return [each for each in dict.fromkeys(map(self._plain, near)) if each != best]
@@ -84,14 +98,16 @@ class Choices:
         return strategy if strategy.rows or strategy.tile else replace(strategy, depth=0)
 
 
-def choices_for(plan: Plan, threads: int, cache: int, may_pad: bool) -> Choices:
+def choices_for(plan: Plan, threads: int, caches: Caches, may_pad: bool) -> Choices:
     """Those of the plan's busiest loop."""
     main = [plan.stages[step.stage] for step in plan.busiest]
     grid = plan.heaviest.grid or next((stage.grid for stage in main if stage.grid), None)
     stages = [stage for stage in main if stage.grid == grid]
     nbytes = sum(b.nbytes for b in {b for s in stages for b in s.buffers if b != s.index_list})
-    may_pad = may_pad and nbytes > cache and bool(padded_strides(plan))
-    return Choices(grid, nbytes, threads, cache, may_pad, may_pad and is_crowded(plan.heaviest))
+    crowded = is_crowded(plan.heaviest)
+    large = nbytes > (caches.own if crowded else caches.shared / 2)
+    may_pad = may_pad and large and bool(padded_strides(plan))
+    return Choices(grid, nbytes, threads, caches, may_pad, crowded)
 
 
 def _nearest(ladder: Sequence[int], size: float) -> int:

@@ -20,7 +20,7 @@ from graphdh.ir.program import Program
 
 _ENDLESS = 720_720 << 20
 """Stands for the count of a long loop, in swap periods. All small numbers divide it."""
-_LONG = 8
+_LONG = 5
 """In swap periods."""
 _REMEMBERED_OPS = 1 << 14
 _PARTS = {kind: [f.name for f in fields(kind) if f.name != "scalars"] for kind in get_args(Op)}

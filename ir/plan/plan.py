@@ -93,11 +93,11 @@ def walk_steps(body: Iterable[Step | Repeat], times: int = 1) -> Iterator[tuple[
 def _stage(op: Work) -> Stage:
     # Buffers are equal by key, and two programs may give one key to different storage.
     described = attrgetter(*(each.name for each in fields(Buffer)))
-    return _checked_stage(op, tuple(described(effect.buffer) for effect in op.effects), op.site)
+    return _checked_stage(op, tuple(described(effect.buffer) for effect in op.effects))
 
 
 @lru_cache(maxsize=1 << 10)
-def _checked_stage(op: Work, *identity: object) -> Stage:
+def _checked_stage(op: Work, layouts: object) -> Stage:
     stage = Stage(op)
     require_native(stage)
     return stage
