@@ -18,6 +18,7 @@ def describe(op: ops.Op) -> dict[str, Any]:
         "file": op.site and op.site.file,
         "line": op.site and op.site.line,
         "seconds": op.seconds,
+        "peers": _peers(op),
         "op": op,
     }
 
@@ -63,6 +64,12 @@ def _side(op: ops.Op) -> Side:
             return kernel.side
         case _:  # a transfer's last effect is on its target
             return op.effects[-1].operand.side if op.effects else Side.HOST
+
+
+def _peers(op: ops.Op) -> str | None:
+    copies = op.copies if isinstance(op, ops.Exchange) else ()
+    peers = {copy.peer for copy in copies if copy.peer is not None}
+    return ", ".join(map(str, sorted(peers))) or None
 
 
 def _bytes(op: ops.Op) -> int | None:

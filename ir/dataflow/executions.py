@@ -30,6 +30,8 @@ class Execution:
 
     def since(self, earlier: Execution) -> tuple[int | None, int]:
         """The loop that went round between the two executions, and how many times."""
+        if self.iteration == earlier.iteration:
+            return None, 0
         levels = zip(self.loops, earlier.loops, self.iteration, earlier.iteration, strict=False)
         for loop, its_loop, now, then in levels:
             if loop != its_loop:

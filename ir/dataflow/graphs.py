@@ -22,7 +22,7 @@ from graphdh.ir.resolve import Names
 
 Graph: TypeAlias = "nx.MultiDiGraph[str]"
 
-MAX_UNROLLED_OPS = 500_000
+MAX_UNROLLED_OPS = 200_000
 
 
 def rolled_graph(program: Program) -> Graph:

@@ -113,6 +113,14 @@ def _meets_the_outside(op: Op) -> bool:
     return op.external or op.unseen is not None
 
 
+def _overlap(first: Region, second: Region) -> Region:
+    """Their intersection, which for most pairs the bounds rule out at less cost."""
+    for one, other in zip(first.bounds(), second.bounds(), strict=False):
+        if one.stop <= other.start or other.stop <= one.start:
+            return EMPTY
+    return first & second
+
+
 class _History(Generic[T]):
     """Who last wrote each cell of one buffer, and who has read it since."""
 
@@ -125,7 +133,7 @@ class _History(Generic[T]):
     def read(self, token: T, effect: Effect) -> Iterator[Dependency[T]]:
         self._readers.setdefault(effect.may_read, []).append(token)
         for writer, slot, region in self._versions:
-            if cells := region & effect.may_read:
+            if cells := _overlap(region, effect.may_read):
                 yield Dependency(Kind.READ_AFTER_WRITE, writer, effect.operand, cells, slot)
 
     def write(self, token: T, slot: int, effect: Effect) -> Iterator[Dependency[T]]:
@@ -133,10 +141,11 @@ class _History(Generic[T]):
         yield from self._after_readers(effect.operand, written)
         versions, self._versions = self._versions, []
         for writer, its_slot, region in versions:
-            if cells := region & written:
-                if writer is not None and (lost := cells & effect.may_write):
+            if cells := _overlap(region, written):
+                lost = cells if written is effect.may_write else cells & effect.may_write
+                if writer is not None and lost:
                     yield Dependency(Kind.WRITE_AFTER_WRITE, writer, effect.operand, lost, its_slot)
-                if kept := cells - effect.must_write:
+                if written is not effect.must_write and (kept := cells - effect.must_write):
                     yield Dependency(Kind.KEEP, writer, effect.operand, kept, its_slot)
             if rest := region - cells:
                 self._versions.append((writer, its_slot, rest))
@@ -145,7 +154,7 @@ class _History(Generic[T]):
     def _after_readers(self, operand: Operand, written: Region) -> Iterator[Dependency[T]]:
         groups, self._readers = self._readers, {}
         for region, readers in groups.items():
-            if cells := region & written:
+            if cells := _overlap(region, written):
                 yield from (Dependency(Kind.WRITE_AFTER_READ, r, operand, cells) for r in readers)
             if rest := region - cells:
                 few, many = sorted((self._readers.get(rest, []), readers), key=len)

@@ -113,7 +113,7 @@ def test_unrolled_ops_carry_their_own_scalars():
 
 
 def test_unrolling_too_much_is_refused_with_the_limit():
-    with pytest.raises(GraphTooLarge, match=r"3,000,000,005 ops, and the limit is 500,000"):
+    with pytest.raises(GraphTooLarge, match=r"3,000,000,005 ops, and the limit is 200,000"):
         unrolled_graph(heat(10**9))
 
 

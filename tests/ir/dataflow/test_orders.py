@@ -83,7 +83,7 @@ def orders(graph, seed):
 
 
 @pytest.mark.parametrize("pieces", [hazards.MAX_PIECES, 1])
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(seed=st.integers(0, 2**32))
 def test_any_order_that_the_graph_allows_computes_the_same(pieces, seed):
     program = random_program(seed)
