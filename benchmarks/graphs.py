@@ -1,6 +1,6 @@
 """How graph building and the viewer scale with the number of distinct ops.
 
-    python benchmarks/graphs.py graph 10000 100000
+    python benchmarks/graphs.py rolled 10000 100000
     python benchmarks/graphs.py viewer 10000
 
 The programs are exchanges and kernels on eight arrays, no two alike, so that nothing rolls.
@@ -10,6 +10,7 @@ import argparse
 import shutil
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,18 +29,14 @@ def timed(function, *arguments):
     return result, time.perf_counter() - start
 
 
-def measure_graph(count):
-    """The peer is networkx copying the finished graph: the least that building it can cost."""
-    program = distinct(count)
-    for build in (rolled_graph, unrolled_graph):
-        graph, seconds = timed(build, program)
-        peer = timed(nx.MultiDiGraph.copy, graph)[1]
-        print(
-            f"{count:>7,} ops  {build.__name__:<14} {seconds:6.2f} s  "
-            f"{1e6 * seconds / count:4.0f} µs an op  {seconds / peer:.1f}x a copy  "
-            f"{graph.number_of_edges() / count:.1f} edges an op"
-        )
-        del graph
+def measure_graph(build, count):
+    """The peer is networkx copying the finished graph, which is the cost of merely storing it."""
+    graph, seconds = timed(build, distinct(count))
+    peer = timed(nx.MultiDiGraph.copy, graph)[1]
+    print(
+        f"{count:>7,} ops  {seconds:.2f} s  {1e6 * seconds / count:.0f} µs an op  "
+        f"{seconds / peer:.1f}x a copy  {graph.number_of_edges() / count:.1f} edges an op"
+    )
 
 
 def measure_viewer(count):
@@ -72,10 +69,16 @@ def measure_use(chromium, text):
             print(f"{'':>11}  {name}: {1000 * seconds:.0f} ms")
 
 
+MEASURES = {
+    "rolled": partial(measure_graph, rolled_graph),
+    "unrolled": partial(measure_graph, unrolled_graph),
+    "viewer": measure_viewer,
+}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("graph", "viewer"))
+    parser.add_argument("what", choices=MEASURES)
     parser.add_argument("counts", type=int, nargs="+")
     arguments = parser.parse_args()
     for each in arguments.counts:
-        {"graph": measure_graph, "viewer": measure_viewer}[arguments.what](each)
+        MEASURES[arguments.what](each)

@@ -70,10 +70,14 @@ def _flows(graph: Graph, items: list[Item]) -> Iterable[tuple[Arrow, Name]]:
         buffer = data["buffers"][0]
         if buffer.origin is Origin.INDEX_LIST:
             continue
+        if card_of[target].kind == QUIET:
+            continue
         if writer not in card_of:
             card_of[writer] = Card(INPUT, data["side"], array=edge["array"])
-            items.insert(0, card_of[writer])
-        if {card_of[writer].kind, card_of[target].kind}.isdisjoint((ARRAYS, QUIET)):
+            readers = {card_of[node] for node in graph.succ[source]}
+            holders = (n for n, item in enumerate(items) if readers.intersection(cards_in([item])))
+            items.insert(next(holders), card_of[writer])
+        if card_of[writer].kind not in (ARRAYS, QUIET):
             read, written = (Name(buffer.handling, d["array"], buffer.side) for d in (edge, data))
             flows[Arrow(card_of[writer], card_of[target], read, edge["loop"]), written] = None
     return flows

@@ -33,12 +33,15 @@ def caption(graph: Graph, card: Card) -> Caption:
     if card.kind == QUIET:
         kinds = Counter[str]()
         for node in nodes:
-            kinds[_QUIET_KINDS.get(node["kind"], node["kind"])] += node["count"] // card.count
+            kind = _QUIET_KINDS.get(node["kind"], node["kind"])
+            if kind == "view" and node["op"].held:
+                kind = "kept view"
+            kinds[kind] += node["count"] // card.count
         return Caption("bookkeeping", tuple(counted(n, kind) for kind, n in kinds.items()))
     if card.kind == FOLD:
         kinds = Counter(node["kind"] for node in nodes)
         parts = [counted(n, kind) for kind, n in kinds.most_common()]
-        lines = (", ".join(parts[start : start + 3]) for start in range(0, len(parts), 3))
+        lines = [", ".join(parts[start : start + 3]) for start in range(0, len(parts), 3)]
         return Caption(f"{counted(len(nodes), 'op')}, folded", (*lines, *_sites(nodes)))
     facts, sites = list(_facts(nodes)), _sites(nodes)
     lines = [" · ".join(facts), *sites] if len(facts) > 1 else [" · ".join((*facts, *sites))]
@@ -53,7 +56,8 @@ def loop_title(count: int, steps: int | None) -> str:
 
 def totals_line(program: Program) -> str:
     total = counts(program.body)
-    parts = [counted(total["kernel_calls"], "kernel call")]
+    parts = [f"rank 0 of {len(program.ranks) + 1}"] if program.ranks else []
+    parts.append(counted(total["kernel_calls"], "kernel call"))
     if total["exchange_bytes"]:
         size = format_bytes(total["exchange_bytes"])
         parts.append(f"{counted(total['exchanges'], 'exchange')} ({size})")
@@ -116,6 +120,8 @@ def _facts(nodes: list[dict[str, Any]]) -> Iterable[str]:
         )
     if node["bytes"] is not None:
         yield format_bytes(node["bytes"])
+    if node["peers"]:
+        yield legible(f"rank{'s' * (',' in node['peers'])} {node['peers']}")
     if isinstance(op, ops.Launch | ops.Opaque) and op.unseen:
         yield "not analysed"
     if isinstance(op, ops.HostCall) and op.file:

@@ -151,7 +151,7 @@ def _label(caption: Caption, look: style.Look) -> str:
     rows += [[_text(line, 9, look.faint)] for line in caption.lines]
     if caption.table:
         cells = (
-            [_text(f"{name}  ", 10, style.INK), *(_text(f"{c}  ", 9, look.faint) for c in rest)]
+            [_text(f"{name}    ", 10, style.INK), *(_text(f"{c}  ", 9, look.faint) for c in rest)]
             for name, *rest in caption.table
         )
         rows.append([_table(cells, cell='align="left"')])

@@ -171,7 +171,8 @@ def _rows(graph: Graph, cards: list[Card], *, in_order: bool) -> list[list[Card]
     row_of: dict[Card, int] = {}
     floor = 0
     for card in story:
-        earlier = (card_of.get(node) for index in card.ops for node in _awaited(graph, index))
+        own = card.ops if card.kind != FOLD else ()  # a fold gets a row of its own in any case
+        earlier = (card_of.get(node) for index in own for node in _awaited(graph, index))
         row = max([floor, *(row_of[other] + 1 for other in earlier if other in row_of)])
         alone = card.kind == FOLD or (rows and bool(rows[-1][0].ops) != bool(card.ops))
         if rows and (alone or (in_order and rows[-1][0].kind != card.kind)):

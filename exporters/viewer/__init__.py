@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from bisect import bisect_right
+from dataclasses import replace
 from html import escape
 from importlib.resources import files
+from itertools import accumulate
 from typing import Any
 
 from graphdh.exporters import gantt
@@ -16,46 +18,37 @@ from graphdh.exporters.picture.render import rendered
 from graphdh.exporters.picture.sketch import Sketch, sketch_of
 from graphdh.exporters.viewer.catalogue import Catalogue
 from graphdh.exporters.viewer.remarks import Remarks, totals_compared
-from graphdh.ir.checks.run import check
+from graphdh.exporters.viewer.review import reviewing
 from graphdh.ir.errors import GraphdhError
-from graphdh.ir.passes.pipeline import optimize
-from graphdh.ir.program import Program
+from graphdh.ir.program import Program, walk
 
+_MAX_SCHEDULED_OPS = 1000
 _SCRIPTS = ("dom.js", "camera.js", "folding.js", "pane.js", "figures.js", "panel.js", "app.js")
 
 
 def export(program: Program) -> str:
     """The page. Where checking, optimising or scheduling is refused, it says why in that place."""
-    catalogue, recorded = Catalogue(), sketch_of(program)
-    remarks = Remarks(recorded.graph)
-    data: dict[str, Any] = {"recorded": catalogue.view(recorded), "refused": {}}
-    parts = {"recorded": _inline_svg(recorded), "optimised": "", "schedule": ""}
-
-    def add_findings() -> None:
-        data["findings"] = list(map(remarks.finding, check(program)))
-
-    def add_optimised() -> None:
-        result = optimize(program)
-        if result.changes:
-            optimised = sketch_of(result.program)
-            parts["optimised"] = _inline_svg(optimised)
-            data["optimised"] = catalogue.view(optimised)
-            data["totals"] = totals_compared(program, result.program)
-        data["changes"] = list(map(remarks.change, result.changes))
-
-    def add_schedule() -> None:
-        parts["schedule"] = gantt.export(program)
-
-    steps: dict[str, Callable[[], None]] = {
-        "findings": add_findings,
-        "optimised": add_optimised,
-        "schedule": add_schedule,
-    }
-    for name, step in steps.items():
-        try:
-            step()
-        except GraphdhError as error:
-            data["refused"][name] = str(error)
+    with reviewing(program) as review:
+        catalogue, recorded = Catalogue(), sketch_of(program)
+        remarks = Remarks(recorded.graph)
+        data: dict[str, Any] = {"recorded": catalogue.view(recorded), "refused": {}}
+        parts = {"recorded": _inline_svg(recorded), "optimised": "", "schedule": _schedule(program)}
+        findings, result = review()
+        if isinstance(findings, str):
+            data["refused"]["findings"] = findings
+        else:
+            data["findings"] = list(map(remarks.finding, findings))
+        if isinstance(result, str):
+            data["refused"]["optimised"] = result
+        elif result.changes:
+            optimised = replace(result.program, title=f"{program.title} optimised".strip())
+            sketch = sketch_of(optimised)
+            parts["optimised"] = _inline_svg(sketch)
+            parts["schedule"] += _schedule(optimised)
+            data["optimised"] = catalogue.view(sketch)
+            data["totals"] = totals_compared(program, optimised)
+            data["changes"] = list(map(remarks.change, result.changes))
+    data["simulated"] = program.simulated
     parts.update(
         title=escape(printable(program.title or "graphdh")),
         style=_palette() + _asset("viewer.css"),
@@ -74,6 +67,26 @@ def _inline_svg(sketch: Sketch) -> str:
     """Without the prologue, and with ids that may recur in the page's other picture."""
     svg = rendered(sketch, "svg").decode()
     return re.sub(r"(<\w+) id=", r"\1 data-id=", svg[svg.index("<svg") :])
+
+
+def _schedule(program: Program) -> str:
+    """The Gantt chart; of the program's beginning, if it is too long for bars to be seen."""
+    sizes = [sum(1 for _ in walk((node,))) for node in program.body]
+    kept = bisect_right(list(accumulate(sizes)), _MAX_SCHEDULED_OPS)
+    try:
+        chart = (
+            gantt.export(replace(program, body=program.body[:kept])) if kept or not sizes else ""
+        )
+    except GraphdhError as error:
+        return _notice(str(error))
+    if kept < len(sizes):
+        part = f"Only the first {sum(sizes[:kept]):,} of {sum(sizes):,} ops are scheduled here"
+        return _notice(f"{part}: export .schedule.svg or .perfetto.json for all.") + chart
+    return chart
+
+
+def _notice(text: str) -> str:
+    return f'<p class="notice">{escape(printable(text))}</p>'
 
 
 def _palette() -> str:

@@ -22,7 +22,7 @@ function show(view) {
   for (const name of ["recorded", "optimised"]) {
     const section = $(`#${name}`);
     if (!data[name] || panes[name] || !section.offsetParent) continue;
-    panes[name] = new Pane(section, data[name], {
+    panes[name] = new Pane(section, data[name], data.arrays, {
       card: inPane(selectCard),
       array: inPane(follow),
     });
@@ -215,9 +215,9 @@ for (const button of document.querySelectorAll("[data-show], [data-key]")) {
   const { show: view, key } = button.dataset;
   button.addEventListener("click", view ? () => show(view) : KEYS[key]);
 }
-for (const name of ["optimised", "schedule"]) {
-  const why = data.refused[name] ?? "The optimiser finds nothing to remove or to move.";
-  if (!$(`#${name} svg`)) $(`#${name}`).append(html("p", { class: "absent" }, why));
+if (!data.optimised) {
+  const why = data.refused.optimised ?? "The optimiser finds nothing to remove or to move.";
+  $("#optimised").append(html("p", { class: "notice" }, why));
 }
 
 const darkScheme = matchMedia("(prefers-color-scheme: dark)");

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from itertools import islice
 from typing import Any
@@ -15,7 +16,6 @@ from graphdh.ir import ops, rates
 from graphdh.ir.buffer import Buffer, Operand, Origin
 from graphdh.ir.dataflow import Graph, Kind
 from graphdh.ir.dataflow.hazards import renamed
-from graphdh.ir.kernel import Kernel
 from graphdh.ir.printer import format_scalar, format_site
 from graphdh.ir.region import Region
 from graphdh.ir.resolve import Names
@@ -44,9 +44,12 @@ class Catalogue:
         """One picture's cards, links, loops and ops, numbered as in its SVG."""
         number = {card: index for index, card in enumerate(sketch.captions)}
         card_of = {index: number[card] for card in number for index in card.ops}
-        names, described = Names(), []
+        names, sources, described = Names(), _sources(sketch.graph), []
         for index in range(len(card_of)):
-            described.append(self._op(sketch.graph, index, names) | {"card": card_of[index]})
+            op = self._op(sketch.graph.nodes[f"op{index}"], names)
+            described.append(
+                op | {"card": card_of[index], "sources": sorted(sources[f"op{index}"])}
+            )
         links = [
             {
                 "tail": number[link.tail],
@@ -70,8 +73,7 @@ class Catalogue:
         tables = {"arrays": self._arrays, "kernels": self._kernels, "footprints": self._footprints}
         return {name: table.entries for name, table in tables.items()}
 
-    def _op(self, graph: Graph, index: int, names: Names) -> dict[str, Any]:
-        node = graph.nodes[f"op{index}"]
+    def _op(self, node: dict[str, Any], names: Names) -> dict[str, Any]:
         op: ops.Op = node["op"]
         uses = [(e, names[e.operand]) for e in op.effects]
         names.apply(op)
@@ -81,7 +83,7 @@ class Catalogue:
             self._swapped.add_edge(*arrays)
         fields = [a.field for a in op.arguments] if isinstance(op, ops.Launch) else None
         described = {
-            **{key: node[key] for key in ("kind", "side", "count", "bytes", "seconds")},
+            **{key: node[key] for key in ("kind", "side", "count", "bytes", "seconds", "peers")},
             "label": printable(node["label"]),
             "site": op.site and [format_site(op.site), op.site.text, op.site.file, op.site.via],
             "scalars": [f"{name} = {format_scalar(value)}" for name, value in op.scalars],
@@ -91,10 +93,9 @@ class Catalogue:
             "arrays": arrays,
             "footprints": [self._footprint(effect, buffer) for effect, buffer in uses],
             "fields": fields,
-            "sources": _sources(graph, index),
         }
         if isinstance(op, ops.Launch):
-            described.update(kernel=self._kernel(op.kernel), visits=op.visits or None)
+            described.update(kernel=self._kernel(op), visits=op.visits or None)
         return {key: value for key, value in described.items() if value is not None}
 
     def _array(self, operand: Operand, buffer: Buffer | None = None) -> int:
@@ -111,12 +112,16 @@ class Catalogue:
             )
         return number
 
-    def _kernel(self, kernel: Kernel) -> int:
+    def _kernel(self, launch: ops.Launch) -> int:
+        kernel = launch.kernel
+        points = tuple(point for argument in launch.arguments for point in argument.points)
+        accesses = points or kernel.stencil
+
         def entry() -> dict[str, Any]:
-            stencil = [[a.field, a.component, a.offset, a.write] for a in kernel.stencil]
+            stencil = [[a.field, a.component, a.offset, a.write] for a in accesses]
             return {"formula": kernel.formula, "stencil": stencil, "operations": kernel.operations}
 
-        return self._kernels.number((kernel.formula, kernel.stencil, kernel.operations), entry)
+        return self._kernels.number((kernel.formula, accesses, kernel.operations), entry)
 
     def _footprint(self, effect: ops.Effect, buffer: Buffer) -> int:
         regions = effect.must_read, effect.may_read, effect.must_write, effect.may_write
@@ -149,15 +154,13 @@ def _cells(must: Region, may: Region, buffer: Buffer) -> dict[str, Any] | None:
     }
 
 
-def _sources(graph: Graph, index: int) -> list[int]:
-    """The ops whose values this one reads."""
-    versions = graph.pred[f"op{index}"].items()
-    read = (
-        v
-        for v, edges in versions
-        if any(e["kind"] == Kind.READ_AFTER_WRITE for e in edges.values())
-    )
-    return sorted({graph.nodes[op]["index"] for version in read for op in graph.pred[version]})
+def _sources(graph: Graph) -> dict[str, set[int]]:
+    """For each op node, the ops whose values it reads."""
+    sources = defaultdict(set)
+    for data, reader, edge in graph.edges(data=True):
+        if edge["kind"] == Kind.READ_AFTER_WRITE and (writer := data.partition(".")[0]) != data:
+            sources[reader].add(graph.nodes[writer]["index"])
+    return sources
 
 
 def _loop(section: Section, number: dict[Card, int]) -> dict[str, Any]:

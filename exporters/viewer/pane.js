@@ -4,7 +4,7 @@ const SIGNS = { error: "!", note: "i", change: "−" };
 
 class Pane {
   /** `section` must be visible, to be measured. `on` has the handlers `card` and `array`. */
-  constructor(section, view, on) {
+  constructor(section, view, arrays, on) {
     Object.assign(this, { section, view });
     const root = section.querySelector("svg");
     const drawing = root.firstElementChild;
@@ -18,6 +18,16 @@ class Pane {
       element.classList.add("card");
       return element;
     });
+    const tables = this.cards.filter((_, index) => view.cards[index].kind === "arrays");
+    for (const text of tables.flatMap((table) => [...table.querySelectorAll("text")])) {
+      const array = arrays.findIndex(({ name }) => name === text.textContent.trim());
+      if (array < 0) continue;
+      text.classList.add("array");
+      text.addEventListener("click", (event) => {
+        event.stopPropagation();
+        on.array(this, array);
+      });
+    }
     this.links = view.links.map((link, index) => {
       const element = part(`link${index}`);
       element.classList.add("link");

@@ -24,15 +24,11 @@ class Panel {
       `${op.kind} on the ${op.side}`,
       op.site && sourceLine(...op.site),
       remarks.flatMap((all = []) => all.filter(({ ops }) => ops.includes(index)).map(explanation)),
-      facts(op, kernel),
+      facts(op, kernel, this.data.simulated),
       titled(
         "Follow an array",
         arrays.map((array) => this.#chip(array)),
         "chips",
-      ),
-      titled(
-        "Formula",
-        kernel?.formula.length && html("pre", { tabindex: 0 }, kernel.formula.join("\n")),
       ),
       titled("Stencil", kernel && stencilFigures(kernel.stencil, arrayOf), "figures"),
       titled(
@@ -41,6 +37,10 @@ class Panel {
           footprintFigures(this.data.footprints[footprint], this.data.arrays[op.arrays[at]]),
         ),
         "figures",
+      ),
+      titled(
+        "Formula",
+        kernel?.formula.length && html("pre", { tabindex: 0 }, kernel.formula.join("\n")),
       ),
       titled("Reads values from", this.#opList(view, op.sources)),
       titled("Its values are read by", this.#opList(view, readers)),
@@ -179,7 +179,8 @@ function definitions(entries) {
   );
 }
 
-function facts(op, kernel) {
+function facts(op, kernel, simulated) {
+  const onDevice = op.side === "device" || op.kind === "download";
   const each = (value, worded) =>
     worded(value) + (op.count > 1 ? ` each, ${worded(value * op.count)} in all` : "");
   return definitions({
@@ -190,6 +191,8 @@ function facts(op, kernel) {
     Time: op.seconds == null ? op.bytes != null && "not measured" : each(op.seconds, duration),
     Bandwidth: op.byteRate && scaled(op.byteRate / 1e9, ["GB/s"]),
     Updates: op.cellRate && scaled(op.cellRate / 1e6, ["million cells/s", "billion cells/s"]),
+    "Timed on": op.seconds != null && simulated && onDevice && "the simulated device, not a GPU",
+    Ranks: op.peers,
     Scalars: op.scalars.join(", "),
     Unseen: op.unseen,
   });

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.dataflow import Graph
 from graphdh.ir.dataflow.hazards import renamed
-from graphdh.ir.ops import Site
+from graphdh.ir.ops import Op, Site
 from graphdh.ir.passes.changes import Change, format_times
 from graphdh.ir.printer import format_bytes, format_site
 from graphdh.ir.program import Program
 from graphdh.ir.totals import totals
 
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _READERS = "kernel", "host call", "view"
 _TRANSFERS = "upload", "download"
 
@@ -37,6 +39,7 @@ _KINDS = {
 class Remarks:
     def __init__(self, graph: Graph) -> None:
         self._at: defaultdict[tuple[str, int] | None, list[dict[str, Any]]] = defaultdict(list)
+        self._suspects: dict[Hashable, defaultdict[str, list[int]]] = {}
         for node in graph.nodes.values():
             if node["kind"] != "data":
                 self._at[_line(node["op"].site)].append(node)
@@ -63,21 +66,20 @@ class Remarks:
         }
 
     def _ops(
-        self, site: Site | None, kinds: Collection[str], array: str | None, message: str
+        self, site: Site | None, kinds: tuple[str, ...], array: str | None, message: str
     ) -> list[int]:
         """The ops of that line, narrowed by each clue that leaves any."""
-        clues: list[Callable[[dict[str, Any]], bool]] = [
-            lambda node: node["kind"] in kinds,
-            lambda node: (
-                any(effect.operand.array == array for effect in node["op"].effects)
-                or any(name.array == array for name in renamed(node["op"]))
-            ),
-            lambda node: repr(node["label"]) in message,
-        ]
-        nodes = self._at[_line(site)]
-        for clue in clues:
-            nodes = list(filter(clue, nodes)) or nodes
-        return [node["index"] for node in nodes]
+        key = _line(site), kinds, array
+        if key not in self._suspects:
+            nodes = self._at[_line(site)]
+            nodes = [node for node in nodes if node["kind"] in kinds] or nodes
+            nodes = [node for node in nodes if array in _arrays(node["op"])] or nodes
+            by_label = self._suspects[key] = defaultdict(list)
+            for node in nodes:
+                by_label[repr(node["label"])].append(node["index"])
+        by_label = self._suspects[key]
+        named = [label for label in _QUOTED.findall(message) if label in by_label]
+        return sorted({index for label in named or by_label for index in by_label[label]})
 
 
 def totals_compared(recorded: Program, optimised: Program) -> list[tuple[str, str, str]]:
@@ -93,6 +95,10 @@ def totals_compared(recorded: Program, optimised: Program) -> list[tuple[str, st
 def _words(code: str, message: str, lines: Iterable[object], site: Site | None) -> dict[str, Any]:
     said = [line for line in lines if line]
     return {"code": code, "message": message, "lines": said, "site": site and format_site(site)}
+
+
+def _arrays(op: Op) -> list[str]:
+    return [each.array for each in (*(effect.operand for effect in op.effects), *renamed(op))]
 
 
 def _line(site: Site | None) -> tuple[str, int] | None:

@@ -1,6 +1,8 @@
 """The page, opened from a file in Chromium and used with the mouse and the keyboard."""
 
+import gc
 import re
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -8,6 +10,7 @@ from support import sketches
 from support.sketches import allocate, fill, gather, host, stencil
 
 from graphdh.exporters import viewer
+from graphdh.exporters.viewer import review
 from graphdh.ir import ops
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.program import Program
@@ -114,6 +117,8 @@ def test_an_array_is_followed_through_swaps_and_transfers(visit):
     assert "download u_next" in page.locator("#details").inner_text()
     press(page, "Escape")
     assert not cards(page, ".dim")
+    card(page, "allocate").get_by_text("conductivity").click()
+    assert "upload u" in cards(page, ".dim") and "diffuse" not in cards(page, ".dim")
 
 
 def test_dragging_pans_and_the_wheel_zooms_about_the_pointer(visit):
@@ -195,11 +200,11 @@ def test_recorded_and_optimised_stand_side_by_side_with_their_totals(visit):
     assert heading(page) == "diffuse" and not cards(page, ".selected")
 
 
-def test_the_schedule_has_its_own_view(visit):
+def test_the_recorded_and_the_optimised_schedule_have_their_own_view(visit):
     page = visit("gpu")
-    assert not page.locator("#schedule svg").is_visible()
+    assert not page.locator("#schedule").is_visible()
     press(page, "4")
-    assert page.locator("#schedule").get_by_role("img", name="Gantt chart").is_visible()
+    assert page.locator("#schedule").get_by_role("img", name="Gantt chart").count() == 2
 
 
 def test_the_keyboard_alone_reaches_ops_arrays_and_findings(visit):
@@ -257,6 +262,7 @@ def test_every_op_of_a_long_program_can_be_opened(visit):
     press(page, "Enter")
     assert heading(page) == "k477"
     assert cards(page, ".selected") <= set(folds) and cards(page, ".selected")
+    assert "first 1,000 of 1,200 ops" in page.locator("#schedule").text_content()
 
 
 def test_odd_names_stay_text(visit):
@@ -278,11 +284,22 @@ def test_a_part_that_is_refused_says_why_and_the_rest_works(visit, monkeypatch):
     def refuse(program):
         raise GraphdhError("too many swap periods")
 
-    monkeypatch.setattr(viewer, "check", refuse)
+    monkeypatch.setattr(review, "check", refuse)
     page = visit("refused")
     assert "too many swap periods" in page.locator("#overview").inner_text()
     assert "diffuse" in cards(page)
 
 
-def test_the_page_is_the_same_each_time():
-    assert viewer.export(sketches.naive_gpu()) == viewer.export(sketches.naive_gpu())
+def test_the_page_is_the_same_when_another_process_checks_and_optimises(monkeypatch):
+    alone = viewer.export(sketches.naive_gpu())
+    monkeypatch.setattr(review, "MIN_OPS_FOR_A_PROCESS", 0)
+    monkeypatch.delattr(review, "check")
+    assert viewer.export(sketches.naive_gpu()) == alone
+    assert gc.isenabled()
+
+
+def test_the_page_is_made_even_if_the_other_process_fails(monkeypatch):
+    monkeypatch.setattr(review, "MIN_OPS_FOR_A_PROCESS", 0)
+    monkeypatch.setattr(review.sys, "executable", shutil.which("false"))
+    with review.reviewing(without_exchange()) as result:
+        assert [finding.code for finding in result().findings.errors] == ["stale-ghost"]

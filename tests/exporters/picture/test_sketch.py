@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -81,6 +83,13 @@ def test_transfers_say_their_way_and_bytes():
     lines = {c.title: c.lines for c in sketch_of(sketches.naive_gpu()).captions.values()}
     assert lines["upload u"] == ("host → device · 288 B", "port.py:28")
     assert lines["diffuse"] == ("device · 16 cells · 256 B", "port.py:30")
+
+
+def test_under_mpi_the_picture_names_the_rank_and_its_peers():
+    copies = tuple(replace(copy, peer=1 + n % 2) for n, copy in enumerate(GRID.mirrors))
+    drawing = sketch_of(Program((*allocate(U), ops.Exchange(U, copies)), ranks=(Program(),) * 2))
+    assert drawing.notes[0].startswith("rank 0 of 3 · ")
+    assert ("exchange u", ("160 B · ranks 1, 2",), ()) in drawing.captions.values()
 
 
 def test_bookkeeping_shares_a_card_and_breaks_no_line():
