@@ -9,16 +9,15 @@ from importlib.resources import files
 from itertools import groupby
 
 from graphdh.exporters.cpp.definitions import braced, filled
-from graphdh.exporters.cpp.standalone import CannotExport, _File, _section
+from graphdh.exporters.cpp.standalone import CannotExport, LoopFile, section
 from graphdh.exporters.cpp.text import comment, fixed
 from graphdh.exporters.cuda.kernels import as_it_is
 from graphdh.exporters.cuda.nodes import Nodes
-from graphdh.ir.buffer import Name, Side
+from graphdh.ir.buffer import Side
 from graphdh.ir.ops import Launch, Loop, Node, Op
 from graphdh.ir.plan.fragment import site_number
 from graphdh.ir.plan.padding import extent
 from graphdh.ir.plan.plan import Repeat, Step
-from graphdh.ir.plan.recipe import SETTLED
 from graphdh.ir.printer import format_seconds
 from graphdh.ir.program import Program, walk
 from graphdh.ir.schedule import Lane, Timetable, timetable
@@ -30,7 +29,7 @@ def export(program: Program) -> str:
     return "\n".join(CudaFile(program).parts())
 
 
-class CudaFile(_File):
+class CudaFile(LoopFile):
     """`schedules` has the timetable of graph 0, 1, ..., whose n-th node is its n-th placement."""
 
     def __init__(self, program: Program) -> None:
@@ -54,12 +53,12 @@ class CudaFile(_File):
         buffers = len(self._definitions.buffers)
         yield f"constexpr int graphdh_buffer_count = {buffers}, graphdh_scalar_count = {scalars};\n"
         yield from (_own("cells.cuh"), fixed("sites.hpp"), _own("graph.cuh"))
-        yield from (_section("Kernels"), *nodes.kernels)
+        yield from (section("Kernels"), *nodes.kernels)
         yield "using namespace graphdh;\n\nnamespace {\n"
-        yield from (_section("Arrays and scalars"), *self._data())
-        yield from (_section("Stages"), *nodes.stages)
-        yield from (_section("Graphs"), *graphs)
-        yield _section("The time loop")
+        yield from (section("Arrays and scalars"), *self._data())
+        yield from (section("Stages"), *nodes.stages)
+        yield from (section("Graphs"), *graphs)
+        yield section("The time loop")
         yield "void time_loop(Device &device, Index left) {"
         yield from (f"    Graph graph{n}{{device, build_graph{n}}};" for n in range(len(graphs)))
         yield from self._launches
@@ -71,21 +70,6 @@ class CudaFile(_File):
         lines = super()._heading().splitlines(keepends=True)
         command = comment("    nvcc -std=c++17 -O3 -arch=native -c this_file.cu") + "\n"
         return "".join(command if line.endswith("this_file.cpp\n") else line for line in lines)
-
-    def _counted(self) -> Iterator[str]:
-        optimised, *phases = (node.body for node in self._plan.body if isinstance(node, Repeat))
-        peeled, unrolled = self._recipe.peeled, self._recipe.unrolled
-        yield "    // Optimised: until the last iterations, only what is read is copied."
-        yield f"    if (left >= {peeled + SETTLED * unrolled}) {{"
-        yield f"        const Index rounds = (left - {peeled}) / {unrolled};"
-        yield from self._steps(optimised, 2)
-        yield f"        left -= {peeled} + rounds * {unrolled};\n    }}"
-        yield "    // As recorded, for any that are left."
-        yield "    while (true) {"
-        for phase in phases:
-            yield "        if (left-- <= 0) break;"
-            yield from self._steps(phase, 2)
-        yield "    }\n}\n"
 
     def _steps(self, steps: Iterable[Step | Repeat], depth: int) -> Iterator[str]:
         for is_loop, run in groupby(steps, lambda step: isinstance(step, Repeat)):
@@ -115,33 +99,18 @@ class CudaFile(_File):
         yield "}\n"
 
     def _interface(self) -> Iterator[str]:
-        names, count = self._definitions.buffers, len(self._arrays)
-        yield "const graphdh_array *graphdh_describe(int64_t index) {"
-        yield f"    return 0 <= index && index < {count} ? &described[index] : nullptr;\n}}\n"
-        yield "int64_t graphdh_set_scalar(const char *name, double value) {"
-        yield "    return set_scalar(parameters, name, value);\n}\n"
         yield "const char *graphdh_error(void) {"
         yield "    return last_error.empty() ? nullptr : last_error.c_str();\n}\n"
-        yield "void graphdh_run(void **arrays, int64_t iterations, int64_t) {"
-        memory = [f"static_cast<char *>(arrays[{names[buffer]}])" for buffer in self._arrays]
-        memory += [f"reinterpret_cast<char *>(entries_{names[buffer]})" for buffer in self._lists]
-        yield "    char *const memory[]{\n" + "".join(f"        {m},\n" for m in memory) + "    };"
+        yield from self._entry()
+        yield "    (void)threads;"
         yield "    last_error.clear();\n    try {\n        Device device{memory};"
-        for buffer, name in names.items():
+        for buffer, name in self._definitions.buffers.items():
             if buffer.side is Side.DEVICE and buffer.nbytes:
                 yield f"        device.needs({name}, {extent(buffer, buffer.strides)});"
         yield "        time_loop(device, iterations);\n        device.finish();"
         yield "    } catch (const std::exception &error) {"
         yield "        last_error = error.what();\n        return;\n    }"
-        if self._swapped:
-            slots: dict[Name, str] = {n: names[b] for b, n in self._names.items() if b in names}
-            yield f"    for (Index swaps = iterations % {self._period}; swaps > 0; --swaps) {{"
-            before = [f"arrays[{slots[was]}]" for was in self._swapped.values()]
-            yield f"        void *const before[]{braced(before)};"
-            for index, swapped in enumerate(self._swapped):
-                yield f"        arrays[{slots[swapped]}] = before[{index}];"
-            yield "    }"
-        yield "}\n"
+        yield from self._exit()
 
 
 def _require_device(body: Iterable[Node], what: str) -> None:
