@@ -9,11 +9,13 @@ import shutil
 import stat
 import tempfile
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from graphdh.ir.errors import GraphdhError
 from graphdh.replay.machine import processor
+
+_stand_ins: dict[int, Path] = {}
+"""By the process that made it, and will delete it."""
 
 
 def cache_folder() -> Path:
@@ -44,7 +46,7 @@ def entry_name(*parts: str) -> str:
 
 def readable_folders() -> list[Path]:
     """Where to look for an entry. Code is never loaded from where another user can write."""
-    return [folder for folder in (cache_folder(), *_stand_ins) if _is_private(folder)]
+    return [folder for folder in (cache_folder(), *_stand_ins.values()) if _is_private(folder)]
 
 
 def writable_folder() -> Path:
@@ -57,18 +59,15 @@ def writable_folder() -> Path:
             with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
                 probe.write(bytes(1 << 16))
             return folder
-    return _stand_in(os.getpid())
+    return _stand_in()
 
 
-_stand_ins: list[Path] = []
-
-
-@cache
-def _stand_in(owner: int) -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="graphdh-"))
-    _stand_ins.append(folder)
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
-    return folder
+def _stand_in() -> Path:
+    owner = os.getpid()
+    if owner not in _stand_ins:
+        folder = _stand_ins[owner] = Path(tempfile.mkdtemp(prefix="graphdh-"))
+        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    return _stand_ins[owner]
 
 
 def _is_private(folder: Path) -> bool:

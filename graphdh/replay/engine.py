@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from time import perf_counter
 from typing import Any
@@ -47,10 +47,20 @@ class Threads:
 os.register_at_fork(after_in_child=Threads.forked)
 
 
+@dataclass
+class Shared:
+    """What the engines of one replayer have in common."""
+
+    tuners: dict[str, Tuner] = field(default_factory=dict)
+    workspace: Workspace = field(default_factory=Workspace)
+    forced: Strategy | None = field(default_factory=forced)
+
+
 class Engine:
-    def __init__(self, recipe: Recipe, sites: int, tuners: dict[str, Tuner], workspace: Workspace):
+    def __init__(self, recipe: Recipe, sites: int, shared: Shared) -> None:
         plan = Plan(recipe.body)
-        self._plan, self._all_tuners, self._workspace = plan, tuners, workspace
+        self._plan, self._all_tuners = plan, shared.tuners
+        self._workspace, self._forced = shared.workspace, shared.forced
         self._job = Job(plan, sites, recipe.long.count if recipe.long else None)
         self._plain = Variant(plan, {})
         compiler = next(stage.source.compiler for stage in plan.stages if stage.source)
@@ -59,7 +69,6 @@ class Engine:
         self._runtime: Runtime | None = None
         self._tuners: dict[tuple[int, int], Tuner] = {}
         self._written = {buffer for stage in plan.stages for buffer in stage.written}
-        self._forced = forced()
         places = [step.op.site for step in plan.busiest if step.op.site]
         self.site: Site | None = min(places, key=lambda s: (s.file, s.line), default=None)
 

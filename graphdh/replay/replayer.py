@@ -22,11 +22,9 @@ from graphdh.ir.resolve import resolve
 from graphdh.ir.totals import COUNTS, counts
 from graphdh.options import Options
 from graphdh.replay import libraries
-from graphdh.replay.engine import Engine
+from graphdh.replay.engine import Engine, Shared
 from graphdh.replay.interpreter import Resources, interpret
 from graphdh.replay.stock import run_on_stock
-from graphdh.replay.tuner import Tuner
-from graphdh.replay.workspace import Workspace
 
 _POLL_SECONDS = 0.2
 _FORMS_KEPT = 128
@@ -85,9 +83,8 @@ class Replayer:
         """Running totals of what really ran."""
         self.fallbacks: list[Fallback] = []
         self._native: dict[Site | None, NativeLoop] = {}
-        self._reader, self._workspace = Reader(), Workspace()
+        self._reader, self._shared = Reader(), Shared()
         self._forms: dict[Hashable, _Form] = {}
-        self._tuners: dict[str, Tuner] = {}
         self._warned = False
         self._started = perf_counter()
         self._on_stock = self._planning = self._waited = 0.0
@@ -184,9 +181,7 @@ class Replayer:
         form = _Form(Recipe(fragment), any(isinstance(n, Loop) for n in fragment.program.body))
         try:
             if any(isinstance(op, Launch) for op, _ in ops):
-                form.engine = Engine(
-                    form.recipe, len(fragment.sites), self._tuners, self._workspace
-                )
+                form.engine = Engine(form.recipe, len(fragment.sites), self._shared)
         except NotNative as refusal:
             form.refusal = Fallback(str(refusal), refusal.site)
         if len(self._forms) >= _FORMS_KEPT:

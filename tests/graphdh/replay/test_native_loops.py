@@ -1,6 +1,7 @@
 """Whatever the strategy, a native loop leaves every cell as stock pystencils does."""
 
 import os
+import runpy
 from dataclasses import asdict
 from functools import cache
 from unittest import mock
@@ -11,10 +12,13 @@ import pytest
 import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.command import WORKLOADS
 from support.loops import World, compiled, star, weighted_sum
 
+import graphdh
 from graphdh.ir.column import Column
 from graphdh.ir.ops import Loop
+from graphdh.ir.plan.plan import Plan
 from graphdh.ir.plan.strategy import Strategy
 from graphdh.ir.region import Region
 
@@ -158,3 +162,27 @@ def test_an_index_list_whose_entries_may_collide_and_are_written(cells, strategy
     exchange, *rest = step(world, weighted_sum(star(2)))
     walls = world.launch(scatter(), u="u", entries="entries")
     replay(world, strategy, Loop(17, (exchange, walls, *rest)))
+
+
+def test_lbmpys_boundaries_are_tiled_with_its_stream_kernel(monkeypatch):
+    monkeypatch.syspath_prepend(WORKLOADS)
+    monkeypatch.setattr("sys.argv", ["free_slip.py", "--steps", "45"])
+
+    def populations():
+        flow = runpy.run_path(str(WORKLOADS / "free_slip.py"))["flow"]
+        return flow.data_handling.cpu_arrays[flow.pdf_array_name].copy()
+
+    stock, plans = populations(), []
+    monkeypatch.setattr(
+        "graphdh.replay.engine.Plan", lambda body: plans.append(Plan(body)) or plans[-1]
+    )
+    for setting in ("threads=2,depth=3,rows=1", "depth=30,rows=2,padded=1"):
+        monkeypatch.setenv("GRAPHDH_STRATEGY", setting)
+        with graphdh.trace(fast=True, compile="always"):
+            fast = populations()
+        known = np.isfinite(stock)
+        np.testing.assert_allclose(fast[known], stock[known], rtol=0, atol=1e-16)
+    plan = max(plans, key=lambda plan: len(plan.stages))
+    assert any(stage.index_list for stage in plan.stages)
+    assert all(stage.grid for stage in plan.stages)
+    assert max(apart for waits in plan.waits for apart in waits.values()) <= 2
