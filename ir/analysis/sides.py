@@ -27,6 +27,7 @@ class Sides:
         self._clock = count(1)
         self._written_at = Counter[Buffer]()
         self._excused_at = Counter[Buffer]()
+        self._taken: dict[Buffer, ops.View] = {}
         self._as_new_as: dict[Buffer, int] = {}
         """For a buffer that was just fetched, or that the script may have written: a swap on the
         other side outdates it only by bringing up something written later than this."""
@@ -79,6 +80,7 @@ class Sides:
 
     def read(self, effect: ops.Effect, found: State) -> None:
         self._as_new_as.pop(effect.buffer, None)
+        self._taken.pop(effect.buffer, None)
         if effect.may_read and found.ahead and not found.consumed:
             self._states.change(effect.buffer, consumed=True)
         if found.mate and found.behind & effect.must_read & effect.buffer.inner:
@@ -115,6 +117,16 @@ class Sides:
             if strongly or self._states[other].consumed:
                 self._excuse(buffer, other)
 
+    def take(self, view: ops.View, buffer: Buffer) -> None:
+        """A line that takes both copies and changes one of them is a transfer by hand."""
+        twin = self._names.twin_of(buffer)
+        other = self._taken.pop(twin, None) if twin else None
+        if twin and other and other.site == view.site and (other.changed or view.changed):
+            for each in (buffer, twin):
+                self._states.change(each, behind=EMPTY, ahead=EMPTY)
+        elif view.site:
+            self._taken[buffer] = view
+
     def part(self, buffer: Buffer, cells: Region) -> None:
         """The cells may no longer equal the mate's."""
         state = self._states[buffer]
@@ -125,13 +137,14 @@ class Sides:
     def _displace(self, op: ops.Op, buffer: Buffer, twin: Buffer | None) -> None:
         if buffer not in self._states:  # the script has put an array of its own in place
             self._written_at[buffer] = next(self._clock)
-        follows = twin is not None and self._states[twin].just_renamed
-        self._states.change(buffer, displaced_by=op if follows else None, just_renamed=not follows)
-        if twin:
-            self._states.change(twin, displaced_by=op, just_renamed=False)
-        if twin and follows:  # both sides swap, so neither leads: only age tells them apart
-            for each in (buffer, twin):
-                self._as_new_as[each] = max(self._as_new_as.get(each, 0), self._written_at[each])
+        self._states.change(buffer, displaced_by=None, just_renamed=True)
+        if twin is None:
+            return
+        self._states.change(twin, displaced_by=op)
+        if self._states[twin].just_renamed:
+            # Both sides swap. Unless that brings mates together again, neither is known to lead.
+            self._states.change(buffer, displaced_by=op)
+            self._as_new_as[buffer] = self._as_new_as[twin] = next(self._clock)
 
     def _pair(self, name: Name) -> tuple[Buffer | None, Buffer | None]:
         buffer, twin = map(self._names.buffers.get, (name, name.twin))

@@ -114,6 +114,8 @@ class Validity:
             self._sides.rewrite(buffer)
         else:
             self._sides.doubt(buffer, strongly=not (op.held or changed))
+        if not op.held:
+            self._sides.take(op, buffer)
 
     def _compute(self, op: ops.Op, states: tuple[State, ...]) -> None:
         for effect, state in zip(op.effects, states, strict=True):

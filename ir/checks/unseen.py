@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.analysis.validity import assigns_all
+from graphdh.ir.buffer import Origin
 from graphdh.ir.checks.steps import Sighting, Step
 from graphdh.ir.checks.wording import at, transfer_call
 
@@ -13,6 +14,8 @@ from graphdh.ir.checks.wording import at, transfer_call
 def unseen(steps: Sequence[Step]) -> Iterator[Sighting]:
     for step in steps:
         op = step.op
+        if isinstance(op, ops.View) and step.uses[0].buffer.origin is not Origin.HANDLING:
+            continue  # the script's own array has neither ghost layers nor a second side
         if op.unseen:
             array = step.uses[0].array if len(step.uses) == 1 else None
             arrays = ", ".join(dict.fromkeys(repr(use.array) for use in step.uses))

@@ -19,73 +19,92 @@ _EXPLAINS = ("stale-host", "stale-device", "lost-write", "uninitialized-read", "
 
 
 def wrong_side_swap(steps: Sequence[Step]) -> Iterator[Sighting]:
-    used: dict[Name, bool] = {}
-    """Whether the last kernel to use the array used this side of it."""
-    results: dict[Name, ops.Launch] = {}
-    """What has written a name since that name was last swapped."""
-    shipped: set[Name] = set()
-    suspects: dict[Name, _Suspect] = {}
-    buffers: dict[tuple[int, str], dict[Buffer, None]] = {}
-
-    def clear(name: Name) -> _Suspect | None:
-        suspect = suspects.get(name)
-        for each in suspect.names if suspect else ():
-            suspects.pop(each, None)
-        return suspect
-
-    def sighting(suspect: _Suspect, times: int) -> Sighting:
-        involved = (b for n in suspect.names for b in buffers[n.handling, n.array])
-        return Sighting(replace(_finding(suspect), count=times), tuple(involved), _EXPLAINS)
-
+    watch = _Watch()
     for step in steps:
-        op = step.op
         names = [Name(use.buffer.handling, use.array, use.buffer.side) for use in step.uses]
         for name, use in zip(names, step.uses, strict=True):
-            buffers.setdefault((name.handling, name.array), {})[use.buffer] = None
-        if isinstance(op, ops.Swap):
-            pair = op.first, op.second
-            undone = [clear(each) for name in pair for each in (name, name.twin)]
-            writers = [results[name.twin] for name in pair if name.twin in results]
-            if writers and not any(undone) and all(used.get(name.twin) for name in pair):
-                suspects.update(dict.fromkeys(pair, _Suspect(step, pair, writers[0])))
-            for name in pair:
-                results.pop(name, None)
-        elif isinstance(op, ops.Transfer):
-            clear(names[0])
-            results.pop(names[1], None)
-            if names[1] not in suspects:
-                shipped.add(names[0])
-        elif isinstance(op, ops.Launch):
-            for name, use in zip(names, step.uses, strict=True):
-                used[name], used[name.twin] = True, False
-                clear(name)
-                if use.effect.must_write:
-                    suspect = suspects.get(name.twin)
-                    if suspect and suspect.writer.kernel == op.kernel:
-                        clear(name.twin)
-                        yield sighting(suspect, step.times)
-                    results[name] = op
-                    shipped.discard(name)
-    for suspect in dict.fromkeys(suspects.values()):
-        if not any(name.twin in shipped and name.twin in results for name in suspect.names):
-            yield sighting(suspect, 1)
+            watch.buffers.setdefault(name, set()).add(use.buffer)
+            if isinstance(step.op, ops.Launch):
+                yield from watch.launch(step, step.op, name, writes=bool(use.effect.must_write))
+            elif use.effect.must_write and not isinstance(step.op, ops.Exchange | ops.Transfer):
+                watch.results.pop(name.twin, None)
+        if isinstance(step.op, ops.Swap):
+            watch.swap(step, (step.op.first, step.op.second))
+        elif isinstance(step.op, ops.Transfer):
+            watch.transfer(*names)
+    yield from watch.end()
+
+
+class _Watch:
+    def __init__(self) -> None:
+        self.buffers: dict[Name, set[Buffer]] = {}
+        self.results: dict[Name, ops.Launch] = {}
+        """What has written a name since that name was last swapped."""
+        self._used: set[Name] = set()
+        """For each array, the side on which a kernel last used it."""
+        self._shipped: set[Name] = set()
+        """The results that were transferred before any swap on the other side."""
+        self._suspects: dict[Name, _Suspect] = {}
+
+    def swap(self, step: Step, pair: tuple[Name, Name]) -> None:
+        answered = [self._drop(each) for name in pair for each in (name, name.twin)]
+        twins = [name.twin for name in pair]
+        writers = {twin: self.results[twin] for twin in twins if twin in self.results}
+        if writers and not any(answered) and self._used.issuperset(twins):
+            self._suspects |= dict.fromkeys(pair, _Suspect(step, pair, writers))
+        for name in pair:
+            self.results.pop(name, None)
+
+    def transfer(self, source: Name, target: Name) -> None:
+        self._drop(source)
+        self.results.pop(target, None)
+        if target not in self._suspects:
+            self._shipped.add(source)
+
+    def launch(self, step: Step, op: ops.Launch, name: Name, *, writes: bool) -> Iterator[Sighting]:
+        self._used.add(name)
+        self._used.discard(name.twin)
+        self._drop(name)
+        if writes:
+            suspect = self._suspects.get(name.twin)
+            if suspect and name in suspect.writers and suspect.writers[name].kernel == op.kernel:
+                self._drop(name.twin)
+                yield self._sighting(suspect, step.times)
+            self.results[name] = op
+            self._shipped.discard(name)
+
+    def end(self) -> Iterator[Sighting]:
+        for suspect in dict.fromkeys(self._suspects.values()):
+            if self._shipped.isdisjoint(suspect.writers):
+                yield self._sighting(suspect, 1)
+
+    def _drop(self, name: Name) -> _Suspect | None:
+        suspect = self._suspects.get(name)
+        for each in suspect.names if suspect else ():
+            self._suspects.pop(each, None)
+        return suspect
+
+    def _sighting(self, suspect: _Suspect, times: int) -> Sighting:
+        names = (each for name in suspect.names for each in (name, name.twin))
+        buffers = tuple(buffer for name in names for buffer in self.buffers.get(name, ()))
+        return Sighting(replace(_finding(suspect), count=times), buffers, _EXPLAINS)
 
 
 @dataclass(frozen=True, eq=False)
 class _Suspect:
     step: Step
     names: tuple[Name, Name]
-    writer: ops.Launch
+    writers: dict[Name, ops.Launch]
 
 
 def _finding(suspect: _Suspect) -> Finding:
-    first, second = suspect.names
+    (first, second), writer = suspect.names, next(iter(suspect.writers.values()))
     return suspect.step.finding(
         "wrong-side-swap",
         first.array,
         f"{first.array!r} and {second.array!r} are swapped on the {first.side}, "
         f"but the kernels use them on the {first.side.other}",
-        cause=f"{actor(suspect.writer)}, called {at(suspect.writer)}, keeps the arrays it had",
+        cause=f"{actor(writer)}, called {at(writer)}, keeps the arrays it had",
         help=f"call dh.swap({literal(first.array)}, {literal(second.array)}, "
         f"gpu={first.side is Side.HOST})",
     )

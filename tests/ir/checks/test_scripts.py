@@ -270,3 +270,13 @@ def test_a_last_upload_over_scratch_that_was_read_is_correct(gpu):
     gpu.dh.to_cpu("u")
     gpu.dh.all_to_gpu()
     assert gpu.errors == []
+
+
+def test_a_transfer_by_hand_counts_even_where_it_changes_nothing(gpu):
+    dh = gpu.dh
+    dh.cpu_arrays["u"][:6] = 0.0
+    dh.array_handler.upload(dh.gpu_arrays["u"], dh.cpu_arrays["u"])
+    gpu.steps(2)
+    dh.array_handler.download(dh.gpu_arrays["u"], dh.cpu_arrays["u"])
+    dh.gather_array("u")
+    assert gpu.errors == []
