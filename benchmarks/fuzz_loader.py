@@ -1,6 +1,6 @@
 """Fuzzes the trace loader, and what runs on a trace that it accepts. Needs `pip install atheris`.
 
-python benchmarks/fuzz_loader.py -max_total_time=300 [other libFuzzer flags]
+python benchmarks/fuzz_loader.py -len_control=0 -max_total_time=300 [other libFuzzer flags]
 
 The fuzzer's bytes choose edits to a real trace, since random text is hardly ever a trace at all.
 Anything but a `GraphdhError` is a fault.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import index
 from threading import get_ident
@@ -21,6 +21,7 @@ from graphdh.recording import host_calls, movement
 from graphdh.recording.host_calls import cells_of
 from graphdh.recording.launches import index_list
 from graphdh.recording.scope import Scope
+from graphdh.recording.storage import locate
 from graphdh.recording.store import Store
 from graphdh.records import DataTransferKind
 
@@ -93,12 +94,19 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
             yield stock.LazyBlock(block, store.lend)
 
     def gather_array(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        store = self._store
-        with store.recorder.lock:
-            store.recorder.before()
+        store, recorder = self._store, self._store.recorder
+        with recorder.lock:
+            hot = _hot_key(store, "gather_array", name, args, kwargs)
+            if known := recorder.hot.get(hot):
+                call, window = known
+                recorder.perform(call, None)
+                return recorder.lend(store.shelves[Side.HOST][name], window, writable=False)
+            recorder.before()
             view = store.trusting(super().gather_array, name, *args, **kwargs)
             record = records.DataTransfer(self.fields[name], DataTransferKind.HOST_GATHER)
-            host_calls.note(store, "gather_array", record, reads={name: cells_of(view)})
+            call = host_calls.note(store, "gather_array", record, reads={name: cells_of(view)})
+            if hot and (place := locate(view)):
+                recorder.hot[hot] = call, place.window
             return store.lend(view, writable=False)
 
     @only_recorded_calls
@@ -112,19 +120,28 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
         inner_ghost_layers: int | bool = False,
     ) -> None:
         store = self._store
-        view = self._selected(array_name, slice_obj, ghost_layers, inner_ghost_layers)
-        if value_idx is not None:
-            value_idx = (value_idx,) if isinstance(value_idx, int) else value_idx
-            assert len(value_idx) == len(self.values_per_cell(array_name))
-            view = view[(..., *value_idx)]
-        cells, value = cells_of(view), _as_stored(val, view.dtype)
+        selection = value_idx, slice_obj, ghost_layers, inner_ghost_layers
+        hot = _hot_key(store, "fill", array_name, selection)
+        cells = store.recorder.hot.get(hot) or cells_of(self._to_fill(array_name, *selection))
+        value = _as_stored(val, store.shelves[Side.HOST][array_name].array.dtype)
         if cells is not None and value is not None:
+            if hot:
+                store.recorder.hot[hot] = cells
             movement.fill(store, array_name, cells, value)
         else:
+            view = self._to_fill(array_name, *selection)
             record = records.Fill(self.fields[array_name], value)
             action = partial(view.fill, val)
             host_calls.perform(store, "fill", lambda _: record, action, writes={array_name: cells})
         movement.transfer(store, array_name, Side.DEVICE, via="pystencils")
+
+    def _to_fill(self, name: str, value_idx: Any, *selection: Any) -> Any:
+        view = self._selected(name, *selection)
+        if value_idx is None:
+            return view
+        value_idx = (value_idx,) if isinstance(value_idx, int) else value_idx
+        assert len(value_idx) == len(self.values_per_cell(name))
+        return view[(..., *value_idx)]
 
     def min(self, array_name: str, *args: Any, **kwargs: Any) -> Any:
         return self._extremum("min", super().min, array_name, *args, **kwargs)
@@ -142,10 +159,16 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
         inner_ghost_layers: int | bool = False,
         reduce: bool = True,
     ) -> Any:
-        reads = {name: cells_of(self._selected(name, slice_obj, ghost_layers, inner_ghost_layers))}
-        record = records.Reduction(self.fields.get(name), what)
-        action = partial(find, name, slice_obj, ghost_layers, inner_ghost_layers, reduce)
-        return host_calls.perform(self._store, what, lambda _: record, action, reads=reads)
+        store, selection = self._store, (slice_obj, ghost_layers, inner_ghost_layers)
+        hot = _hot_key(store, what, name, selection)
+        call = store.recorder.hot.get(hot)
+        if call is None:
+            record = records.Reduction(self.fields.get(name), what)
+            reads = {name: cells_of(self._selected(name, *selection))}
+            call = host_calls.host_call(store, what, lambda _: record, reads=reads)
+            if hot:
+                store.recorder.hot[hot] = call
+        return store.recorder.perform(call, partial(store.trusting, find, name, *selection, reduce))
 
     def _selected(self, name: str, slice_obj: Any, layers: int | bool, inner: int | bool) -> Any:
         """The cells that `fill`, `min` and `max` take, of the array itself."""
@@ -231,6 +254,12 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
 
     def _fields_named(self, names: Iterable[str]) -> tuple[Any, ...]:
         return tuple(self.fields[name] for name in names if name in self.fields)
+
+
+def _hot_key(store: Store, what: str, name: str, *selection: Any) -> Hashable:
+    """For a line that selects cells. None if the selection holds an array, whose text is cut."""
+    text = repr(selection)  # slices cannot be hashed, and 1, 1.0 and True select different cells
+    return None if "array" in text else store.recorder.hot_key((store.index, what, name, text))
 
 
 def _vtk_record(fields: tuple[Any, ...], path: str, scalars: Any) -> records.FileAccess:

@@ -17,6 +17,8 @@ class Side(StrEnum):
     HOST = "host"
     DEVICE = "device"
 
+    __hash__ = str.__hash__  # Enum's own is written in Python, and sides are in every key
+
     @property
     def other(self) -> Side:
         return Side.DEVICE if self is Side.HOST else Side.HOST

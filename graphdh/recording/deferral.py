@@ -64,11 +64,12 @@ class Deferral:
         self.eager = 0
         """How many of the next calls run at once."""
         self._short_queues = self._looks = 0
+        self._refused: set[Call] = set()
 
     def admits(self, call: Call, held: Sequence[Loan]) -> bool:
         """Whether the call may wait. If it may not, says why when that matters."""
         if held or call.refusal:
-            self.refuse(call, call.refusal or _kept_view(held[0]))
+            self.refuse(call, lambda: call.refusal or _kept_view(held[0]))
             return False
         if not (call.proven or call.count):
             return False
@@ -78,9 +79,13 @@ class Deferral:
         call.cost = call.cost or _estimate(call)
         return True
 
-    def refuse(self, call: Call, reason: str) -> None:
-        if call.count >= _IN_A_LOOP:
-            self.replayer.fall_back(reason, call.site)
+    def refuse(self, call: Call, reason: Callable[[], str]) -> None:
+        """Note a call that runs at once. To the calls around it, that is as good as a look."""
+        if self.eager:
+            self.eager = _SHORT
+        if call.count >= _IN_A_LOOP and call not in self._refused:
+            self._refused.add(call)
+            self.replayer.fall_back(reason(), call.site)
 
     def account(self) -> Replay:
         replayer = self.replayer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -26,32 +27,42 @@ def cells_of(view: Any) -> Region | None:
     return shown(place.storage.buffer, place.window) if place else None
 
 
+def host_call(
+    store: Store,
+    what: str,
+    describe: Callable[[Scalars], records.Record],
+    *,
+    reads: Cells | None = None,
+    writes: Cells | None = None,
+    file: str | None = None,
+) -> Call:
+    parts = (*_effects(store, reads, "read"), *_effects(store, writes, "write"))
+    op, operands = ops.HostCall(what, parts, file), tuple(part.operand for part in parts)
+    key = op, describe(defaultdict(int))
+    return store.recorder.intern(
+        current_site(), key, lambda: Call(store.only, operands, lambda: op, describe)
+    )
+
+
 def perform(
     store: Store,
     what: str,
     describe: Callable[[Scalars], records.Record],
     action: Callable[[], T],
-    *,
-    reads: Cells | None = None,
-    writes: Cells | None = None,
-    file: str | None = None,
     scalars: Scalars | None = None,
+    **effects: Any,
 ) -> T:
     """Run stock code on the arrays themselves, and record it as a `HostCall`."""
-    parts = (*_effects(store, reads, "read"), *_effects(store, writes, "write"))
-    op = ops.HostCall(what, parts, file)
-    operands = tuple(part.operand for part in parts)
-    key = op, tuple(scalars or ()), describe(dict.fromkeys(scalars or (), 0))
-    call = store.recorder.intern(
-        current_site(), key, lambda: Call(store.only, operands, lambda: op, describe)
-    )
+    call = host_call(store, what, describe, **effects)
     result: T = store.recorder.perform(call, lambda: store.trusting(action), scalars)
     return result
 
 
-def note(store: Store, what: str, record: records.Record, **effects: Any) -> None:
+def note(store: Store, what: str, record: records.Record, **effects: Any) -> Call:
     """Record a `HostCall` whose work is done apart."""
-    perform(store, what, lambda _: record, lambda: None, **effects)
+    call = host_call(store, what, lambda _: record, **effects)
+    store.recorder.perform(call, None)
+    return call
 
 
 def note_custom_data(

@@ -23,7 +23,6 @@ from graphdh.recording.sites import current_site
 from graphdh.recording.storage import geometry, is_array, locate, memory_of
 from graphdh.recording.store import Store
 from graphdh.records import Arguments, HostAccess, KernelCall
-from graphdh.replay.interpreter import windowed
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
@@ -41,6 +40,8 @@ class _Launcher:
     call: Call
     views: tuple[Call, ...]
     """For each foreign array: the script may have touched it since the last call."""
+    reason: str
+    """Why it runs at once, whenever it does."""
 
 
 def call_directly(wrapper: Any, keywords: dict[str, Any]) -> None:
@@ -110,11 +111,7 @@ def launch(
             recorder.submit(call, {_list(recorder, p): given[name] for name, p in pinned.items()})
             return call
         else:
-            recorder.before()
-            recorder.refuse(call, call.refusal or _at_once(pinned))
-            for view in launcher.views:
-                recorder.append(view)
-            recorder.perform(call, run)
+            recorder.perform(call, run, views=launcher.views, reason=launcher.reason)
         return None
 
 
@@ -217,7 +214,7 @@ def _launcher(
     call = recorder.intern(site, (wrapper, *shapes, *fixed.items(), obstacles), build)
     foreign = (p.buffer for p in pinned.values() if not p.owned)
     views = [_view(recorder, buffer) for buffer in foreign if buffer.origin is Origin.FOREIGN]
-    return _Launcher(call, tuple(views))
+    return _Launcher(call, tuple(views), call.refusal or _at_once(pinned))
 
 
 def _view(recorder: Recorder, buffer: Buffer) -> Call:
@@ -233,9 +230,7 @@ def _getter(recorder: Recorder, pinned: _Pinned, array: Any) -> Callable[[], Any
 
     def lend() -> Any:
         storage = recorder.storage(pinned.buffer)
-        return storage and recorder.lend(
-            storage, pinned.window and windowed(storage.array, pinned.window)
-        )
+        return storage and recorder.lend(storage, pinned.window)
 
     return lend
 

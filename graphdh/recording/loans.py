@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -49,24 +49,25 @@ class Loans(dict[Storage, Loan]):
 
         Returns the loans on those operands that stay open.
         """
-        touched = [recorder.storage(operand) for operand in operands]
-        # A check must know whether the host wrote before or after the device did.
-        twins = [recorder.twin(each) for each in touched if each] if recorder.options.check else []
+        touched: Sequence[Storage | None] | None = None
+        twins: Sequence[Storage | None] = ()
         held = []
         for storage, loan in list(self.items()):
             leased = storage.leased
-            if loan.fresh:
-                # The op that lent a read-only view has said what it shows.
-                needed = loan.writable
-            else:
-                needed = not leased or storage in touched or storage in twins
+            if touched is None and leased:
+                touched = [recorder.storage(operand) for operand in operands]
+                if recorder.options.check:  # it matters whether the host or the device wrote first
+                    twins = [recorder.twin(each) for each in touched if each]
+            used = leased and storage in (touched or ())
+            # The op that lent a read-only view has said what that shows.
+            needed = loan.writable if loan.fresh else not leased or used or storage in twins
             if needed:
                 recorder.flush()
                 recorder.append(_view(recorder, loan))
             loan.fresh = False
             if not leased:
                 del self[storage]
-            elif storage in touched:
+            elif used:
                 held.append(loan)
             elif needed and loan.snapshot is not None:
                 loan.remember_values()
@@ -74,6 +75,17 @@ class Loans(dict[Storage, Loan]):
 
 
 def _view(recorder: Recorder, loan: Loan) -> Call:
+    if loan.snapshot is not None:
+        return _new_view(recorder, loan)
+    storage = loan.storage
+    key = id(loan.site), recorder.bearer(storage), loan.writable, loan.fresh
+    if key not in storage.views:
+        storage.views[key] = _new_view(recorder, loan), loan.site
+    call: Call = storage.views[key][0]
+    return call
+
+
+def _new_view(recorder: Recorder, loan: Loan) -> Call:
     storage, writable, held = loan.storage, loan.writable, not loan.fresh
     buffer = storage.buffer
     name = recorder.name_of(storage)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from graphdh import records
@@ -68,23 +69,31 @@ def transfer(store: Store, array: str, to: Side, via: str = "") -> None:
 
 
 def fill(store: Store, array: str, cells: Region, value: int | float) -> None:
-    shelf, recorder = store.shelves[Side.HOST], store.recorder
-    op, filled = ops.Fill(store.name(array, Side.HOST), cells), store.fields.get(array)
+    recorder = store.recorder
+    with recorder.lock:
+        key = store.index, array, cells, isinstance(value, int)
+        call = recorder.hot.get(hot := recorder.hot_key(key))
+        if call is None:
+            call = recorder.hot[hot] = recorder.intern(
+                current_site(), key, lambda: _fill(store, array, cells)
+            )
+        call.assign({"value": value})
+        recorder.submit(call)
+
+
+def _fill(store: Store, array: str, cells: Region) -> Call:
+    shelf, filled = store.shelves[Side.HOST], store.fields.get(array)
+    op = ops.Fill(store.name(array, Side.HOST), cells)
+    parts = cache(lambda value_shape: list(indices(cells, value_shape)))
 
     def run(scalars: Scalars) -> None:
         storage = shelf[array]
-        for index in indices(cells, storage.buffer.value_shape):
+        for index in parts(storage.buffer.value_shape):
             storage.array[index].fill(scalars["value"])
 
-    def build() -> Call:
-        return Call(
-            store.only, (op.target,), lambda: op, lambda s: records.Fill(filled, s["value"]), run
-        )
-
-    with recorder.lock:
-        call = recorder.intern(current_site(), (op, isinstance(value, int)), build)
-        call.assign({"value": value})
-        recorder.submit(call)
+    return Call(
+        store.only, (op.target,), lambda: op, lambda s: records.Fill(filled, s["value"]), run
+    )
 
 
 @dataclass(eq=False)
@@ -179,7 +188,7 @@ def _opaque_exchange(store: Store, plan: Exchange) -> None:
             for source, destination in plan.slices or ():
                 storage.array[destination] = storage.array[source]
 
-    recorder.refuse(call, "a custom exchange functor runs in Python: leave `functor` out")
-    recorder.perform(call, run)
+    reason = "a custom exchange functor runs in Python: leave `functor` out"
+    recorder.perform(call, run, reason=reason)
     if storage.leased and storage not in recorder.loans:  # the functor kept the array
         recorder.lend(storage)

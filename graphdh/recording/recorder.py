@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, ref
 
 from graphdh.ir.buffer import Name, Operand, Side
-from graphdh.ir.ops import Site
+from graphdh.ir.ops import Site, Window
 from graphdh.ir.rolling import Roller
 from graphdh.options import Options, UsageError
 from graphdh.recording.call import Call, Group, Items, Scalars, Shelf, Symbol
@@ -148,15 +148,32 @@ class Recorder:
             if held:
                 self.after(held)
 
-    def perform(self, call: Call, action: Callable[[], Any], scalars: Scalars | None = None) -> Any:
-        """Run `action` now, and record it as `call`."""
+    def perform(
+        self,
+        call: Call,
+        action: Callable[[], Any] | None,
+        scalars: Scalars | None = None,
+        *,
+        views: Iterable[Call] = (),
+        reason: str | None = None,
+    ) -> Any:
+        """Run `action` now, and record it as `call`, after `views`.
+
+        `reason` says why a call of a kind that could wait does not. Without one, it is a look.
+        """
         with self.lock:
-            held = self.before(call.operands)
-            result = action() if call.count < call.next_sample else call.timed(action)
+            self._catch_up(look=not reason)
+            if reason and self.deferring:
+                self.deferral.refuse(call, lambda: reason)
+            held = self.loans.settle(self, call.operands) if self.loans else ()
+            for view in views:
+                self.append(view)
+            result = action and (action() if call.count < call.next_sample else call.timed(action))
             if scalars:
                 call.assign(scalars)
             self.append(call)
-            self.after(held)
+            if held:
+                self.after(held)
             return result
 
     def before(self, operands: Iterable[Operand] = ()) -> Sequence[Loan]:
@@ -164,14 +181,15 @@ class Recorder:
         self._catch_up()
         return self.loans.settle(self, operands) if self.loans else ()
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, look: bool = True) -> None:
         if self.sketch is not None:
             raise NotCapturable(
                 "dh.capture() records calls without running them, so it can hold only kernel "
                 "calls, exchanges, swaps, transfers and fills: move this line out of the block"
             )
-        self.flush()
-        if self._deferral:
+        if self._queued or self._retired:
+            self.flush()
+        if look and self._deferral:
             self._deferral.look()
 
     def after(self, held: Iterable[Loan]) -> None:
@@ -229,11 +247,6 @@ class Recorder:
             self._deferral = Deferral(self.options, self.replayer)
         return self._deferral
 
-    def refuse(self, call: Call, reason: str) -> None:
-        """Note why a call that is about to be performed could not be deferred."""
-        if self.deferring:
-            self.deferral.refuse(call, reason)
-
     def enclosing(
         self, storages: Sequence[Storage], action: Callable[[Any], object], array: Any
     ) -> None:
@@ -247,13 +260,13 @@ class Recorder:
         if self.options.fast and self.recording:
             self.deferral.replayer.fall_back(reason, site)
 
-    def lend(self, storage: Storage, view: Any = None, writable: bool = True) -> Any:
+    def lend(self, storage: Storage, window: Window | None = None, writable: bool = True) -> Any:
         """The array, or this view of it, for the script to keep as long as it likes."""
         with self.lock:
             self._catch_up()
             if self.recording:
                 self.loans.open(storage, current_site(), writable, self.options.check)
-            return storage.lend(view, writable)
+            return storage.lend(window, writable)
 
     @contextmanager
     def time_loop(self, loop: Any, keep_empty: bool, obstacle: str | None) -> Iterator[None]:
@@ -307,11 +320,16 @@ class Recorder:
         owner = self.generations.owners.get(operand)
         return owner if isinstance(owner, Storage) else None
 
+    def bearer(self, storage: Storage) -> str | None:
+        """The array name that denotes the storage now."""
+        for name, each in self.shelves[storage.buffer.handling, storage.buffer.side].items():
+            if each is storage:
+                return name
+        return None
+
     def name_of(self, storage: Storage) -> Name | None:
-        handling, side = storage.buffer.handling, storage.buffer.side
-        names = (name for name, each in self.shelves[handling, side].items() if each is storage)
-        name = next(names, None)
-        return None if name is None else Name(handling, name, side)
+        name = self.bearer(storage)
+        return None if name is None else Name(storage.buffer.handling, name, storage.buffer.side)
 
     def twin(self, storage: Storage) -> Storage | None:
         name = self.name_of(storage)

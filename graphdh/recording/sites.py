@@ -5,60 +5,60 @@ from __future__ import annotations
 import linecache
 import sys
 import sysconfig
-from functools import lru_cache
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 from graphdh.ir.ops import Site
 
 _LIBRARIES = ("graphdh", "pystencils", "lbmpy")
 
 
-class _IsUsers(dict[str, bool]):
-    def __missing__(self, file: str) -> bool:
-        modules = (sys.modules.get(name) for name in _LIBRARIES)
-        libraries = [
-            Path(module.__file__).parent for module in modules if module and module.__file__
-        ]
-        standard = Path(sysconfig.get_path("stdlib"))
-        in_standard = Path(file).is_relative_to(standard) and not {
-            "site-packages",
-            "dist-packages",
-        } & set(Path(file).parts)
-        self[file] = not (
-            file.startswith("<frozen ")
-            or in_standard
-            or any(map(Path(file).is_relative_to, libraries))
-        )
+class _Owners(dict[str, str]):
+    """For a file, the library that it belongs to; nothing if it is the user's."""
+
+    def __missing__(self, file: str) -> str:
+        self[file] = _owner(Path(file))
         return self[file]
 
 
-_IS_USERS = _IsUsers()
+def _owner(file: Path) -> str:
+    for name in _LIBRARIES:
+        module = sys.modules.get(name)
+        if module and module.__file__ and file.is_relative_to(Path(module.__file__).parent):
+            return name
+    installed = {"site-packages", "dist-packages"} & set(file.parts)
+    standard = file.is_relative_to(sysconfig.get_path("stdlib")) and not installed
+    return "python" if standard or file.name.startswith("<frozen ") else ""
+
+
+_OWNERS = _Owners()
+_SITES: dict[tuple[int, int, str], tuple[Site, CodeType]] = {}
+"""By instruction. The code is kept so that no other gets its id."""
+_SITES_KEPT = 1 << 16
 
 
 def is_users(frame: FrameType) -> bool:
     """Whether the frame is outside graphdh, pystencils, lbmpy and the standard library."""
-    return _IS_USERS[frame.f_code.co_filename]
+    return not _OWNERS[frame.f_code.co_filename]
 
 
 def user_frame() -> FrameType:
     """The innermost frame of the user's; the outermost frame if there is none."""
     frame = sys._getframe(1)
-    while not _IS_USERS[frame.f_code.co_filename] and frame.f_back:
+    while _OWNERS[frame.f_code.co_filename] and frame.f_back:
         frame = frame.f_back
     return frame
 
 
 def current_site() -> Site:
     frame, via = sys._getframe(1), ""
-    while not _IS_USERS[frame.f_code.co_filename] and frame.f_back:
-        library = (frame.f_globals.get("__package__") or "").partition(".")[0]
-        via = library if library in ("lbmpy", "pystencils") else via
+    while (owner := _OWNERS[frame.f_code.co_filename]) and frame.f_back:
+        via = owner if owner in ("lbmpy", "pystencils") else via
         frame = frame.f_back
-    return _site(frame.f_code.co_filename, frame.f_lineno or 0, via, id(frame.f_code))
-
-
-@lru_cache(maxsize=4096)
-def _site(file: str, line: int, via: str, _code: int) -> Site:
-    """The last argument keeps a reloaded file's lines from being taken for the old ones."""
-    return Site(file, line, linecache.getline(file, line).strip(), via)
+    key = id(frame.f_code), frame.f_lasti, via
+    if key not in _SITES:
+        if len(_SITES) >= _SITES_KEPT:
+            _SITES.clear()
+        file, line = frame.f_code.co_filename, frame.f_lineno or 0
+        _SITES[key] = Site(file, line, linecache.getline(file, line).strip(), via), frame.f_code
+    return _SITES[key][0]

@@ -7,7 +7,7 @@ The script never gets a handling's own array object. It gets a plain ndarray who
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import count
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ReferenceType, WeakSet, WeakValueDictionary, ref
 
@@ -33,12 +33,13 @@ class Storage:
 
     def __init__(self, store: Store, buffer: Buffer, array: Any) -> None:
         self.store, self.buffer, self.array = ref(store), buffer, array
-        self.serial = next(_SERIALS)
-        """A key that, unlike `id`, is never used again."""
         self.memory = memory_of(array)
         self.address = address_of(self.memory)
         self.copiers: dict[object, Callable[[], object]] = {}
         """Each exchange's copies, bound to this memory."""
+        self.views: dict[object, Any] = {}
+        """The calls that stand for the script's views of it."""
+        self._typestr = array.dtype.str
         self._exposed = buffer.origin is Origin.FOREIGN
         self._leases: set[ReferenceType[Lease]] = set()
         self._whole: Callable[[], Any] = lambda: None
@@ -50,29 +51,36 @@ class Storage:
     def leased(self) -> bool:
         return self._exposed or bool(self._leases)
 
-    def lend(self, view: Any = None, writable: bool = True) -> Any:
+    def lend(self, window: Window | None = None, writable: bool = True) -> Any:
         """The array, or a view of it, for the script."""
         if self.buffer.origin is Origin.FOREIGN or not isinstance(self.memory, np.ndarray):
             # The script has the array anyway, or it is CuPy's, which takes no foreign base.
             self._exposed = True
-            return self.array if view is None else view
-        if view is None:
-            whole = self._whole()
-            if whole is None:
-                whole = self.lend(self.array)
-                self._whole = ref(whole)
-            return whole
-        memory = memory_of(view)
-        interface = memory.__array_interface__
-        interface["data"] = (interface["data"][0], not writable)
-        interface["strides"] = memory.strides
-        del interface["descr"]  # it would turn a struct's padding into members
-        lease = Lease(self, interface, view is self.array)
+            return self.array if writable and not window else self._view(window, writable)
+        if window or not writable:
+            return self._view(window, writable)
+        whole = self._whole()
+        if whole is None:
+            whole = self._view(None, True)
+            self._whole = ref(whole)
+        return whole
+
+    def _view(self, window: Window | None, writable: bool) -> Any:
+        memory = self.memory
+        seen = window or memory
+        interface = {
+            "data": (self.address + (window.offset if window else 0), not writable),
+            "shape": seen.shape,
+            "strides": seen.strides,
+            "typestr": self._typestr,
+            "version": 3,
+        }
+        lease = Lease(self, interface, window is None)
         self._leases.add(ref(lease, self._leases.discard))
         lent = np.asarray(lease)
-        if lent.dtype != memory.dtype:
+        if self.buffer.members:
             lent = lent.view(memory.dtype)
-        return DeviceArray(lent) if isinstance(view, DeviceArray) else lent
+        return lent if memory is self.array else DeviceArray(lent)
 
 
 class Place(NamedTuple):
@@ -82,7 +90,6 @@ class Place(NamedTuple):
     window: Window | None
 
 
-_SERIALS = count()
 _BY_ARRAY: WeakValueDictionary[int, Storage] = WeakValueDictionary()
 _BY_ROOT: WeakValueDictionary[int, WeakSet[Storage]] = WeakValueDictionary()
 """By the object that owns the memory. Arrays that the script brings may share one."""
@@ -91,11 +98,12 @@ _BY_ROOT: WeakValueDictionary[int, WeakSet[Storage]] = WeakValueDictionary()
 def locate(array: Any) -> Place | None:
     """The storage, of any handling, that `array` is or is a view of."""
     memory = memory_of(array)
+    base = getattr(memory, "base", None)
+    if type(base) is Lease and base.whole:
+        return Place(base.storage, None)
     if storage := _BY_ARRAY.get(id(memory)):
         return Place(storage, None)
     root = root_of(memory)
-    if isinstance(root, Lease) and root.whole and memory.base is root:
-        return Place(root.storage, None)
     candidates = (root.storage,) if isinstance(root, Lease) else _BY_ROOT.get(id(root), ())
     if not candidates or not is_array(memory):
         return None
@@ -156,12 +164,15 @@ def root_of(memory: Any) -> Any:
 
 def layout_of(array: Any) -> dict[str, Any]:
     """The fields of a `Buffer` that describe the array's elements and their order."""
-    dtype = array.dtype
+    return {**_elements(array.dtype), "strides": tuple(array.strides)}
+
+
+@lru_cache(maxsize=64)
+def _elements(dtype: np.dtype[Any]) -> dict[str, Any]:
     members = ((name, str(field[0]), field[1]) for name, field in (dtype.fields or {}).items())
     return {
         "dtype": "struct" if dtype.fields else str(dtype),
         "itemsize": max(dtype.itemsize, 1),
-        "strides": tuple(array.strides),
         "members": tuple(members),
     }
 

@@ -8,6 +8,8 @@ from threading import get_ident
 from typing import Any, TypeVar
 from weakref import finalize
 
+import numpy as np
+
 from graphdh.frontend.launch import Passed
 from graphdh.frontend.wrapper import compiled
 from graphdh.ir.buffer import Buffer, Name, Origin, Side
@@ -60,7 +62,11 @@ class Store:
     def lend(self, view: Any, writable: bool = True) -> Any:
         """What the script gets for a value that stock code made of the arrays themselves."""
         place = locate(view) if is_array(view) and self.trusted != get_ident() else None
-        return self.recorder.lend(place.storage, view, writable) if place else view
+        if place and not isinstance(place.storage.memory, np.ndarray):
+            self.recorder.lend(place.storage)
+        elif place:
+            return self.recorder.lend(place.storage, place.window, writable)
+        return view
 
     def unwrapped(self, keywords: dict[str, Any]) -> dict[str, Any]:
         """A kernel's keywords, with a real array for whatever stands in for one."""
