@@ -188,7 +188,7 @@ def _aligned(items: list[S | Repeat[S]]) -> Rolled[S]:
     """
     seen: set[S | Repeat[S]] = set()
     for index, item in enumerate(items):
-        if isinstance(item, Repeat) and item.body[-1] in seen:
+        if isinstance(item, Repeat):
             after = zip(item.body[:-1], items[index + 1 : index + len(item.body)], strict=False)
             size = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], after))
             if size and item.body[size] in seen:

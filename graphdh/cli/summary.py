@@ -28,7 +28,7 @@ def say(text: str) -> None:
 
 def summarize(program: Program, replay: Replay | None, options: Options) -> None:
     if not program.body:
-        say("nothing was recorded: the script made no data handling outside a trace of its own")
+        say("nothing was recorded: the script added no array to a data handling, or traces itself")
         return
     lines = [_totals(counts(program.body)) + ", on the simulated device" * program.simulated]
     if not options.fast:
@@ -117,10 +117,8 @@ def _replay(program: Program, replay: Replay | None) -> Iterator[str]:
 
 
 def _unseen(program: Program) -> Iterator[str]:
-    # What a library does through a view is nothing that the user could show more clearly.
-    ops = (
-        op for op, _ in walk(program.body) if not (isinstance(op, View) and op.site and op.site.via)
-    )
+    # Every script sets its arrays up through views. Only a check is the worse for not seeing that.
+    ops = (op for op, _ in walk(program.body) if not isinstance(op, View))
     places = list(dict.fromkeys((op.unseen, op.site) for op in ops if op.unseen))
     for reason, site in places[:3]:
         yield f"not seen{_at(site)}: {reason}"

@@ -12,7 +12,6 @@ from pystencils.boundaries.boundaryhandling import BoundaryDataSetter, BoundaryH
 from graphdh.frontend.patches import Patch
 from graphdh.frontend.wrapper import compiled, is_kernel
 from graphdh.ir.buffer import Side
-from graphdh.ir.region import Region
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.foreign import IndexList
 from graphdh.recording.launches import launch, may_be_compared
@@ -23,6 +22,7 @@ from graphdh.recording.store import Store, store_of
 
 def boundary_patches() -> Iterator[Patch]:
     loss = "boundary handlings count as views of their arrays"
+    yield Patch(BoundaryHandling, "__init__", _registering, "obstacles go unseen")
     yield Patch(BoundaryHandling, "__call__", _calling_by_name, loss)
     yield Patch(BoundaryHandling, "add_fixed_steps", _binding, loss)
     yield Patch(BoundaryHandling, "_create_index_fields", _preparing, loss)
@@ -58,6 +58,16 @@ def _kernels(handling: Any) -> Iterator[tuple[Any, Any]]:
         if is_kernel(kernel):
             compiled(kernel).christen(kernel, _name(boundary))
         yield kernel, entries
+
+
+def _registering(stock: Callable[..., None]) -> Callable[..., None]:
+    @wraps(stock)
+    def initialize(handling: Any, *arguments: Any, **keywords: Any) -> None:
+        stock(handling, *arguments, **keywords)
+        if store := store_of(handling._data_handling):
+            store.flags[handling.flag_array_name] = handling.flag_interface.domain_flag
+
+    return initialize
 
 
 class _LastCall(NamedTuple):
@@ -160,11 +170,8 @@ def _preparing(stock: Callable[[Any], None]) -> Callable[[Any], None]:
             # Setting up is no part of a captured step, so it happens at once.
             sketch, recorder.sketch = recorder.sketch, None
             try:
-                flags = store.shelves[Side.HOST][name]
                 recorder.before([store.name(name, Side.HOST)])
                 store.trusting(stock, handling)
-                outside = Region.of_mask(flags.array & handling.flag_interface.domain_flag == 0)
-                store.obstacles[handling._index_array_name] = flags.buffer.shape, outside
                 recorder.new_epoch()
             finally:
                 recorder.sketch = sketch

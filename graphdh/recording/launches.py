@@ -50,7 +50,7 @@ def call_directly(wrapper: Any, keywords: dict[str, Any]) -> None:
     places = [locate(keywords[name]) for name in kernel.arrays if name in keywords]
     storages = [place.storage for place in places if place]
     stores = {store.recorder: store for each in storages if (store := each.store())}
-    action = partial(kernel.invoke(wrapper), **keywords)
+    action: Callable[[], object] = partial(kernel.invoke(wrapper), **keywords)
     if not any(all(each in recorder.enclosed for each in storages) for recorder in stores):
         for store in stores.values():
             instead = action if len(stores) > 1 else None

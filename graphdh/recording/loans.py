@@ -44,6 +44,14 @@ class Loans(dict[Storage, Loan]):
         if check and loan.snapshot is None:
             loan.remember_values()
 
+    def spare(self, recorder: Recorder, calls: Sequence[Call]) -> bool:
+        """Whether the calls, however often repeated, stay clear of every array on loan."""
+        if not self:
+            return True
+        used = {operand.array for call in calls for operand in call.operands}
+        used.update(name for call in calls if call.swaps for name in call.swaps[1:])
+        return not any(recorder.bearer(storage) in used for storage in self)
+
     def settle(self, recorder: Recorder, operands: Iterable[Operand]) -> list[Loan]:
         """Record what the script may have done, before an op on `operands`.
 

@@ -72,6 +72,7 @@ class Recorder:
         """How many of the roller's symbols have run, if any is queued."""
         self._queued = 0.0
         """The estimated seconds of those that have not."""
+        self._flushing = False
         self._outer: list[tuple[int, Roller[Symbol]]] = []
         """The thread and the roller around each time loop that is running."""
         self._symbols: dict[Hashable, Any] = {}
@@ -225,8 +226,10 @@ class Recorder:
             if call.swaps:
                 shelf, first, second = call.swaps
                 shelf[first], shelf[second] = shelf[second], shelf[first]
-        if not self.loans:
-            self.tape.load(self._roller, len(self._roller) - self._executed, limit - self._queued)
+        cycle: list[Any] = self._roller.expected
+        # Having been deferred once in this queue, the calls may all be deferred again.
+        if 0 < len(cycle) <= len(self._roller) - self._executed and self.loans.spare(self, cycle):
+            self.tape.load(cycle, limit - self._queued)
 
     def flush(self) -> None:
         """Run what is queued."""
@@ -234,8 +237,12 @@ class Recorder:
             with self.lock, held_signals():
                 estimate, self._queued = self._queued + self.tape.rewind(self._roller), 0.0
                 items = self._roller.last(len(self._roller) - self._executed)
-                if estimate:
-                    self.deferral.run(self, items, estimate)
+                self._flushing = True
+                try:
+                    if estimate:
+                        self.deferral.run(self, items, estimate)
+                finally:
+                    self._flushing = False
         while self._retired:
             self._forget(self._retired.pop())
 
@@ -345,7 +352,7 @@ class Recorder:
 
     def retire(self, handling: int) -> None:
         """Let go of a dropped handling's arrays. The collector may call this at any time."""
-        if self._queued:
+        if self._queued or self._flushing:
             self._retired.append(handling)
         else:
             self._forget(handling)

@@ -60,5 +60,13 @@ def current_site() -> Site:
         if len(_SITES) >= _SITES_KEPT:
             _SITES.clear()
         file, line = frame.f_code.co_filename, frame.f_lineno or 0
-        _SITES[key] = Site(file, line, linecache.getline(file, line).strip(), via), frame.f_code
+        text = linecache.getline(file, line).strip()
+        _SITES[key] = Site(_cell(file) or file, line, text, via), frame.f_code
     return _SITES[key][0]
+
+
+def _cell(file: str) -> str | None:
+    """`In[3]`, as in IPython's tracebacks, for the temporary file of a notebook's cell."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    named = shell and getattr(shell.compile, "format_code_name", lambda _: None)(file)
+    return named[1] if named else None

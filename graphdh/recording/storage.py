@@ -39,6 +39,8 @@ class Storage:
         """Each exchange's copies, bound to this memory."""
         self.views: dict[object, Any] = {}
         """The calls that stand for the script's views of it."""
+        self.lendings = 0
+        """How often it was lent for writing."""
         self._typestr = array.dtype.str
         self._exposed = buffer.origin is Origin.FOREIGN
         self._leases: set[ReferenceType[Lease]] = set()
@@ -53,6 +55,7 @@ class Storage:
 
     def lend(self, window: Window | None = None, writable: bool = True) -> Any:
         """The array, or a view of it, for the script."""
+        self.lendings += writable
         if self.buffer.origin is Origin.FOREIGN or not isinstance(self.memory, np.ndarray):
             # The script has the array anyway, or it is CuPy's, which takes no foreign base.
             self._exposed = True

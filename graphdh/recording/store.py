@@ -14,7 +14,7 @@ from graphdh.frontend.launch import Passed
 from graphdh.frontend.wrapper import compiled
 from graphdh.ir.buffer import Buffer, Name, Origin, Side
 from graphdh.ir.ops import Allocate, Bind
-from graphdh.ir.region import EMPTY, Region
+from graphdh.ir.region import Region
 from graphdh.recording.call import Call, Shelf
 from graphdh.recording.recorder import Recorder
 from graphdh.recording.sites import current_site
@@ -41,8 +41,9 @@ class Store:
         self.array_handler: Any = None
         self.exchange: Callable[[Any], None] | None = None
         """Under MPI, it makes each exchange instead of `movement.exchange`."""
-        self.obstacles: dict[str, tuple[tuple[int, ...], Region]] = {}
-        """By boundary handling: the shape of its flags, and the cells outside its domain."""
+        self.flags: dict[str, Any] = {}
+        """The flag arrays of its boundary handlings, each with the flag of the domain's cells."""
+        self._obstacles: dict[str, tuple[object, Region]] = {}
         self.trusted: int | None = None
         """The thread, if any, in which stock code gets the arrays themselves."""
         finalize(self, recorder.retire, self.index).atexit = False
@@ -79,9 +80,16 @@ class Store:
         return wrapper.kernel, compiled(wrapper).invoke(wrapper)
 
     def obstacles_of(self, shape: tuple[int, ...]) -> Region:
-        return Region.union(
-            [EMPTY, *(cells for of, cells in self.obstacles.values() if of == shape)]
-        )
+        """The cells, of an array of this shape, that any boundary handling has taken."""
+        taken = []
+        for name, domain in self.flags.items():
+            flags = self.shelves[Side.HOST].get(name)
+            if flags and flags.buffer.shape == shape:
+                state = flags.buffer, flags.lendings, self.recorder.epoch
+                if self._obstacles.get(name, (None,))[0] != state:
+                    self._obstacles[name] = state, Region.of_mask(flags.array & domain == 0)
+                taken.append(self._obstacles[name][1])
+        return Region.union(taken)
 
     def synchronizer(self, side: Side) -> Callable[[], None] | None:
         cupy = sys.modules.get("cupy")

@@ -67,14 +67,8 @@ class Tape:
         call.count += 1
         return True
 
-    def load(self, roller: Roller[Symbol], queued: int, seconds: float) -> None:
-        """Expect iterations for that many `seconds`, if one is among the last `queued` symbols.
-
-        Having been deferred once, its calls may all be deferred again.
-        """
-        cycle: list[Any] = roller.expected
-        if not 0 < len(cycle) <= queued:
-            return
+    def load(self, cycle: list[Call], seconds: float) -> None:
+        """Expect iterations of the roller's open loop, for that many estimated `seconds`."""
         cost, chain = sum(call.cost for call in cycle), self._chain(tuple(cycle))
         # The chain grows as the loop goes on, so that a short loop does not pay for a long one.
         laps = max(0, min(int(seconds / cost), _LONGEST // len(cycle), 2 * len(chain)))

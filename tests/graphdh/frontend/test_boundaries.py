@@ -95,6 +95,18 @@ def test_a_boundary_handling_holds_no_view_and_its_step_stands_once():
     assert executed(trace)["native_kernel_calls"] == 300
 
 
+def test_a_kernel_before_the_first_boundary_call_knows_the_obstacles():
+    with graphdh.trace() as trace:
+        channel = Channel()
+        add_an_obstacle(channel)
+        for _ in range(5):
+            channel.dh.run_kernel(stream_collide())
+            channel.walls()
+    loop = trace.graph().program.body[-1]
+    assert loop.count == 5
+    assert loop.body[0].obstacles.size == 2 * 12 + 4
+
+
 def test_a_captured_step_is_refused_once_the_boundaries_changed():
     with graphdh.trace(**FAST):
         channel = Channel()

@@ -99,6 +99,14 @@ def test_a_kept_view_is_a_fallback_with_its_remedy():
     assert "still holds 'u' (from test_deferral.py:" in fallbacks(heat.dh)[0]
 
 
+def test_a_kept_view_of_another_array_is_no_obstacle():
+    heat = fast()
+    view = heat.dh.cpu_arrays["w"]
+    assert_same(heat.run(100), Heat().run(100))
+    assert (executed(heat.dh)["native_kernel_calls"], fallbacks(heat.dh)) == (100, [])
+    assert view is heat.dh.cpu_arrays["w"]
+
+
 def test_looking_in_every_step_is_a_fallback_at_the_look():
     heat = fast(compile="auto")
     for _ in range(100):
