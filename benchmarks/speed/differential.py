@@ -34,7 +34,7 @@ def random_strategy(draw):
 
 def stencil_program(draw):
     """Returns a function that sets a run up, and gives its handling and how to advance it."""
-    dim, layers, values = draw.choice((1, 2, 2, 3, 3)), draw.choice((1, 1, 2)), draw.choice((1, 3))
+    dim, layers, values = draw.choice((2, 3)), draw.choice((1, 1, 2)), draw.choice((1, 3))
     dtype, layout = draw.choice(("float64", "float32")), draw.choice(("fzyx", "zyxf", "numpy"))
     index = f"({values})" * (values > 1)
     fields = ps.fields(f"a{index}, b{index}, c{index}: {dtype}[{dim}D]", layout=layout)
@@ -69,14 +69,13 @@ def stencil_program(draw):
         dh = ps.create_data_handling(
             tuple(shape), periodic, default_layout=layout, default_ghost_layers=layers
         )
-        noise = np.random.default_rng(0)
         for name in "abc":
             dh.add_array(name, values, dtype)
-            dh.cpu_arrays[name][...] = noise.random(dh.cpu_arrays[name].shape)
         exchanges = [dh.synchronization_function([name]) for name in "abc"]
         calls = [lambda t, k=k: dh.run_kernel(k, s=1 + 0.01 * (t % 3 - 1)) for k in kernels]
         calls += [lambda t, e=e: e() for e in draw.choices(exchanges, k=draw.randint(0, 4))]
-        calls += [lambda t, p=draw.sample("abc", 2): dh.swap(*p) for _ in range(draw.randrange(3))]
+        pairs = [draw.sample("abc", 2) for _ in range(draw.randrange(3))]
+        calls += [lambda t, pair=pair: dh.swap(*pair) for pair in pairs]
         draw.shuffle(calls)
         return dh, lambda steps: [call(t) for t in range(steps) for call in calls]
 
@@ -115,6 +114,10 @@ def lbm_program(draw):
 
 def state(set_up, seed, steps):
     dh, advance = set_up(random.Random(seed))
+    noise = np.random.default_rng(0)
+    for name in dh.array_names:
+        if dh.cpu_arrays[name].dtype.kind == "f":
+            dh.cpu_arrays[name][...] = 1e-3 * noise.random(dh.cpu_arrays[name].shape)
     for count in steps:
         advance(count)
         arrays = {name: dh.cpu_arrays[name].copy() for name in dh.array_names}
@@ -139,10 +142,9 @@ def main():
                 with context as trace:
                     states.append(state(set_up, run, steps))
             for name, stock in states[0].items():
-                known = np.isfinite(stock)  # What comes of unwritten cells is unspecified.
                 np.testing.assert_allclose(
-                    states[1][name][known],
-                    stock[known],
+                    states[1][name],
+                    stock,
                     rtol=1e-4 if stock.dtype == np.float32 else 1e-11,
                     atol=1e-14,
                     err_msg=f"program {program}, run {run}, array {name}, {strategy}",

@@ -191,7 +191,7 @@ class LoopFile:
 
     def _interface(self) -> Iterator[str]:
         sites = len(self._sites)
-        choices = choices_for(self._plan, _USUAL_THREADS, Caches(), may_pad=False)
+        choices = choices_for(self._plan, _USUAL_THREADS, Caches(), steps=0)
         useful = choices.guess().threads
         guess = choices.guess(min(useful, 2))
         yield from self._entry()

@@ -6,14 +6,14 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any
 
 import numpy as np
 
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Site
-from graphdh.ir.plan.choices import choices_for
+from graphdh.ir.plan.choices import STEPS_TO_PAD, choices_for
 from graphdh.ir.plan.fragment import CallSite
 from graphdh.ir.plan.padding import padded_strides
 from graphdh.ir.plan.plan import Plan
@@ -29,7 +29,6 @@ from graphdh.replay.workspace import Workspace
 
 _BRIEF = 200_000
 """For less work than this, waking threads is much of the time."""
-_SWEEPS_TO_PAD = 12
 _LONGEST_SWEEP = 0.4
 """In seconds, where the loop may have to stop."""
 
@@ -130,13 +129,14 @@ class Engine:
                     layout = self._bind(runtime, strategy, addresses)
                     tuner.charge(0 if first else perf_counter() - start)
                 Threads.used |= strategy.threads > 1
-                start = perf_counter()
+                start, used = perf_counter(), process_time()
                 work = runtime.advance(job.address, layout, _struct(strategy), tuner.budget)
-                seconds = perf_counter() - start
+                seconds, busy = perf_counter() - start, process_time() - used
                 if self._forced or padded is not wanted.padded:
                     tuner.pass_over(work, seconds)
                 elif first or not job.finished:  # The last sweep of many is short, and says little.
-                    tuner.report(work, seconds + padded * self._workspace.round_trip * work / total)
+                    copying = padded * self._workspace.round_trip * work / total
+                    tuner.report(work, seconds + copying, busy * (1 + copying / seconds))
         finally:
             self._workspace.leave()
         return rounds, strategy if self._forced or padded is not wanted.padded else tuner.best
@@ -178,12 +178,13 @@ class Engine:
 
     def _tuner(self, work: int, threads: int) -> Tuner:
         """Brief runs, and runs of few steps, have other best strategies than long ones."""
-        length = 0 if work < _BRIEF else 1 + (work >= _SWEEPS_TO_PAD * self._plan.heaviest.work)
+        steps = max(n for n in (0, *STEPS_TO_PAD) if work >= n * self._plan.heaviest.work)
+        length = steps if work >= _BRIEF else -1
         if (length, threads) not in self._tuners:
-            choices = choices_for(self._plan, threads, caches(), may_pad=length == 2)
+            choices = choices_for(self._plan, threads, caches(), length)
             main = (self._plan.stages[step.stage] for step in self._plan.busiest)
             kernels = (self._plain.name_of(stage) for stage in main if stage.source)
-            name = entry_name(*sorted(set(kernels)), repr(choices), str(length))
+            name = entry_name(*sorted(set(kernels)), repr(choices), str(length < 0))
             if name not in self._all_tuners:
                 self._all_tuners[name] = Tuner(name, choices, self._plan.heaviest.work)
             self._tuners[length, threads] = self._all_tuners[name]

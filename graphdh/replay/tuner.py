@@ -24,6 +24,8 @@ _USUAL_BANDWIDTH = 2e10
 _FOR_NEW_CHALLENGERS = 0.05
 """The share of the run's time that may be lost to them."""
 _FOR_REMATCHES = 0.005
+_FAIR_SHARE = 0.7
+"""With less of their cores' time, threads wait for each other: another program wants them."""
 _EXPECTED_LOSS = 0.3
 """Of a challenger's time."""
 
@@ -34,6 +36,7 @@ class Tuner:
         self.best, self._beaten = self._recall() or (choices.guess(), [])
         self.rate = max(choices.nbytes / cells, 1) / _USUAL_BANDWIDTH
         """The seconds that the best takes for a unit of work."""
+        self._starved = False
         self._unusable: set[Strategy] = set()
         self._work, self._seconds = 0, 0.0
         self._total = self._lost = self._trial_seconds = 0.0
@@ -46,8 +49,9 @@ class Tuner:
         """The work after which to report."""
         return int(1.2 * _TRIAL_SECONDS / self.rate) + 1
 
-    def report(self, work: int, seconds: float) -> None:
-        """`strategy` did so much. It may be another afterwards."""
+    def report(self, work: int, seconds: float, busy: float) -> None:
+        """`strategy` did so much, using the cores for `busy` seconds. It may be another then."""
+        self._starved = busy < _FAIR_SHARE * seconds * self.strategy.threads
         self._work += work
         self._seconds += seconds
         if self._seconds >= _TRIAL_SECONDS:
@@ -85,6 +89,8 @@ class Tuner:
     def _challenger(self) -> Strategy | None:
         around = [each for each in self._choices.around(self.best) if each not in self._unusable]
         new = [each for each in around if each not in self._beaten]
+        if self._starved:  # Then no other match says anything.
+            new = around = [each for each in around if each.threads < self.best.threads]
         share = _FOR_NEW_CHALLENGERS if new else _FOR_REMATCHES
         stake = _EXPECTED_LOSS * (self._trial_seconds - 2 * _TRIAL_SECONDS * bool(new))
         waiting = new or [each for each in self._beaten if each in around]

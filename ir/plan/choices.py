@@ -15,6 +15,8 @@ _DEPTHS = (0, 1, 3, 5, 7, 11, 15, 23, 31, 47)
 _ROWS = (1, 2, 4, 8, 16, 32, 0)
 _TILES_OF_ROWS = (4, 8, 16, 32, 64, 128, 0)
 _TILES_OF_CELLS = (128, 256, 512, 1024, 2048, 0)
+STEPS_TO_PAD = (12, 96)
+"""After so many steps padding pays for its copies: where strides crowd the cache, and elsewhere."""
 _FIRST_LEVEL = 32 << 10
 _BYTES_A_THREAD = 48 << 10
 """With less data than this for each, threads spend more on waiting than they save."""
@@ -37,8 +39,8 @@ class Choices:
     """The most that may be used."""
     caches: Caches
     may_pad: bool = False
-    crowded: bool = False
-    """Whether the buffers' own strides look bad for the cache."""
+    pads: bool = False
+    """Whether padding is expected to pay."""
 
     def guess(self, threads: int | None = None) -> Strategy:
         threads = threads or max(1, min(self.threads, self.nbytes // _BYTES_A_THREAD))
@@ -58,7 +60,7 @@ class Choices:
             slab = tile * row
         depth = max(n for n in _DEPTHS if not n or (n < 32 and (n + 2) * slab <= room))
         rows = _nearest(_ROWS, room / 32 / slab)
-        return self._plain(Strategy(threads, depth, rows, tile, self.may_pad and self.crowded))
+        return self._plain(Strategy(threads, depth, rows, tile, self.pads))
 
     def around(self, best: Strategy) -> list[Strategy]:
         """Each differs in one choice. Those that tend to gain most come first."""
@@ -98,16 +100,17 @@ class Choices:
         return strategy if strategy.rows or strategy.tile else replace(strategy, depth=0)
 
 
-def choices_for(plan: Plan, threads: int, caches: Caches, may_pad: bool) -> Choices:
-    """Those of the plan's busiest loop."""
+def choices_for(plan: Plan, threads: int, caches: Caches, steps: int) -> Choices:
+    """Those of the plan's busiest loop, when at least so many steps share one round of copying."""
     main = [plan.stages[step.stage] for step in plan.busiest]
     grid = plan.heaviest.grid or next((stage.grid for stage in main if stage.grid), None)
     stages = [stage for stage in main if stage.grid == grid]
     nbytes = sum(b.nbytes for b in {b for s in stages for b in s.buffers if b != s.index_list})
     crowded = is_crowded(plan.heaviest)
     large = nbytes > (caches.own if crowded else caches.shared / 2)
-    may_pad = may_pad and large and bool(padded_strides(plan))
-    return Choices(grid, nbytes, threads, caches, may_pad, crowded)
+    may_pad = steps >= STEPS_TO_PAD[0] and large and bool(padded_strides(plan))
+    pads = may_pad and (crowded or steps >= STEPS_TO_PAD[1])
+    return Choices(grid, nbytes, threads, caches, may_pad, pads)
 
 
 def _nearest(ladder: Sequence[int], size: float) -> int:

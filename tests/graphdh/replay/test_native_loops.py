@@ -166,11 +166,16 @@ def test_an_index_list_whose_entries_may_collide_and_are_written(cells, strategy
 
 def test_lbmpys_boundaries_are_tiled_with_its_stream_kernel(monkeypatch):
     monkeypatch.syspath_prepend(WORKLOADS)
-    monkeypatch.setattr("sys.argv", ["free_slip.py", "--steps", "45"])
+    monkeypatch.setattr("sys.argv", ["free_slip.py", "--steps", "1"])
 
     def populations():
         flow = runpy.run_path(str(WORKLOADS / "free_slip.py"))["flow"]
-        return flow.data_handling.cpu_arrays[flow.pdf_array_name].copy()
+        arrays, random = flow.data_handling.cpu_arrays, np.random.default_rng(0)
+        names = [name for name in arrays if "pdf" in name]
+        for name in names:  # Some ghost cells are never written otherwise.
+            arrays[name][...] = 1e-3 * random.random(arrays[name].shape)
+        flow.run(45)
+        return np.stack([arrays[name] for name in names])
 
     stock, plans = populations(), []
     monkeypatch.setattr(
@@ -180,8 +185,7 @@ def test_lbmpys_boundaries_are_tiled_with_its_stream_kernel(monkeypatch):
         monkeypatch.setenv("GRAPHDH_STRATEGY", setting)
         with graphdh.trace(fast=True, compile="always"):
             fast = populations()
-        known = np.isfinite(stock)
-        np.testing.assert_allclose(fast[known], stock[known], rtol=0, atol=1e-16)
+        np.testing.assert_allclose(fast, stock, rtol=0, atol=1e-16)
     plan = max(plans, key=lambda plan: len(plan.stages))
     assert any(stage.index_list for stage in plan.stages)
     assert all(stage.grid for stage in plan.stages)

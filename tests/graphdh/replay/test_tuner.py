@@ -22,13 +22,13 @@ def cost(strategy):
     return 1e-9 * (1 + 0.4 * sum(abs(a - b) / max(a, b) for a, b in pairs if a != b))
 
 
-def tuned(seconds, cost=cost, choices=CHOICES):
+def tuned(seconds, cost=cost, choices=CHOICES, cores=4):
     """The tuner after a run, and the seconds that each unit of work took on average."""
     tuner, elapsed, done = Tuner("loop", choices, 256**3), 0, 0
     while elapsed < seconds:
         work = tuner.budget
         time = work * cost(tuner.strategy)
-        tuner.report(work, time)
+        tuner.report(work, time, time * min(cores, tuner.strategy.threads))
         elapsed, done = elapsed + time, done + work
     return tuner, elapsed / done
 
@@ -49,6 +49,11 @@ def test_trying_others_costs_little_even_where_all_are_bad():
 def test_a_machine_that_gets_faster_fools_no_match():
     speed = iter(1e-9 * 0.98**n for n in range(10**6))
     assert tuned(0.5, lambda _: next(speed))[0].best == CHOICES.guess()
+
+
+def test_on_a_busy_machine_it_gives_up_threads_at_once_and_takes_them_back_next_time():
+    assert tuned(0.1, lambda each: 1e-9 * each.threads, cores=1)[0].best.threads == 1
+    assert tuned(0.2, lambda each: 1e-9 / each.threads)[0].best.threads == 4
 
 
 @pytest.mark.parametrize(
