@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain
 
 from graphdh.distributed.trimming import Phase
-from graphdh.distributed.world import ranks
+from graphdh.distributed.world import RANKS, together
 from graphdh.ir.buffer import Copy
 from graphdh.ir.ops import Exchange, Op
 from graphdh.ir.region import EMPTY, Region
@@ -22,8 +22,9 @@ def sending_less(whole: Sequence[Phase], trimmed: Sequence[Phase]) -> list[Phase
         listed = wishes[before.peer]
         if before.destination:
             listed.append(_moved(after.destination, before.destination, -1))
-    requests = [ranks().isend(listed, peer) for peer, listed in wishes.items()]
-    wanted = {peer: iter(ranks().recv(source=peer)) for peer in wishes}
+    together()
+    requests = [RANKS.isend(listed, peer) for peer, listed in wishes.items()]
+    wanted = {peer: iter(RANKS.recv(source=peer)) for peer in wishes}
     for request in requests:
         request.wait()
 
@@ -44,7 +45,7 @@ def sending_less(whole: Sequence[Phase], trimmed: Sequence[Phase]) -> list[Phase
 
 def shared_messages(whole: Sequence[Phase]) -> list[list[bool]]:
     """For each phase's exchanges: whether it travels with the one before, which all ranks allow."""
-    everyone = ranks().allgather([list(_may_join(phase)) for phase in whole])
+    everyone = together().allgather([list(_may_join(phase)) for phase in whole])
     return [list(map(all, zip(*phase, strict=True))) for phase in zip(*everyone, strict=True)]
 
 

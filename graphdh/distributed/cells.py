@@ -31,7 +31,9 @@ def positions_in(storage: Storage, cells: Region) -> NDArray[np.intp]:
 
 
 @lru_cache(maxsize=1024)
-def _positions(cells: Region, strides: tuple[int, ...], value_shape: tuple[int, ...]) -> Any:
+def _positions(
+    cells: Region, strides: tuple[int, ...], value_shape: tuple[int, ...]
+) -> NDArray[np.intp]:
     spatial = len(strides) - len(value_shape)
     components = _offsets(map(range, value_shape), strides[spatial:])
     boxes = [

@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 from graphdh.distributed import routes
 from graphdh.distributed.gathering import gathered
 from graphdh.distributed.selection import index_of, overlap
-from graphdh.distributed.world import RANK, SIZE, ranks
+from graphdh.distributed.world import RANK, SIZE, together
 from graphdh.exporters.files import require_writable
 from graphdh.ir.region import Box
 from graphdh.recording.storage import Storage
@@ -42,7 +42,7 @@ def save(filename: Any, arrays: Mapping[str, Storage], compressed: bool) -> None
                 header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False}
                 npy.write_array_header_2_0(member, header | {"shape": shape})
                 member.writelines(part.tobytes() for part in parts)
-    ranks().Barrier()
+    together().Barrier()
 
 
 def loadable(filename: Any, arrays: Mapping[str, Storage]) -> list[str]:
@@ -77,7 +77,7 @@ def load(filename: Any, arrays: Mapping[str, Storage]) -> None:
                     values = values.reshape(sizes, order="F" if fortran else "C")
                     part = overlap(slab, held)
                     np.copyto(storage.array[index_of(part, held)], values[index_of(part, slab)])
-    ranks().Barrier()  # before any rank overwrites or deletes the file
+    together().Barrier()  # before any rank overwrites or deletes the file
 
 
 def _slabs(shape: tuple[int, ...], axis: int, itemsize: int) -> Iterator[Box]:

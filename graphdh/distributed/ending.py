@@ -50,9 +50,13 @@ def _abort(status: int, message: str) -> None:
     MPI.COMM_WORLD.Abort(status)
 
 
+class _Message(io.StringIO):
+    """Stands in for stderr while a rank says how it ended."""
+
+
 def reported(report: Callable[[], int]) -> int:
     """`end_together`, with the status that `report` gives and the message that it prints."""
-    with redirect_stderr(io.StringIO()) as message:
+    with redirect_stderr(_Message()) as message:
         status = report()
     return end_together(status, message.getvalue())
 
@@ -63,6 +67,9 @@ def end_job_on_exception() -> None:
     stock = sys.excepthook
 
     def hook(*exception: Any) -> None:
-        reported(lambda: stock(*exception) or 1)
+        if isinstance(sys.stderr, _Message):  # `graphdh run` is reporting it already
+            stock(*exception)
+        else:
+            reported(lambda: stock(*exception) or 1)
 
     sys.excepthook = hook

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphdh.distributed.selection import index_of, overlap
-from graphdh.distributed.world import ranks
+from graphdh.distributed.world import together
 from graphdh.ir.region import Box
 from graphdh.recording.storage import Storage
 
@@ -26,7 +26,7 @@ def gathered(
 ) -> Any:
     """A read-only copy on the root, or `everywhere`. Elsewhere, None."""
     part, cells = piece(storage, box, values)
-    pieces = (ranks().allgather if everywhere else ranks().gather)((part, cells.copy("K")))
+    pieces = (together().allgather if everywhere else together().gather)((part, cells.copy("K")))
     if pieces is None:
         return None
     whole = np.empty_like(cells, shape=(*map(len, box), *cells.shape[len(box) :]))

@@ -17,7 +17,7 @@ from graphdh.distributed.decomposition import NotDistributable, decompose
 from graphdh.distributed.gathering import gathered, piece
 from graphdh.distributed.selection import index_of, overlap, selected
 from graphdh.distributed.store import DistributedArrays, DistributedStore
-from graphdh.distributed.world import RANK, SIZE, ranks
+from graphdh.distributed.world import RANK, SIZE, together
 from graphdh.frontend.localize import cut_down
 from graphdh.handling import GraphDataHandling
 from graphdh.ir.block import Block
@@ -51,7 +51,7 @@ class DistributedDataHandling(GraphDataHandling):
         store.periodicity = [
             w and n == 1 for w, n in zip(block.periodicity, block.grid, strict=True)
         ]
-        vars(self).update(
+        self.__dict__.update(
             cpu_arrays=DistributedArrays(store, Side.HOST),
             gpu_arrays=DistributedArrays(store, Side.DEVICE),
         )
@@ -169,7 +169,7 @@ class DistributedDataHandling(GraphDataHandling):
         def extremum() -> Any:
             own = [getattr(np, what)(cells)] if cells.size else []
             if reduce:
-                return getattr(np, what)(ranks().allreduce(own))
+                return getattr(np, what)(together().allreduce(own))
             return own[0] if own else None
 
         record, reads = records.Reduction(self.fields.get(name), what), {name: cells_of(cells)}
@@ -228,13 +228,14 @@ class DistributedDataHandling(GraphDataHandling):
 def _reduced(values: Any, operation: str, everywhere: bool) -> Any:
     if operation.lower() not in _OPERATIONS:
         raise NotDistributable(f"cannot reduce by {operation!r}: use 'sum', 'min' or 'max'")
-    reduce = ranks().allreduce if everywhere else ranks().reduce
+    reduce = together().allreduce if everywhere else together().reduce
     return reduce(values, _OPERATIONS[operation.lower()])
 
 
 def distribute(handling: GraphDataHandling) -> None:
     """Turn a handling that is not yet initialised into a distributed one."""
-    handling.__class__ = _distributed(type(handling))
+    kind: type = type(handling)
+    handling.__class__ = _distributed(kind)
 
 
 @cache

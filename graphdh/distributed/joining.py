@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial, wraps
+from collections.abc import Iterator
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import pystencils.datahandling
-from pystencils.boundaries.boundaryhandling import BoundaryHandling
 
 from graphdh.distributed import world
+from graphdh.distributed.boundaries import boundary_patches
 from graphdh.distributed.ending import end_job_on_exception
 from graphdh.distributed.handling import DistributedDataHandling
 from graphdh.distributed.replayer import DistributedReplayer
@@ -21,8 +21,7 @@ from graphdh.recording.recorder import Recorder
 
 
 def join(recorder: Recorder) -> None:
-    """Collective. From here on, all ranks must run the same loops."""
-    world.ranks()
+    """From here on, all ranks must run the same loops."""
     end_job_on_exception()
     recorder.flush()
     recorder.agree = world.highest
@@ -33,19 +32,6 @@ def join(recorder: Recorder) -> None:
         recorder.deferral.replayer = replayer
 
 
-def _reaching_inner_ghosts(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """Without a slice, `ghost_layers=False` would hide from a rank the walls next to its block."""
-
-    @wraps(stock)
-    def set_boundary(
-        handling: Any, boundary_obj: Any, slice_obj: Any = None, *args: Any, **kwargs: Any
-    ) -> Any:
-        slice_obj = (slice(None),) * handling.dim if slice_obj is None else slice_obj
-        return stock(handling, boundary_obj, slice_obj, *args, **kwargs)
-
-    return set_boundary
-
-
 def _parallel_handling(blocks: dict[str, Any], dim: int, **keywords: Any) -> Any:
     periodicity = tuple(map(bool, blocks["periodic"][:dim]))
     return DistributedDataHandling(blocks["cells"][:dim], periodicity=periodicity, **keywords)
@@ -53,7 +39,7 @@ def _parallel_handling(blocks: dict[str, Any], dim: int, **keywords: Any) -> Any
 
 def _patches() -> Iterator[Patch]:
     yield from localize_patches(prepare)
-    yield Patch(BoundaryHandling, "set_boundary", _reaching_inner_ghosts, "walls may be missed")
+    yield from boundary_patches()
     # What `create_data_handling(parallel=True)` asks of waLBerla, in pystencils and lbmpy.
     stand_ins = {
         "wlb": SimpleNamespace(createUniformBlockGrid=dict),

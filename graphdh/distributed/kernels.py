@@ -14,7 +14,7 @@ from graphdh.distributed import links, routes
 from graphdh.distributed.decomposition import NotDistributable
 from graphdh.distributed.messages import Messages
 from graphdh.distributed.selection import overlap
-from graphdh.distributed.world import MPI, RANK, ranks
+from graphdh.distributed.world import MPI, RANK, together
 from graphdh.frontend import localize
 from graphdh.frontend.footprint.update import Unanalysable
 from graphdh.frontend.launch import Passed, lower_launch
@@ -106,7 +106,7 @@ class LocalKernel:
                 result.flat[0] = _NEUTRAL[how]
         invoke(**keywords)
         for result, how in results:
-            ranks().Allreduce(MPI.IN_PLACE, result.reshape(-1)[:1], _OPERATORS[how])
+            together().Allreduce(MPI.IN_PLACE, result.reshape(-1)[:1], _OPERATORS[how])
         homeward = self._homeward.items()
         Messages((storage_of(keywords[name]), copies) for name, copies in homeward).deliver()
 

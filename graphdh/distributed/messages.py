@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphdh.distributed.cells import flat_view, positions_in
 from graphdh.distributed.links import SPARED
-from graphdh.distributed.world import MPI, TRAFFIC, ranks
+from graphdh.distributed.world import RANKS, TRAFFIC, wait
 from graphdh.ir.buffer import Copy
 from graphdh.ir.region import Region
 from graphdh.recording.storage import Storage
@@ -30,9 +31,9 @@ class Messages:
 
     def __init__(self, copies: Iterable[tuple[Storage, Sequence[Copy]]]) -> None:
         sent, received = (defaultdict[int, list[tuple[Storage, Region]]](list) for _ in range(2))
-        self._storages = []
+        self._arrays = []
         for storage, each in copies:
-            self._storages.append(storage)
+            self._arrays.append(ref(storage))  # which may keep these messages
             for copy in each:
                 for cells, by_peer in ((copy.source, sent), (copy.destination, received)):
                     if cells and copy.peer is not None:
@@ -44,11 +45,10 @@ class Messages:
 
     def start(self) -> None:
         """Send the cells as they are now. Nothing waits, and no array changes."""
-        comm = ranks()
-        self._requests = [comm.Irecv(message, peer) for peer, message in self._incoming.items()]
+        self._requests = [RANKS.Irecv(message, peer) for peer, message in self._incoming.items()]
         for flat, positions, packed in self._packing:
             flat.take(positions, out=packed, mode="clip")  # the default mode copies twice
-        self._requests += [comm.Isend(message, peer) for peer, message in self._outgoing.items()]
+        self._requests += [RANKS.Isend(message, peer) for peer, message in self._outgoing.items()]
         TRAFFIC["messages"] += len(self._outgoing)
         TRAFFIC["sent_bytes"] += self._bytes
 
@@ -58,8 +58,9 @@ class Messages:
 
     def finish(self) -> None:
         """Wait for the peers' cells, and store them."""
-        MPI.Request.Waitall(self._requests)
-        kept = [_saved(each, cells) for each in self._storages for cells in SPARED.get(each, ())]
+        wait(self._requests)
+        storages = filter(None, (each() for each in self._arrays)) if SPARED else ()
+        kept = [_saved(each, cells) for each in storages for cells in SPARED.get(each, ())]
         for flat, positions, values in (*self._unpacking, *kept):
             flat[positions] = values
 

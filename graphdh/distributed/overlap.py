@@ -48,7 +48,8 @@ def arrange(
             steps, awaited = [*steps, Receive(), each], {}
         elif _touches(each, awaited):
             parts = _parts(each, awaited) if isinstance(each, Launch) and may_split(each) else ()
-            steps, awaited = [*steps, *parts[:1], Receive(), *(parts[1:] or [each])], {}
+            steps, awaited = [*steps, *parts[:1], Receive(), *parts[1:]], {}
+            steps += [] if parts else [each]
         else:
             steps.append(each)
         if isinstance(each, Send):

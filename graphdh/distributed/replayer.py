@@ -9,7 +9,7 @@ from time import perf_counter
 
 from graphdh.distributed.course import Course
 from graphdh.distributed.trimming import phases
-from graphdh.distributed.world import highest, ranks
+from graphdh.distributed.world import highest, together
 from graphdh.ir.ops import Loop, Site
 from graphdh.ir.plan.strategy import Strategy
 from graphdh.ir.program import Program, walk
@@ -78,7 +78,7 @@ class DistributedReplayer(Replayer):
         key = tuple(binds), loop.body
         serial, course = self._courses.get(key, (None, None))
         # This rank's loop may be as it was, and another's not: its walls may have moved.
-        if len(set(ranks().allgather(serial))) > 1 or course is None:
+        if len(set(together().allgather(serial))) > 1 or course is None:
             names = Names()
             for bind, _ in walk(binds):
                 names.apply(bind)

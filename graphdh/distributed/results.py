@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from graphdh.distributed.world import RANK, TRAFFIC, ranks
+from graphdh.distributed.world import RANK, TRAFFIC, together
 from graphdh.ir.checks.finding import ERRORS, NOTES
 from graphdh.ir.checks.run import check
 from graphdh.ir.codec import Decoder, Encoder
@@ -17,7 +17,7 @@ from graphdh.ir.program import Program
 def gathered_program(own: Program) -> Program | None:
     """On the root, its program with the others' as `ranks`. Elsewhere, None."""
     own = replace(own, executed=own.executed + tuple(TRAFFIC.items()))
-    documents = ranks().gather(_encoded(own) if RANK else None)
+    documents = together().gather(_encoded(own) if RANK else None)
     if documents is None:
         return None
     others = tuple(Decoder(each).decode(Program, each["program"]) for each in documents[1:])

@@ -23,7 +23,7 @@ class Segment:
         self.ops = tuple(ops)
         fragment = Reader().read(Program(self.ops))
         self._sites, self._plan = fragment.sites, Plan(fragment.template().body)
-        self._job = Job(self._plan, len(self._sites))
+        self._job = Job(self._plan, len(self._sites), None)
         self.variant = Variant(self._plan, {})
 
     def bound(self, runtime: Runtime, arrays: Mapping[Buffer, Any]) -> Callable[[], None]:

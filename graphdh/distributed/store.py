@@ -12,25 +12,19 @@ from weakref import WeakSet, proxy
 
 import numpy as np
 
-from graphdh import records
-from graphdh.distributed import kernels, routes
+from graphdh.distributed import kernels
 from graphdh.distributed.arrays import GlobalArray
 from graphdh.distributed.decomposition import NotDistributable
-from graphdh.distributed.messages import Messages
+from graphdh.distributed.exchange import exchange
 from graphdh.frontend.boundaries import index_lists
 from graphdh.frontend.launch import Passed
 from graphdh.frontend.signature import signature
 from graphdh.frontend.wrapper import compiled
-from graphdh.ir import ops
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Name, Origin
-from graphdh.recording import movement
-from graphdh.recording.call import Call, Scalars
 from graphdh.recording.recorder import Recorder
-from graphdh.recording.sites import current_site
-from graphdh.recording.storage import Storage, memory_of
+from graphdh.recording.storage import memory_of
 from graphdh.recording.store import Arrays, Store
-from graphdh.replay.interpreter import copier
 
 _STORES: WeakSet[DistributedStore] = WeakSet()
 
@@ -41,7 +35,7 @@ class DistributedStore(Store):
 
     def __init__(self, recorder: Recorder, fields: Mapping[str, Any]) -> None:
         super().__init__(recorder, fields)
-        self.exchange = partial(_exchange, proxy(self))
+        self.exchange = partial(exchange, proxy(self))
         _STORES.add(self)
 
     def _describe(self, name: Name, array: Any, origin: Origin) -> Buffer:
@@ -112,45 +106,3 @@ class DistributedArrays(Arrays):
 
 def _held(value: Any) -> Any:
     return value.held() if isinstance(value, GlobalArray) else value
-
-
-def _exchange(store: DistributedStore, plan: movement.Exchange) -> None:
-    if plan.array in store.shelves[plan.side]:
-        store.recorder.routine(plan, lambda: _exchange_call(store, plan))
-    elif plan.slices:
-        raise KeyError(plan.array)
-
-
-def _exchange_call(store: DistributedStore, plan: movement.Exchange) -> Call:
-    shelf, array = store.shelves[plan.side], plan.array
-    buffer = shelf[array].buffer
-    serial = movement.copies_of(routes.whole(buffer), plan)
-    if serial is None:
-        raise NotDistributable(f"under MPI, {array!r} cannot be exchanged by a custom functor")
-    copies = routes.exchange_copies(buffer, serial)
-    own = tuple(copy for copy in copies if copy.peer is None)
-    op = ops.Exchange(store.name(array, plan.side), copies, buffer.itemsize)
-    kind = records.DataTransferKind[f"{plan.side.name}_COMMUNICATION"]
-    record = records.Communication(store.fields.get(array), kind, plan.stencil)
-
-    def bind(storage: Storage) -> Callable[[], None]:
-        messages = Messages([(storage, copies)])
-        wrap_around = copier(storage.memory, own, buffer.value_shape)
-
-        def exchange() -> None:
-            messages.start()
-            wrap_around()
-            messages.finish()
-
-        return exchange
-
-    def run(_: Scalars) -> None:
-        storage = shelf[array]
-        if run not in storage.copiers:
-            storage.copiers[run] = bind(storage)
-        storage.copiers[run]()
-
-    call = Call(store.only, (op.target,), lambda: op, lambda _: record, run)
-    if any(copy.source & copy.destination for copy in serial):
-        raise NotDistributable(f"under MPI, {array!r} cannot have more ghost layers than cells")
-    return store.recorder.intern(current_site(), (op, str(plan.stencil)), lambda: call)

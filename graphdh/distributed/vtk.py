@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
-from graphdh.distributed.world import RANK, SIZE, ranks
+from graphdh.distributed.world import RANK, SIZE, together
 from graphdh.ir.block import Block
 
 Conversion: TypeAlias = Callable[[str, NDArray[Any], int], Iterator[tuple[str, NDArray[Any]]]]
@@ -55,7 +55,7 @@ def write(
             extent, source = _extent(block.of_rank(rank), outer), f"{Path(stem).name}_{rank}.vti"
             ElementTree.SubElement(image, "Piece", Extent=extent, Source=source)
         ElementTree.ElementTree(root).write(f"{stem}.pvti", "utf-8", xml_declaration=True)
-    ranks().Barrier()
+    together().Barrier()
 
 
 def _write_piece(path: Path, extent: str, data: Mapping[str, NDArray[Any]]) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import time
 from collections import Counter
-from functools import cache
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ except (ImportError, RuntimeError) as error:
         f"`pip install mpi4py mpich` ({str(error).splitlines()[0]})"
     ) from None
 
-__all__ = ["MPI", "RANK", "SIZE", "TRAFFIC", "highest", "ranks"]
+__all__ = ["MPI", "RANK", "RANKS", "SIZE", "TRAFFIC", "highest", "together", "wait"]
 
 RANK, SIZE = MPI.COMM_WORLD.Get_rank(), MPI.COMM_WORLD.Get_size()
 
@@ -27,14 +29,45 @@ TRAFFIC = Counter({"messages": 0, "sent_bytes": 0})
 """What this rank has sent to its neighbours."""
 
 
-@cache
-def ranks() -> Any:
-    """graphdh's own communicator, on which no message of the script's can arrive."""
-    return pkl5.Intracomm(MPI.COMM_WORLD.Dup())
+RANKS: Any = pkl5.Intracomm(MPI.COMM_WORLD.Dup())
+"""graphdh's own communicator, on which no message of the script's can arrive."""
+
+_BRIEF_SECONDS = 2e-3
+
+
+def _is_crowded() -> bool:
+    """Whether any computer has more ranks than cores for them."""
+    computer = RANKS.Split_type(MPI.COMM_TYPE_SHARED)
+    affinity = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))
+    cores = set().union(*computer.allgather(set(affinity(0))))
+    return bool(RANKS.allreduce(computer.Get_size() > len(cores), MPI.LOR))
+
+
+_CROWDED = _is_crowded()
+
+
+def wait(requests: Sequence[Any]) -> None:
+    """MPI's own waiting spins, and in a crowd keeps the core from the rank that it waits for."""
+    if not _CROWDED:
+        MPI.Request.Waitall(requests)
+        return
+    start = time.monotonic()
+    while not MPI.Request.Testall(requests):
+        if time.monotonic() - start < _BRIEF_SECONDS:
+            os.sched_yield()
+        else:
+            time.sleep(_BRIEF_SECONDS / 4)
+
+
+def together() -> Any:
+    """`RANKS`, for a collective call."""
+    if _CROWDED:
+        wait([RANKS.Ibarrier()])
+    return RANKS
 
 
 def highest(value: float) -> float:
     """Of the values that the ranks pass."""
     values = np.array([value], float)
-    ranks().Allreduce(MPI.IN_PLACE, values, MPI.MAX)
+    wait([RANKS.Iallreduce(MPI.IN_PLACE, values, MPI.MAX)])
     return float(values[0])

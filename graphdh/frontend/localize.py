@@ -29,6 +29,7 @@ from graphdh.frontend.footprint.stencil import Stencil
 from graphdh.frontend.footprint.update import Unanalysable, kept_update
 from graphdh.frontend.patches import Patch
 from graphdh.ir.block import Block
+from graphdh.ir.buffer import Side
 from graphdh.ir.kernel import Access
 
 
@@ -263,3 +264,8 @@ def _lazily(stock: Callable[..., Any], prepare: Callable[[Any], None]) -> Callab
 def cut_down(handling: Any, shape: tuple[int, ...]) -> None:
     """Have a `SerialDataHandling` that has no arrays yet allocate them for this many cells."""
     handling._domainSize = shape
+
+
+def boundary_array(handling: Any) -> tuple[str, Side]:
+    """The array that a `BoundaryHandling` acts on."""
+    return handling._field_name, Side.DEVICE if handling._target.is_gpu() else Side.HOST

@@ -1,0 +1,92 @@
+"""Running cases on MPI ranks, many to a launch, since each rank takes seconds to start.
+
+A case is a function of `support.mpi_cases`, written as a serial script would be.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import numpy as np
+
+BIN = Path(sys.executable).parent
+
+
+def mpiexec(ranks, *command, seconds=600, **options):
+    """The finished process. `command` is what each rank runs."""
+    path = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
+    environment["MPIEXEC_TIMEOUT"] = str(seconds)  # the launcher then ends the ranks itself
+    return subprocess.run(
+        [BIN / "mpiexec", "-n", str(ranks), *map(str, command)],
+        env=environment | options.pop("env", {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=seconds + 30,
+        **options,
+    )
+
+
+def on_ranks(ranks, names, seconds=600):
+    """Each case's results, by rank.
+
+    A name that ends in "+fast" runs with every loop compiled, and in "+auto" with those that pay.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        done = mpiexec(ranks, sys.executable, "-m", __name__, *names, cwd=folder, seconds=seconds)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return pickle.loads(Path(folder, "results.pickle").read_bytes())
+
+
+def serial(name):
+    """The result of stock pystencils."""
+    from support import mpi_cases
+
+    return getattr(mpi_cases, name.removesuffix("+fast"))()
+
+
+def assert_same(result, expected):
+    assert result.keys() == expected.keys()
+    for key, value in expected.items():
+        assert np.shape(result[key]) == np.shape(value), key
+        np.testing.assert_allclose(result[key], value, rtol=1e-10, atol=1e-13, err_msg=key)
+
+
+def _run(name):
+    import graphdh
+    from graphdh.distributed.world import TRAFFIC
+    from support import mpi_cases
+
+    before = TRAFFIC.copy()
+    name, _, mode = name.partition("+")
+    fast = {"fast": True, "compile": "always" if mode == "fast" else mode} if mode else {}
+    gpu = name.startswith("gpu")
+    with graphdh.trace(mpi=True, simulate_gpu=gpu, **fast) as trace:
+        try:
+            value = getattr(mpi_cases, name)()
+        except graphdh.GraphdhError as error:
+            return {"error": str(error)}
+    graph = trace.graph()
+    return {
+        "value": value,
+        "errors": [(finding.code, finding.array) for finding in graph.check().errors],
+        "executed": dict(graph.program.executed) | (TRAFFIC - before),
+        "fallbacks": [each.reason for each in graph.program.fallbacks],
+    }
+
+
+if __name__ == "__main__":
+    from mpi4py import MPI
+
+    try:
+        results = {name: MPI.COMM_WORLD.gather(_run(name)) for name in sys.argv[1:]}
+    except BaseException:
+        traceback.print_exc()
+        MPI.COMM_WORLD.Abort(1)
+    if MPI.COMM_WORLD.rank == 0:
+        Path("results.pickle").write_bytes(pickle.dumps(results))
