@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from graphdh.distributed.trimming import trim_receives
 from graphdh.ir.ops import Site
 from graphdh.ir.passes.pipeline import optimize
 from graphdh.ir.program import Program, walk
+from graphdh.ir.receiving import trim_receives
 from graphdh.ir.totals import totals
 
 if TYPE_CHECKING:

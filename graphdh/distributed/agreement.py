@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from graphdh.distributed.trimming import Phase
 from graphdh.distributed.world import RANKS, together
 from graphdh.ir.buffer import Copy
 from graphdh.ir.ops import Exchange, Op
+from graphdh.ir.receiving import Phase
 from graphdh.ir.region import EMPTY, Region
 
 

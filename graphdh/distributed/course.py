@@ -15,11 +15,11 @@ from graphdh.distributed.kernels import Invocation, storage_of
 from graphdh.distributed.messages import Messages
 from graphdh.distributed.overlap import Receive, Send, Step, arrange
 from graphdh.distributed.segment import Segment
-from graphdh.distributed.trimming import Phase, receiving_less
 from graphdh.ir.ops import Launch, Op
 from graphdh.ir.plan.plan import Plan
 from graphdh.ir.plan.stage import NotNative
 from graphdh.ir.program import Fallback
+from graphdh.ir.receiving import Phase, receiving_less
 from graphdh.ir.totals import counts
 from graphdh.replay.interpreter import Resources, prepare
 from graphdh.replay.libraries import Library

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from graphdh.distributed.trimming import Phase
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Exchange, Launch, Op
+from graphdh.ir.receiving import Phase
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.schedule.split import split
 

@@ -8,11 +8,11 @@ from itertools import count
 from time import perf_counter
 
 from graphdh.distributed.course import Course
-from graphdh.distributed.trimming import phases
 from graphdh.distributed.world import highest, together
 from graphdh.ir.ops import Loop, Site
 from graphdh.ir.plan.strategy import Strategy
 from graphdh.ir.program import Program, walk
+from graphdh.ir.receiving import phases
 from graphdh.ir.resolve import Names
 from graphdh.options import Options
 from graphdh.replay import libraries

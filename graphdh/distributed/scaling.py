@@ -13,11 +13,11 @@ from itertools import product
 
 from graphdh.distributed import routes
 from graphdh.distributed.decomposition import decompose
-from graphdh.distributed.trimming import Phase, receiving_less
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Effect, Exchange, Launch, Loop, Op
 from graphdh.ir.program import Program, walk
+from graphdh.ir.receiving import Phase, receiving_less
 from graphdh.ir.region import Region
 from graphdh.ir.resolve import resolve
 from graphdh.ir.schedule.machine import Machine

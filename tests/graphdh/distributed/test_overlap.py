@@ -2,11 +2,11 @@ from dataclasses import replace
 
 from graphdh.distributed import routes
 from graphdh.distributed.overlap import Receive, Send, arrange
-from graphdh.distributed.trimming import receiving_less
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.kernel import Access, Kernel
 from graphdh.ir.ops import Argument, Effect, Exchange, Launch
+from graphdh.ir.receiving import receiving_less
 from graphdh.ir.region import Region
 
 BLOCK = Block((6, 12), (True, True), (1, 2), (0, 0))

@@ -1,4 +1,4 @@
-"""Cutting exchanges down to what is read. The receiver decides, since only it knows its walls."""
+"""Cutting what an MPI rank receives down to what it reads. Only the receiver knows its walls."""
 
 from __future__ import annotations
 
