@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from sys import _getframe
 from typing import Any, Literal, Self, SupportsIndex
-from weakref import finalize
+from weakref import WeakMethod, finalize
 
 from pystencils import Target
 from pystencils.gpu.periodicity import get_periodic_boundary_functor
@@ -78,7 +78,7 @@ class GraphDataHandling(HostMethods):
         scope.require(options)
         self._store = store = self._store_class(scope.recorder, self.fields)
         store.domain, store.periodicity = self.shape, self.periodicity
-        store.ghost_layers, store.array_handler = stock.ghost_layers(self), self.array_handler
+        store.ghost_layers, store.array_handler = _ghost_layers(self), self.array_handler
         self._recorder, self._tape, self._index = scope.recorder, scope.recorder.tape, store.index
         self._exchanges: dict[object, movement.Exchange] = {}
         self.__dict__.update({name: Arrays(store, side) for side, name in _ARRAYS.items()})
@@ -245,6 +245,19 @@ def _recorded(kind: type) -> type[GraphDataHandling]:
     if issubclass(kind, GraphDataHandling):
         return kind
     return type(kind.__name__, (kind, GraphDataHandling), {"__module__": kind.__module__})
+
+
+def _ghost_layers(handling: GraphDataHandling) -> Callable[[str], int]:
+    """Each array's ghost layers, by a function that does not keep the handling alive."""
+    ask, known = WeakMethod(handling.ghost_layers_of_field), dict[str, int]()
+
+    def ghost_layers(name: str) -> int:
+        if of_field := ask():
+            with suppress(KeyError):
+                known[name] = of_field(name)
+        return known.get(name, 0)
+
+    return ghost_layers
 
 
 def _blank(kind: type) -> GraphDataHandling:

@@ -67,13 +67,12 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
 
     def _on_both_sides(self) -> list[str]:
         """In the order of allocation; stock's varies from run to run."""
-        custom = stock.transferable_custom_data(self)
         arrays = [name for name in self.cpu_arrays if name in self.gpu_arrays]
-        return arrays + [name for name in self.custom_data_cpu if name in custom]
+        return arrays + [name for name in self.custom_data_cpu if name in self.custom_data_gpu]
 
     def _transfer(self, name: str, to: Side, custom: Callable[[str], None]) -> None:
         store = self._store
-        if name not in stock.transferable_custom_data(self):
+        if not (name in self.custom_data_cpu and name in self.custom_data_gpu):
             movement.transfer(store, name, to)
             return
         store.recorder.before()
@@ -208,9 +207,8 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
     ) -> Callable[[int], None]:
         def writer(step: int) -> None:
             store = self._store
-            reads = {
-                n: cells_of(store.trusting(stock.written_to_vtk, self, n, layers)) for n in names
-            }
+            gather = partial(store.trusting, SerialDataHandling.gather_array, self)
+            reads = {name: cells_of(gather(name, ghost_layers=layers)) for name in names}
             describe = partial(_vtk_record, self._fields_named(names), str(path))
             host_calls.perform(
                 store,

@@ -19,13 +19,26 @@ from graphdh.recording.recorder import Recorder
 from graphdh.recording.storage import locate
 from graphdh.recording.store import Store, store_of
 
+_PRIVATE = (
+    "_boundary_object_to_boundary_info",
+    "_dirty",
+    "_field_name",
+    "_index_array_name",
+    "_target",
+)
+
 
 def boundary_patches() -> Iterator[Patch]:
     loss = "boundary handlings count as views of their arrays"
     yield Patch(BoundaryHandling, "__init__", _registering, "obstacles go unseen")
-    yield Patch(BoundaryHandling, "__call__", _calling_by_name, loss)
-    yield Patch(BoundaryHandling, "add_fixed_steps", _binding, loss)
-    yield Patch(BoundaryHandling, "_create_index_fields", _preparing, loss)
+    for method, wrap in (
+        ("__call__", _calling_by_name),
+        ("add_fixed_steps", _binding),
+        ("_create_index_fields", _preparing),
+    ):
+        # Without this one, the user's callbacks would get the arrays themselves.
+        if hasattr(BoundaryHandling, "_boundary_data_initialization"):
+            yield Patch(BoundaryHandling, method, wrap, loss, needs=_PRIVATE)
     yield Patch(BoundaryHandling, "_boundary_data_initialization", _untrusted, loss)
     pdf_array = property(_lend_pdfs, lambda setter, view: vars(setter).update(pdf_array=view))
     yield Patch(BoundaryDataSetter, "pdf_array", lambda _: pdf_array, loss, adds=True)
@@ -51,7 +64,7 @@ def _name(boundary: Any) -> str:
 
 def _kernels(handling: Any) -> Iterator[tuple[Any, Any]]:
     """Each kernel that a call runs, with its index list."""
-    dh = handling._data_handling
+    dh = handling.data_handling
     data = dh.custom_data_gpu if handling._target.is_gpu() else dh.custom_data_cpu
     for boundary, entries in data[handling._index_array_name].boundary_object_to_index_list.items():
         kernel = handling._boundary_object_to_boundary_info[boundary].kernel
@@ -64,7 +77,7 @@ def _registering(stock: Callable[..., None]) -> Callable[..., None]:
     @wraps(stock)
     def initialize(handling: Any, *arguments: Any, **keywords: Any) -> None:
         stock(handling, *arguments, **keywords)
-        if store := store_of(handling._data_handling):
+        if store := store_of(handling.data_handling):
             store.flags[handling.flag_array_name] = handling.flag_interface.domain_flag
 
     return initialize
@@ -93,7 +106,7 @@ class _LastCall(NamedTuple):
 def _calling_by_name(stock: Callable[..., None]) -> Callable[..., None]:
     @wraps(stock)
     def call(handling: Any, /, **keywords: Any) -> None:
-        store = store_of(handling._data_handling)
+        store = store_of(handling.data_handling)
         if store is None:
             stock(handling, **keywords)
             return
@@ -116,7 +129,7 @@ def _launch_all(
     handling.prepare()
     shared = {name: value for name, value in keywords.items() if name != handling._field_name}
     calls = [(kernel, shared | {"indexField": entries}) for kernel, entries in _kernels(handling)]
-    layers, recorder = handling._data_handling.default_ghost_layers, store.recorder
+    layers, recorder = handling.data_handling.default_ghost_layers, store.recorder
     if not all(_by_name(store, *each, layers) for each in calls):
         stock(handling, **keywords)
         return None
@@ -144,7 +157,7 @@ def _by_name(store: Store, kernel: Any, keywords: dict[str, Any], layers: int) -
 def _binding(stock: Callable[..., None]) -> Callable[..., None]:
     @wraps(stock)
     def add_fixed_steps(handling: Any, fixed_loop: Any, **keywords: Any) -> None:
-        store = store_of(handling._data_handling)
+        store = store_of(handling.data_handling)
         if store is None:
             stock(handling, fixed_loop, **keywords)
             return
@@ -161,7 +174,7 @@ def _binding(stock: Callable[..., None]) -> Callable[..., None]:
 def _preparing(stock: Callable[[Any], None]) -> Callable[[Any], None]:
     @wraps(stock)
     def create_index_fields(handling: Any) -> None:
-        store = store_of(handling._data_handling)
+        store = store_of(handling.data_handling)
         if store is None:
             stock(handling)
             return
@@ -184,7 +197,7 @@ def _untrusted(stock: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(stock)
     def initialize(handling: Any, *arguments: Any, **keywords: Any) -> None:
-        store = store_of(handling._data_handling)
+        store = store_of(handling.data_handling)
         if store is None:
             stock(handling, *arguments, **keywords)
             return

@@ -1,8 +1,8 @@
-"""The parts of `SerialDataHandling` that its interface does not show."""
+"""Stand-ins for two parts of `SerialDataHandling`: its array handler, and its blocks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from pystencils.datahandling.blockiteration import SerialBlock
@@ -34,18 +34,3 @@ class LazyBlock(SerialBlock):  # type: ignore[misc]
 
 def lacks_device(handling: Any) -> bool:
     return type(handling.array_handler) is GPUNotAvailableHandler
-
-
-def ghost_layers(handling: Any) -> Callable[[str], int]:
-    """Each array's ghost layers, by a function that does not keep the handling alive."""
-    information = handling._field_information
-    return lambda name: information[name]["ghost_layers"] if name in information else 0
-
-
-def transferable_custom_data(handling: Any) -> Container[str]:
-    names: dict[str, Any] = handling._custom_data_transfer_functions
-    return names
-
-
-def written_to_vtk(handling: Any, name: str, layers: int | bool) -> Any:
-    return handling._get_field_with_given_number_of_ghost_layers(name, layers)

@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from inspect import unwrap
 from typing import Any
 
 _ABSENT = object()
@@ -23,6 +24,8 @@ class Patch:
     """What goes unseen if this version of the library lacks the attribute."""
     adds: bool = False
     """Whether the attribute is new. `wrap` then gets None."""
+    needs: tuple[str, ...] = ()
+    """The private attributes of the owner's instances on which the replacement relies."""
 
 
 class PatchSet:
@@ -58,11 +61,19 @@ class PatchSet:
 
     def _apply(self, patch: Patch) -> None:
         original = getattr(patch.owner, patch.attribute, None)
-        if original is None and not patch.adds:
-            if patch.attribute not in self.missing:
-                self.missing[patch.attribute] = patch.loss
-                message = f"graphdh: this pystencils has no {patch.attribute}, so {patch.loss}"
+        lacking = [patch.attribute] if original is None and not patch.adds else _lacking(patch)
+        if lacking:
+            if lacking[0] not in self.missing:
+                self.missing[lacking[0]] = patch.loss
+                owner = getattr(patch.owner, "__name__", "")
+                message = f"graphdh: this version's {owner} has no {lacking[0]}, so {patch.loss}"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             return
         self._originals.append((patch, vars(patch.owner).get(patch.attribute, _ABSENT)))
         setattr(patch.owner, patch.attribute, patch.wrap(original))
+
+
+def _lacking(patch: Patch) -> list[str]:
+    """Those of `needs` that the owner's constructor does not mention."""
+    constructor = getattr(unwrap(patch.owner.__init__), "__code__", None)
+    return [name for name in patch.needs if not (constructor and name in constructor.co_names)]

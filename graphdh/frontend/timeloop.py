@@ -47,19 +47,20 @@ def create_timeloop(recorder: Recorder, steps: int) -> Any:
 
 
 def timeloop_patches() -> Iterator[Patch]:
+    needs = ("_call_data", "_single_step_functions")
     for name, method in (
         ("run", _run),
         ("benchmark_run", _benchmark),
         ("run_time_span", _time_span),
     ):
-        yield Patch(TimeLoop, name, partial(_recorded, method), "time loops are not replayed")
+        yield Patch(
+            TimeLoop, name, partial(_recorded, method), "time loops are not replayed", needs=needs
+        )
 
 
 def _recorded(method: Callable[..., Any], stock: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(stock)
     def call(loop: Any, *arguments: Any, **keywords: Any) -> Any:
-        if not hasattr(loop, "_call_data") or not hasattr(loop, "_single_step_functions"):
-            return stock(loop, *arguments, **keywords)
         run = _Run(loop)
         with run.recording():
             return method(loop, run.iterate, *arguments, **keywords)

@@ -1,9 +1,11 @@
 import gc
+import inspect
 import sys
 
 import lbmpy.advanced_streaming  # noqa: F401
 import pytest
-from support.simulations import SHAPE, Heat
+from pystencils import timeloop
+from support.simulations import SHAPE, Heat, assert_same, executed
 
 import graphdh
 from graphdh.frontend.patches import Patch, PatchSet
@@ -49,6 +51,18 @@ def test_a_handling_takes_its_hooks_with_it():
     assert "__call__" in changes(before)
     del dh
     assert changes(before) == []
+
+
+def test_a_time_loop_whose_insides_changed_runs_on_stock_and_is_still_recorded(monkeypatch):
+    source = inspect.getsource(timeloop).replace("_call_data", "_calls")
+    exec(compile(source, timeloop.__file__, "exec"), changed := {})
+    gc.collect()
+    monkeypatch.setattr("graphdh.frontend.timeloop.TimeLoop", changed["TimeLoop"])
+    with pytest.warns(RuntimeWarning, match="has no _call_data"), graphdh.trace(fast=True) as trace:
+        heat = Heat()
+        heat.timeloop(changed["TimeLoop"]()).run(9)
+    assert_same(heat, Heat().run(9))
+    assert executed(trace)["kernel_calls"] == 9
 
 
 def test_a_missing_hook_is_named_once():

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from matplotlib.animation import FuncAnimation
+from matplotlib.figure import Figure
 from support.simulations import Heat, assert_same
 
 import graphdh
@@ -47,6 +49,22 @@ def test_a_view_of_any_kind_is_seen_for_as_long_as_it_lives(keep):
     start = len(heat.dh.call_queue)
     heat.run(2)
     assert len(heat.dh.call_queue) == start + 6
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_an_animation_shows_stocks_frames(fast):
+    frames = []
+    for heat in (Heat(), recorded(fast=fast)):
+        figure = Figure()
+        image = figure.subplots().imshow(heat.dh.gather_array("u"))
+
+        def update(_, heat=heat, image=image):
+            image.set_array(heat.run(15).dh.gather_array("u"))
+            frames.append(np.array(image.get_array()))
+
+        FuncAnimation(figure, update, 3, init_func=list).to_jshtml()
+    np.testing.assert_allclose(frames[3:], frames[:3], rtol=1e-13)
+    assert "held" not in str(heat.dh.graph())
 
 
 def test_a_block_alone_is_no_view():

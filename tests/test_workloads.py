@@ -1,0 +1,49 @@
+import runpy
+import sys
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from pystencils.jit import KernelWrapper
+from support.command import WORKLOADS
+from support.simulations import executed
+
+import graphdh
+
+ON_THE_CPU = sorted({path.stem for path in WORKLOADS.glob("*.py")} - {"harness", "naive_gpu"})
+
+
+@pytest.fixture
+def final_state(tmp_path, monkeypatch):
+    def run(name):
+        monkeypatch.syspath_prepend(WORKLOADS)
+        out = tmp_path / "state.npy"
+        monkeypatch.setattr(
+            sys, "argv", [name, "--dim=2", "--steps=101", "--warmup=4", f"--out={out}"]
+        )
+        runpy.run_path(str(WORKLOADS / f"{name}.py"), run_name="__main__")
+        return np.load(out)
+
+    return run
+
+
+@contextmanager
+def counting_kernel_calls():
+    calls, stock = [], KernelWrapper.__call__
+    KernelWrapper.__call__ = lambda wrapper, **arguments: calls.append(stock(wrapper, **arguments))
+    try:
+        yield calls
+    finally:
+        KernelWrapper.__call__ = stock
+
+
+@pytest.mark.parametrize("name", ON_THE_CPU)
+def test_a_workload_gives_stocks_result_recorded_and_fast(name, final_state):
+    with counting_kernel_calls() as calls:
+        stock = final_state(name)
+    with graphdh.trace() as trace:
+        assert (final_state(name) == stock).all()
+    assert executed(trace)["kernel_calls"] == len(calls)
+    with graphdh.trace(fast=True, compile="always", strict=True) as trace:
+        np.testing.assert_allclose(final_state(name), stock, rtol=0, atol=1e-12)
+    assert executed(trace)["native_kernel_calls"] >= 0.9 * len(calls)
