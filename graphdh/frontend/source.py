@@ -12,7 +12,7 @@ from pystencils.include import get_pystencils_include_path
 
 from graphdh.frontend.patches import Patch
 from graphdh.frontend.signature import parameters
-from graphdh.ir.kernel import Source
+from graphdh.ir.kernel import Parameter, Role, Source
 
 _LOOP_NEST = "graphdh.loop_nest"
 
@@ -20,7 +20,7 @@ _LOOP_NEST = "graphdh.loop_nest"
 def source(kernel: Any) -> Source:
     """The code that pystencils compiles."""
     headers = tuple(sorted(kernel.required_headers))
-    return Source(kernel.name, kernel.get_c_code(), parameters(kernel), headers, _compiler(kernel))
+    return Source(kernel.name, _code(kernel), parameters(kernel), headers, _compiler(kernel))
 
 
 def host_source(kernel: Any) -> Source | None:
@@ -31,14 +31,15 @@ def host_source(kernel: Any) -> Source | None:
     # Stock's wrapper hands such a field's code a view that no `Window` tells of.
     if not kernel.target.is_cpu() or any(hasattr(f, "view_ndarray") for f in kernel.get_fields()):
         return None
-    nest = kernel.metadata.get(_LOOP_NEST)
+    loops, added, free = kernel.metadata.get(_LOOP_NEST) or ("", (), ())
     own = {parameter.name: parameter for parameter in parameters(kernel)}
-    if nest is None or not nest.free <= own.keys():
+    if not (loops and own.keys() >= set(free)):
         return source(kernel)
-    takes = (*(own[name] for name in sorted(nest.free)), *nest.parameters)
+    takes = tuple(own[name] for name in free)
+    takes += tuple(Parameter(name, ctype, Role(role), *rest) for name, ctype, role, *rest in added)
     declared = ",\n".join(f"   {parameter.ctype} {parameter.name}" for parameter in takes)
-    code = f"void {kernel.name}(\n{declared})\n{{\n{nest.code}\n}}"
-    headers = tuple(sorted(nest.headers | _scalar_headers(kernel)))
+    code = f"void {kernel.name}(\n{declared})\n{{\n{loops}\n}}"
+    headers = tuple(sorted(_scalar_headers(kernel)))
     return Source(kernel.name, code, takes, headers, _compiler(kernel))
 
 
@@ -65,6 +66,14 @@ def _keeping_loop_nest(materialize: Callable[[Any, Any], Any]) -> Callable[[Any,
         return materialize(self, body)
 
     return call
+
+
+def _code(kernel: Any) -> str:
+    with suppress(ImportError, AttributeError):  # The printer rests on private parts.
+        from graphdh.frontend.printer import Printer
+
+        return str(Printer()(kernel))
+    return str(kernel.get_c_code())
 
 
 def _scalar_headers(kernel: Any) -> set[str]:
