@@ -8,54 +8,79 @@ from collections.abc import Iterator
 from graphdh.exporters.picture import style
 from graphdh.exporters.picture.captions import Caption
 from graphdh.exporters.picture.cards import Card
-from graphdh.exporters.picture.sketch import Section, sketch_of
+from graphdh.exporters.picture.sketch import Section, Sketch, sketch_of
 from graphdh.ir.program import Program
 
 # Mermaid by default refuses more than 500 edges or 50,000 characters.
 _MAX_CARDS = 80
 _MAX_LINKS = 300
+_LONGEST_LINK = 10
+_OPENING = "---\nconfig: {flowchart: {wrappingWidth: 600}}\n---\nflowchart TB\n"
 
 _MARKUP = re.compile(r"""[!"#$%&'*:;<=>?@\[\\\]^`{|}~]|(?<![^\W_])_|_(?![^\W_])""")
 """An underscore is markup unless it stands inside a word."""
 
 
 def export(program: Program) -> str:
-    drawing = sketch_of(program, max_cards=_MAX_CARDS, max_links=_MAX_LINKS)
-    ids, cards = drawing.ids, list(drawing.captions)
-    looks = {look: f"look{n}" for n, look in enumerate(dict.fromkeys(map(style.look, cards)))}
-
-    def declared(section: Section, indent: str) -> Iterator[str]:
-        for part in section.parts:
-            if isinstance(part, Section):
-                name = ids[part]
-                fill = style.STRETCH if part.loop is None else style.LOOP
-                yield f'{indent}subgraph {name}["{_text(part.title)}"]'
-                yield from declared(part, indent + "  ")
-                yield f"{indent}end"
-                yield f"{indent}style {name} fill:{fill},stroke:{style.RULE},color:{style.INK}"
-            else:
-                for card in part:
-                    shape = _shape(card, drawing.captions[card])
-                    yield f"{indent}{ids[card]}{shape}:::{looks[style.look(card)]}"
-
-    lines = ["flowchart TB", f'  heading["{_label(Caption(drawing.whole.title, drawing.notes))}"]']
-    lines += declared(drawing.whole, "  ")
-    for link in drawing.links:
-        label = link.label if link.loop is None else f"{link.label} next iteration".strip()
-        arrow = ("-->" if link.loop is None else "-.->") + (label and f'|"{_text(label)}"|')
-        lines.append(f"  {ids[link.tail]} {arrow} {ids[link.head]}")
-    lines += [f"  heading ~~~ {ids[first]}" for first in cards[:1]]
-    lines += [f"  {ids[upper]} ~~~ {ids[lower]}" for upper, lower in drawing.spacers()]
-    lines.append("  style heading fill:none,stroke:none")
-    for look, name in looks.items():
-        outline = f"stroke:{look.outline},stroke-width:{look.width}px"
+    sketch = sketch_of(program, max_cards=_MAX_CARDS, max_links=_MAX_LINKS)
+    heading = _label(Caption(sketch.whole.title, sketch.notes))
+    lines = [f'heading["{heading}"]', *_declared(sketch, sketch.whole), *_links(sketch)]
+    lines.append("style heading fill:none,stroke:none")
+    for look in dict.fromkeys(map(style.look, sketch.captions)):
+        paint = f"fill:{look.fill},color:{look.ink},stroke:{look.outline}"
         dashes = ",stroke-dasharray:4 3" * look.dashed
-        lines.append(f"  classDef {name} fill:{look.fill},color:{look.ink},{outline}{dashes}")
-    return "\n".join(lines) + "\n"
+        lines.append(f"classDef {_class(look)} {paint},stroke-width:{look.width}px{dashes}")
+    return _OPENING + "".join(f"  {line}\n" for line in lines)
+
+
+def _declared(sketch: Sketch, section: Section) -> Iterator[str]:
+    for part in section.parts:
+        if not isinstance(part, Section):
+            for card in part:
+                yield sketch.ids[card] + _shape(card, sketch.captions[card])
+            continue
+        name, fill = sketch.ids[part], style.STRETCH if part.loop is None else style.LOOP
+        yield f'subgraph {name}["{_text(part.title)}"]'
+        yield from (f"  {line}" for line in _declared(sketch, part))
+        # Mermaid would break a cycle anywhere, so a carried array appears again at the loop's end.
+        for card in _carried(sketch, part):
+            again = Caption(sketch.captions[card].title, ("to the next iteration",))
+            yield f"  {sketch.ids[card]}next{_shape(card, again)}"
+        yield "end"
+        yield f"style {name} fill:{fill},stroke:{style.RULE},color:{style.INK}"
+
+
+def _links(sketch: Sketch) -> Iterator[str]:
+    """Each is as long as the rows that it spans, which holds the cards in their rows."""
+    ids, rows = sketch.ids, list(sketch.whole.rows())
+    row_of = {card: number for number, row in enumerate(rows) for card in row}
+    for link in sketch.links:
+        label = link.label and f'|"{_text(link.label)}"|'
+        if link.loop is None:
+            span = min(row_of[link.head] - row_of[link.tail], _LONGEST_LINK)
+            yield f"{ids[link.tail]} -{'-' * span}>{label} {ids[link.head]}"
+        else:
+            yield f"{ids[link.tail]} -.->{label} {ids[link.head]}next"
+    yield from (f"heading ~~~ {ids[row[0]]}" for row in rows[:1])
+    yield from (f"{ids[upper]} ~~~ {ids[lower]}" for upper, lower in sketch.spacers())
+    for loop in sketch.whole.sections():
+        below = row_of[list(loop.rows())[-1][0]] + 1
+        carried = _carried(sketch, loop)
+        yield from (f"{ids[c]}next ~~~ {ids[row[0]]}" for c in carried for row in rows[below:][:1])
+
+
+def _carried(sketch: Sketch, section: Section) -> list[Card]:
+    back = (link for link in sketch.links if link.loop is not None and link.loop == section.loop)
+    return list(dict.fromkeys(link.head for link in back))
+
+
+def _class(look: style.Look) -> str:
+    return (look.meaning.replace(" ", "_") or "plain") + look.outline.replace("#", "_")
 
 
 def _shape(card: Card, caption: Caption) -> str:
-    return f'("{_label(caption)}")' if style.look(card).rounded else f'["{_label(caption)}"]'
+    look, label = style.look(card), _label(caption)
+    return (f'("{label}")' if look.rounded else f'["{label}"]') + f":::{_class(look)}"
 
 
 def _label(caption: Caption) -> str:

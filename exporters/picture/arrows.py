@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 
 import networkx as nx
 
@@ -25,6 +26,9 @@ from graphdh.exporters.picture.cards import (
 )
 from graphdh.ir.buffer import Name, Origin
 from graphdh.ir.dataflow import Graph, Kind
+from graphdh.ir.dataflow.attributes import array_label
+
+_MAX_ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ def _flows(graph: Graph, items: list[Item]) -> Iterable[tuple[Arrow, Name]]:
         if card_of[target].kind == QUIET:
             continue
         if writer not in card_of:
-            card_of[writer] = Card(INPUT, data["side"], array=edge["array"])
+            card_of[writer] = Card(INPUT, data["side"], array=array_label(buffer))
             readers = {card_of[node] for node in graph.succ[source]}
             holders = (n for n, item in enumerate(items) if readers.intersection(cards_in([item])))
             items.insert(next(holders), card_of[writer])
@@ -85,52 +89,60 @@ def _flows(graph: Graph, items: list[Item]) -> Iterable[tuple[Arrow, Name]]:
 
 class _Swaps:
     def __init__(self, graph: Graph, items: list[Item], frames: dict[int, Frame]) -> None:
-        self._graph = graph
         self._cards = list(cards_in(items))
         self._position = {card: position for position, card in enumerate(self._cards)}
+        nodes = (node for node in graph.nodes.values() if node["kind"] != "data")
+        later = dropwhile(lambda node: node["kind"] == "bind", nodes)
+        self._rebound = {node["op"].name for node in later if node["kind"] == "bind"}
+        self._trades: dict[tuple[int, Name], Name] = {}
+        for at, card in enumerate(self._cards):
+            if card.kind == "swap":
+                swap = graph.nodes[f"op{card.ops[0]}"]["op"]
+                self._trades.update({(at, swap.first): swap.second, (at, swap.second): swap.first})
         self._spans = {}
         for loop, frame in frames.items():
             inside = [self._position[card] for card in cards_in(frame.items)]
             self._spans[loop] = range(inside[0], inside[-1] + 1)
 
     def route(self, flow: Arrow, written: Name) -> list[Arrow]:
-        """The flow in hops from swap to swap, if the swaps on its way explain its new name."""
-        start, end = self._position.get(flow.tail, -1) + 1, self._position[flow.head]
-        # A value that enters a loop may be read under its new name only in the second iteration.
-        entered = [n for n, span in self._spans.items() if end in span and start - 1 not in span]
-        for loop in [flow.loop] if flow.loop is not None else [None, *reversed(entered)]:
-            legs = [range(start, end)]
-            if loop is not None:
-                legs = [range(start, self._spans[loop].stop), range(self._spans[loop].start, end)]
-            hops = self._hops(flow, written, legs, loop)
-            if hops[-1].name == flow.name:
-                return hops
+        """The flow in hops from swap to swap, if the swaps on its way alone explain its name.
+
+        A value may go round the loops a few times before it is read: three arrays that rotate
+        take two rounds. These are the hops of all the ways that go round least.
+        """
+        start = self._position.get(flow.tail, -1) + 1
+        for rounds in range(_MAX_ROUNDS + 1):
+            ways = self._ways(flow, start, replace(flow, name=written, loop=None), rounds)
+            fitting = (way for way in ways if flow.loop in (None, *(hop.loop for hop in way)))
+            if hops := [hop for way in fitting for hop in way]:
+                return hops if self._rebound.isdisjoint(hop.name for hop in hops) else [flow]
         return [flow]
 
-    def _hops(self, flow: Arrow, name: Name, legs: list[range], loop: int | None) -> list[Arrow]:
-        hops, tail, back = [], flow.tail, None
-        for number, leg in enumerate(legs):
-            back = loop if number else None
-            for card in (self._cards[at] for at in leg if self._cards[at].kind == "swap"):
-                swap = self._graph.nodes[f"op{card.ops[0]}"]["op"]
-                if name in (swap.first, swap.second):
-                    hops.append(Arrow(tail, card, name, back))
-                    tail, name, back = (
-                        card,
-                        swap.first if name == swap.second else swap.second,
-                        None,
-                    )
-        return [*hops, Arrow(tail, flow.head, name, back)]
+    def _ways(self, flow: Arrow, start: int, hop: Arrow, rounds: int) -> Iterator[list[Arrow]]:
+        """Each way on from the card at `start`, with `hop` under way, that goes round so often."""
+        ends = self._position.get(flow.tail, -1), self._position[flow.head]
+        loops = [(n, span) for n, span in self._spans.items() if any(at in span for at in ends)]
+        done: list[Arrow] = []
+        for at in range(start, len(self._cards) + 1):
+            for loop, span in loops if rounds and hop.loop is None else ():
+                if span.stop == at:
+                    later = self._ways(flow, span.start, replace(hop, loop=loop), rounds - 1)
+                    yield from ([*done, *way] for way in later)
+            if at == ends[1] and not rounds:
+                yield from [[*done, hop]] if hop.name == flow.name else ()
+                return
+            if other := self._trades.get((at, hop.name)):
+                done.append(replace(hop, head=self._cards[at]))
+                hop = Arrow(self._cards[at], flow.head, other)
 
 
 def _through_the_top(frame: Frame, arrows: Iterable[Arrow]) -> Iterator[Arrow]:
     inside = set(cards_in(frame.items))
     carried = [arrow for arrow in arrows if arrow.loop == frame.loop]
-    tops = {a.name: Card(CARRIED, a.name.side.value, array=a.name.array) for a in carried}
-    readers = {(arrow.head, arrow.name) for arrow in carried}
+    tops = {a.name: Card(CARRIED, a.name.side.value, array=array_label(a.name)) for a in carried}
     frame.items[:0] = tops.values()
     for arrow in arrows:
-        enters = arrow.tail not in inside and (arrow.head, arrow.name) in readers
+        enters = arrow.tail not in inside and arrow.head in inside and arrow.name in tops
         if enters or arrow.loop == frame.loop:
             yield replace(arrow, head=tops[arrow.name])
             yield Arrow(tops[arrow.name], arrow.head, arrow.name)

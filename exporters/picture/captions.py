@@ -10,6 +10,7 @@ from graphdh.exporters.picture.cards import ARRAYS, FOLD, QUIET, Card
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.dataflow import Graph
+from graphdh.ir.dataflow.attributes import array_label
 from graphdh.ir.printer import format_bytes, format_site
 from graphdh.ir.program import Program
 from graphdh.ir.totals import counts
@@ -42,6 +43,8 @@ def caption(graph: Graph, card: Card) -> Caption:
         kinds = Counter(node["kind"] for node in nodes)
         parts = [counted(n, kind) for kind, n in kinds.most_common()]
         lines = [", ".join(parts[start : start + 3]) for start in range(0, len(parts), 3)]
+        if (calls := sum(node["count"] for node in nodes) // card.count) > len(nodes):
+            lines.append(f"with loops: {counted(calls, 'call')}")
         return Caption(f"{counted(len(nodes), 'op')}, folded", (*lines, *_sites(nodes)))
     facts, sites = list(_facts(nodes)), _sites(nodes)
     lines = [" · ".join(facts), *sites] if len(facts) > 1 else [" · ".join((*facts, *sites))]
@@ -103,7 +106,7 @@ def _title(nodes: list[dict[str, Any]]) -> str:
         verb = "writes"
     elif any(view.unseen for view in views):
         verb = "accesses"
-    return f"script {verb} {views[0].target.array}"
+    return f"script {verb} {array_label(views[0].target)}"
 
 
 def _facts(nodes: list[dict[str, Any]]) -> Iterable[str]:
@@ -141,14 +144,14 @@ def _sites(nodes: list[dict[str, Any]]) -> tuple[str, ...]:
 
 
 def _array_table(buffers: list[Buffer]) -> tuple[tuple[str, ...], ...]:
-    sides: dict[tuple[int, str, str, str], dict[str, None]] = {}
+    sides: dict[tuple[str, str, str], dict[str, None]] = {}
     for buffer in buffers:
         shape = "×".join(map(str, buffer.shape + buffer.value_shape))
         layout = f"{shape} {legible(buffer.dtype)}"
-        key = buffer.handling, legible(buffer.array), layout, format_bytes(buffer.nbytes)
+        key = legible(array_label(buffer)), layout, format_bytes(buffer.nbytes)
         sides.setdefault(key, {})[buffer.side.value] = None
     on_device = any(buffer.side is Side.DEVICE for buffer in buffers)
-    rows = [(*key[1:], *[" + ".join(where)] * on_device) for key, where in sides.items()]
+    rows = [(*key, *[" + ".join(where)] * on_device) for key, where in sides.items()]
     if len(rows) > _MAX_ARRAYS:
         rows[_MAX_ARRAYS - 1 :] = [(f"{len(rows) - _MAX_ARRAYS + 1:,} more",)]
     return tuple(rows)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, TypeAlias
 
@@ -15,6 +15,7 @@ from graphdh.ir.dataflow.hazards import renamed
 ARRAYS, QUIET, FOLD, CARRIED, INPUT = "arrays", "quiet", "fold", "carried", "input"
 
 _MAX_FOLDS_IN_A_RUN = 10
+_MIN_BUDGET_TO_SHARE = 12
 
 
 @dataclass(eq=False)
@@ -32,7 +33,7 @@ class Card:
     """Positions in the program."""
     array: str = ""
     count: int = 1
-    """For QUIET, the iterations of the frames around it."""
+    """For QUIET and FOLD, the iterations of the frames around it."""
 
 
 @dataclass(eq=False)
@@ -41,6 +42,10 @@ class Frame:
 
     loop: int
     items: list[Item]
+    count: int
+    """The iterations of this loop and those around it together."""
+    calls: int
+    """The executions of all its ops."""
 
 
 Item: TypeAlias = Card | Frame
@@ -89,7 +94,8 @@ def deal(graph: Graph) -> list[Item]:
                 items += _cards(((kind_of(index), nodes[index]) for index in run), count)
             else:
                 iterations = count * graph.graph["loops"][loop]["count"]
-                items.append(Frame(loop, nested(run, depth + 1, iterations)))
+                calls = sum(nodes[index]["count"] for index in run)
+                items.append(Frame(loop, nested(run, depth + 1, iterations), iterations, calls))
         return items
 
     return nested(range(len(nodes)), 0, 1)
@@ -106,17 +112,26 @@ def runs(items: Iterable[Item]) -> list[list[Item]]:
     return [list(run) for _, run in groups]
 
 
-def folded(items: list[Item], budget: int) -> list[Item]:
-    """The items on at most `budget` cards. Short parts stay whole; long ones keep their ends."""
+def folded(items: list[Item], budget: int, count: int = 1) -> list[Item]:
+    """The items on at most `budget` cards. Short parts stay whole, and long ones keep their ends.
+
+    Among many loops, the busiest is the last to be folded. `count` is that of the frame around.
+    """
     if _size(items) <= budget:
         return items
     parts = runs(items)
     if len(parts) == 1 and isinstance(frame := items[0], Frame):
-        return [Frame(frame.loop, folded(frame.items, budget))]
-    if len(parts) == 1 or 4 * len(parts) > budget:
-        return _with_folded_middle(items, budget)
+        return [replace(frame, items=folded(frame.items, budget, frame.count))]
+    if len(parts) == 1 or budget < _MIN_BUDGET_TO_SHARE:
+        return _with_folded_middle(items, budget, count)
+    if len(parts) > 3:
+        frames = (item for item in items if isinstance(item, Frame))
+        at = items.index(max(frames, key=lambda each: each.calls))
+        busiest = folded([items[at]], budget * 2 // 3, count)
+        share = (budget - _size(busiest)) // 2
+        return [*folded(items[:at], share, count), *busiest, *folded(items[at + 1 :], share, count)]
     for done, part in enumerate(sorted(parts, key=_size)):
-        part[:] = folded(part, budget // (len(parts) - done))
+        part[:] = folded(part, budget // (len(parts) - done), count)
         budget -= _size(part)
     return [item for part in parts for item in part]
 
@@ -143,15 +158,16 @@ def _cards(nodes: Iterable[tuple[str, dict[str, Any]]], count: int) -> list[Card
     return cards
 
 
-def _with_folded_middle(items: list[Item], budget: int) -> list[Item]:
-    count = max(1, min(_MAX_FOLDS_IN_A_RUN, budget // 3))
-    shown = min(budget - count, 3 * _MAX_FOLDS_IN_A_RUN)
+def _with_folded_middle(items: list[Item], budget: int, count: int) -> list[Item]:
+    pieces = max(1, min(_MAX_FOLDS_IN_A_RUN, budget // 3))
+    shown = min(budget - pieces, 3 * _MAX_FOLDS_IN_A_RUN)
     head = _fitting(items, shown - shown // 3)
     tail = len(items) - _fitting(items[::-1], shown // 3)
     middle = items[head:tail]
-    length = -(-len(middle) // count)
+    length = -(-len(middle) // pieces)
     chunks = (middle[start : start + length] for start in range(0, len(middle), length))
-    folds = [Card(FOLD, ops=sorted(i for c in cards_in(chunk) for i in c.ops)) for chunk in chunks]
+    held = (sorted(index for card in cards_in(chunk) for index in card.ops) for chunk in chunks)
+    folds = [Card(FOLD, ops=indices, count=count) for indices in held]
     return [*items[:head], *folds, *items[tail:]]
 
 

@@ -33,11 +33,12 @@ from graphdh.exporters.picture.cards import (
 )
 from graphdh.exporters.picture.naming import by_name
 from graphdh.ir.dataflow import Graph, rolled_graph
+from graphdh.ir.dataflow.attributes import array_label
 from graphdh.ir.ops import Loop, Node, View
 from graphdh.ir.program import Program
 from graphdh.ir.region import EMPTY
 
-_MAX_CROSSED_ROWS = 2500
+_MAX_CROSSED_ROWS = 2000
 """Graphviz's time grows faster than the rows that all the arrows cross together."""
 _CARDS_IN_A_ROW = 5
 
@@ -109,13 +110,13 @@ def sketch_of(program: Program, *, max_cards: int = 160, max_links: int = 500) -
     while True:
         items = folded(deal(graph), budget)
         arrows = connect(graph, items)
-        whole = Section(legible(program.title), _parts(graph, items, in_loop=False))
+        whole = Section(legible(program.title), _parts(graph, items, arrows, in_loop=False))
         row_of = {card: number for number, row in enumerate(whole.rows()) for card in row}
         links = _links(graph, arrows, row_of)
         crossed = sum(abs(row_of[link.head] - row_of[link.tail]) for link in links)
         if (crossed <= _MAX_CROSSED_ROWS and len(links) <= max_links) or budget <= 1:
             break
-        budget = max(min(budget, len(row_of)) // 2, 1)
+        budget = max(min(budget, len(row_of)) * 2 // 3, 1)
     notes = [totals_line(program)]
     if hidden := sum(len(card.ops) for card in row_of if card.kind == FOLD):
         total = counted(sum(len(card.ops) for card in row_of), "op")
@@ -134,16 +135,20 @@ def _muted(body: tuple[Node, ...]) -> tuple[Node, ...]:
     return tuple(map(mute, body))
 
 
-def _parts(graph: Graph, items: list[Item], *, in_loop: bool) -> list[list[Card] | Section]:
+def _parts(
+    graph: Graph, items: list[Item], arrows: list[Arrow], *, in_loop: bool
+) -> list[list[Card] | Section]:
     parts: list[list[Card] | Section] = []
     stretches = runs(items)
     in_loops = _kernels(graph, [item for item in items if isinstance(item, Frame)])
     for number, run in enumerate(stretches):
         if isinstance(frame := run[0], Frame):
             title = loop_title(**graph.graph["loops"][frame.loop])
-            parts.append(Section(title, _parts(graph, frame.items, in_loop=True), frame.loop))
+            parts.append(
+                Section(title, _parts(graph, frame.items, arrows, in_loop=True), frame.loop)
+            )
             continue
-        rows = _rows(graph, list(cards_in(run)), in_order=in_loop)
+        rows = _rows(graph, list(cards_in(run)), arrows, in_order=in_loop)
         if in_loop or len(stretches) == 1:
             parts += rows
         else:
@@ -160,7 +165,9 @@ def _kernels(graph: Graph, items: list[Item]) -> set[str]:
     return {graph.nodes[f"op{card.ops[0]}"]["label"] for card in cards}
 
 
-def _rows(graph: Graph, cards: list[Card], *, in_order: bool) -> list[list[Card]]:
+def _rows(
+    graph: Graph, cards: list[Card], arrows: list[Arrow], *, in_order: bool
+) -> list[list[Card]]:
     """Each card below all that it depends on, so that the rows are an order in which to run them.
 
     With `in_order`, that is the recorded order, and only cards of one kind share a row.
@@ -172,7 +179,8 @@ def _rows(graph: Graph, cards: list[Card], *, in_order: bool) -> list[list[Card]
     floor = 0
     for card in story:
         own = card.ops if card.kind != FOLD else ()  # a fold gets a row of its own in any case
-        earlier = (card_of.get(node) for index in own for node in _awaited(graph, index))
+        earlier = [card_of.get(node) for index in own for node in _awaited(graph, index)]
+        earlier += (arrow.tail for arrow in arrows if arrow.head is card)
         row = max([floor, *(row_of[other] + 1 for other in earlier if other in row_of)])
         alone = card.kind == FOLD or (rows and bool(rows[-1][0].ops) != bool(card.ops))
         if rows and (alone or (in_order and rows[-1][0].kind != card.kind)):
@@ -204,14 +212,14 @@ def _links(graph: Graph, arrows: list[Arrow], row_of: dict[Card, int]) -> list[L
         if card.kind in ("kernel", "swap", "opaque", FOLD):
             return False
         effects = graph.nodes[f"op{card.ops[0]}"]["op"].effects if card.ops else ()
-        return {effect.operand.array for effect in effects} | {card.array} <= {array, ""}
+        return {array_label(effect.operand) for effect in effects} | {card.array} <= {array, ""}
 
     bundles = defaultdict(list)
     for arrow in arrows:
         bundles[arrow.tail, arrow.head, arrow.name.side.value, arrow.loop].append(arrow)
     links, labelled = [], set[tuple[object, ...]]()
     for (tail, head, side, loop), bundle in bundles.items():
-        arrays = [arrow.name.array for arrow in bundle]
+        arrays = [array_label(arrow.name) for arrow in bundle]
         evident = len(arrays) == 1 and (says(tail, arrays[0]) or says(head, arrays[0]))
         ends = {("from", tail, *arrays), ("to", head, *arrays)}
         # Of links that fan out or in side by side, one says what they carry.

@@ -15,6 +15,7 @@ from graphdh.exporters.picture.sketch import Section, Sketch
 from graphdh.ir import ops, rates
 from graphdh.ir.buffer import Buffer, Operand, Origin
 from graphdh.ir.dataflow import Graph, Kind
+from graphdh.ir.dataflow.attributes import array_label
 from graphdh.ir.dataflow.hazards import renamed
 from graphdh.ir.printer import format_scalar, format_site
 from graphdh.ir.region import Region
@@ -100,7 +101,9 @@ class Catalogue:
 
     def _array(self, operand: Operand, buffer: Buffer | None = None) -> int:
         key = operand.handling, operand.array
-        number = self._arrays.number(key, lambda: {"name": printable(operand.array), "sides": []})
+        number = self._arrays.number(
+            key, lambda: {"name": printable(array_label(operand)), "sides": []}
+        )
         entry = self._arrays.entries[number]
         if buffer and buffer.side not in entry["sides"]:
             entry["sides"].append(buffer.side)

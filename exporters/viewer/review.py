@@ -13,6 +13,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from tempfile import TemporaryFile
 from typing import NamedTuple, TypeVar
 
@@ -70,7 +71,9 @@ def reviewing(program: Program) -> Iterator[Callable[[], Review]]:
 
 
 def _review(program: Program) -> Review:
-    return Review(_attempt(check, program), _attempt(optimize, program))
+    optimised = _attempt(optimize, program)
+    changes = None if isinstance(optimised, str) else optimised.changes
+    return Review(_attempt(partial(check, changes=changes), program), optimised)
 
 
 def _serve() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, assert_never
 
 from graphdh.ir import ops
-from graphdh.ir.buffer import Side
+from graphdh.ir.buffer import Operand, Side
 
 
 def describe(op: ops.Op) -> dict[str, Any]:
@@ -23,25 +23,30 @@ def describe(op: ops.Op) -> dict[str, Any]:
     }
 
 
+def array_label(operand: Operand) -> str:
+    """`u`, or `u~1` if it is of the second data handling, as in the printed program."""
+    return f"{operand.array}~{operand.handling}" if operand.handling else operand.array
+
+
 def _kind_and_label(op: ops.Op) -> tuple[str, str]:
     match op:
         case ops.Allocate(name):
-            return "allocate", f"allocate {name.array}"
+            return "allocate", f"allocate {array_label(name)}"
         case ops.Bind(name, buffer):
-            return "bind", f"{'bind' if buffer else 'release'} {name.array}"
+            return "bind", f"{'bind' if buffer else 'release'} {array_label(name)}"
         case ops.Swap(first, second):
-            return "swap", f"swap {first.array}, {second.array}"
+            return "swap", f"swap {array_label(first)}, {array_label(second)}"
         case ops.Fill(target):
-            return "fill", f"fill {target.array}"
+            return "fill", f"fill {array_label(target)}"
         case ops.Transfer(source):
             kind = "upload" if op.upload else "download"
-            return kind, f"{kind} {source.array}"
+            return kind, f"{kind} {array_label(source)}"
         case ops.Exchange(target):
-            return "exchange", f"exchange {target.array}"
+            return "exchange", f"exchange {array_label(target)}"
         case ops.Launch(kernel):
             return "kernel", kernel.name
         case ops.View(target):
-            return "view", f"view {target.array}"
+            return "view", f"view {array_label(target)}"
         case ops.HostCall(what):
             return "host call", f"{what} {_arrays(op)}".rstrip()
         case ops.CustomData(what):
@@ -53,7 +58,7 @@ def _kind_and_label(op: ops.Op) -> tuple[str, str]:
 
 
 def _arrays(op: ops.Op) -> str:
-    return ", ".join(dict.fromkeys(effect.operand.array for effect in op.effects))
+    return ", ".join(dict.fromkeys(array_label(effect.operand) for effect in op.effects))
 
 
 def _side(op: ops.Op) -> Side:

@@ -21,6 +21,9 @@ DRAW = """async (source) => {
     const texts = (selector) => [...document.querySelectorAll(selector)].map((e) => e.textContent);
     return {
         titles: texts(".node b"),
+        downwards: [...document.querySelectorAll(".node b")]
+            .sort((a, b) => a.getBoundingClientRect().top - b.getBoundingClientRect().top)
+            .map((e) => e.textContent),
         sections: texts(".cluster-label"),
         labels: texts("g.edgeLabel").filter(Boolean),
         arrows: document.querySelectorAll(".flowchart-link[marker-end]").length,
@@ -39,8 +42,13 @@ def test_the_flowchart_has_the_pictures_cards_sections_and_arrows(drawn):
     chart = drawn(sketches.heat(200))
     assert set(chart["titles"]) >= {"fill u", "exchange u", "diffuse", "gather_array u"}
     assert sorted(chart["sections"]) == ["Loop × 200", "Output", "Set-up"]
-    assert sorted(chart["labels"]) == ["next iteration", "u_next"]
+    assert sorted(chart["labels"]) == ["u_next"]
     assert chart["arrows"] == 6
+
+
+def test_ops_run_from_top_to_bottom(drawn):
+    story = ["upload u", "exchange u", "diffuse", "swap u, u_next", "download u", "gather_array u"]
+    assert [title for title in drawn(sketches.naive_gpu())["downwards"] if title in story] == story
 
 
 def test_odd_names_stay_text(drawn):

@@ -281,7 +281,7 @@ def test_an_empty_program_survives_every_key(visit):
 
 
 def test_a_part_that_is_refused_says_why_and_the_rest_works(visit, monkeypatch):
-    def refuse(program):
+    def refuse(program, changes):
         raise GraphdhError("too many swap periods")
 
     monkeypatch.setattr(review, "check", refuse)

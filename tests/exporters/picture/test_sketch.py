@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import sketches
 from support.random_sketches import PROGRAMS
-from support.sketches import GRID, allocate, buffer_for, fill, gather, host, stencil
+from support.sketches import GRID, allocate, buffer_for, exchange, fill, gather, host, stencil
 
 from graphdh.exporters.picture.sketch import Section, sketch_of
 from graphdh.ir import ops
@@ -60,6 +60,28 @@ def test_ghost_cells_that_are_first_read_in_the_second_step_go_through_the_swap(
     assert "fill v -> swap u, v" in arrows(program)
 
 
+def test_three_arrays_rotate_through_both_swaps():
+    w = host("w")
+    step = stencil("k", U, w), ops.Swap(U, V), ops.Swap(V, w)
+    assert arrows(Program((*allocate(U, V, w), ops.Loop(9, step)))) == {
+        "u -> k",
+        "k -> swap v, w",
+        "swap v, w => v",
+        "v -> swap u, v",
+        "swap u, v => u",
+    }
+
+
+def test_arrays_of_two_handlings_are_told_apart():
+    other = replace(U, handling=1)
+    assert outline(Program((*allocate(U, other), fill(U), fill(other))))[1] == "fill u | fill u~1"
+
+
+def test_among_many_loops_the_busiest_is_not_folded():
+    loops = [ops.Loop(900 if n == 50 else 2, (exchange(U), stencil("k", U, U))) for n in range(99)]
+    assert {"Loop × 900": ["u", "exchange u", "k"]} in outline(Program((*allocate(U), *loops)))
+
+
 def test_a_loop_in_a_loop_is_drawn_in_it():
     inner = {"Loop × 100": ["u", "exchange u", "diffuse", "swap u, u_next"]}
     assert outline(sketches.with_output())[1] == {"Loop × 20": ["u", inner, "gather_array u"]}
@@ -77,6 +99,17 @@ def test_a_kernel_bound_before_the_swaps_is_not_drawn_as_following_them():
     step = (stencil("k", buffer_for(U), buffer_for(V)), ops.Swap(U, V))
     program = Program((*allocate(U, V), fill(U), ops.Loop(9, step)))
     assert arrows(program) == {"fill u -> k"}
+
+
+def test_two_swaps_with_only_bookkeeping_between_them_keep_their_order():
+    between = ops.View(U, GRID.cells, held=True), ops.View(V, GRID.cells, held=True)
+    body = (*allocate(U, V), fill(U), ops.Swap(U, V), *between, ops.Swap(V, U), gather(U))
+    assert outline(Program(body))[1:] == ["fill u", "swap u, v", "swap v, u", "gather_array u"]
+
+
+def test_a_value_that_a_rebinding_renames_is_not_led_through_a_swap():
+    body = (*allocate(U, V), fill(U), ops.Swap(U, V), ops.Bind(V, buffer_for(U)), gather(V))
+    assert arrows(Program(body)) == {"fill u -> gather_array v"}
 
 
 def test_transfers_say_their_way_and_bytes():
