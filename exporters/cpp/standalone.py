@@ -40,7 +40,13 @@ class CannotExport(GraphdhError, ValueError):
 
 def export(program: Program) -> str:
     """Raises a `GraphdhError` that says why, if the loop cannot stand alone."""
-    return "\n".join(LoopFile(program).parts())
+    try:
+        return "\n".join(LoopFile(program).parts())
+    except GraphdhError:
+        raise
+    except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+        # The verifier does not know what a kernel's code needs, and a trace may have been edited.
+        raise CannotExport(f"the trace's kernels do not fit their arrays ({error!r})") from error
 
 
 class LoopFile:

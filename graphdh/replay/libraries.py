@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -98,7 +99,7 @@ def _installed(compiler: str = "") -> list[str]:
 
 class _Build:
     def __init__(self, libraries: list[Library], urgent: bool) -> None:
-        self.failure = ""
+        self.failure, self._polling = "", threading.RLock()
         folder = writable_folder()
         self._paths = [folder / each.name for each in libraries]
         order = {
@@ -123,6 +124,10 @@ class _Build:
             )
 
     def running(self) -> bool:
+        with self._polling:
+            return self._poll()
+
+    def _poll(self) -> bool:
         if self._process is None:
             return False
         try:

@@ -57,8 +57,8 @@ class NativeLoop:
 class _Form:
     """All that is kept for the fragments of one form."""
 
-    recipe: Recipe
     loops: bool
+    recipe: Recipe | None = None
     engine: Engine | None = None
     refusal: Fallback | None = None
     runs: int = 0
@@ -164,7 +164,7 @@ class Replayer:
         """No form if making one would cost more than it could save."""
         fragment = self._reader.read(program)
         form = self._forms.get(fragment.form) or self._new_form(fragment)
-        rounds = form.recipe.rounds(fragment) if form else 0
+        rounds = form.recipe.rounds(fragment) if form and form.recipe else 0
         if rounds is None:
             fragment = self._reader.read(program, exact=True)
             form = self._forms.get(fragment.form) or self._new_form(fragment)
@@ -178,12 +178,16 @@ class Replayer:
         insists = self.options.compile == "always" or self.options.strict or transfers
         if spare < _PLANNING_AN_OP * len(ops) and not insists:
             return None
-        form = _Form(Recipe(fragment), any(isinstance(n, Loop) for n in fragment.program.body))
+        form = _Form(any(isinstance(node, Loop) for node in fragment.program.body))
         try:
+            form.recipe = Recipe(fragment)
             if any(isinstance(op, Launch) for op, _ in ops):
                 form.engine = Engine(form.recipe, len(fragment.sites), self._shared)
         except NotNative as refusal:
             form.refusal = Fallback(str(refusal), refusal.site)
+        except Exception as error:  # The calls are made, as far as the script knows: they must run.
+            site = next((op.site for op, _ in ops if op.site), None)
+            form.refusal = Fallback(f"planning failed ({error!r}); please report this", site)
         if len(self._forms) >= _FORMS_KEPT:
             del self._forms[next(iter(self._forms))]
         self._forms[fragment.form] = form
@@ -211,7 +215,7 @@ class Replayer:
     def _execute(self, task: _Task, resources: Resources, stop: Callable[[], bool] | None) -> int:
         """Returns how many iterations of the long loop were left out, because of `stop()`."""
         form, fragment, rounds = task.form, task.fragment, task.rounds
-        if form and form.engine and task.addresses:
+        if form and form.recipe and form.engine and task.addresses:
             wait = self.options.compile == "always"
             rounds, strategy = form.engine.run(rounds, fragment.sites, task.addresses, wait, stop)
             calls, site = form.recipe.add_counts(rounds, self.executed), form.engine.site
@@ -222,7 +226,7 @@ class Replayer:
             loop.calls += calls
             return (task.rounds - rounds) * form.recipe.unrolled
         start = perf_counter()
-        if form:
+        if form and form.recipe:
             run_on_stock(form.recipe, rounds, fragment.sites, resources)
             form.recipe.add_counts(rounds, self.executed)
         else:

@@ -21,6 +21,8 @@ from graphdh.ir.region import Region
 Work: TypeAlias = Launch | Exchange | Transfer | Fill
 
 MAX_AXES = 3
+_MOST_COMPONENTS = 1 << 16
+_LONGEST_LISTED_AXIS = 1 << 24
 _COORDINATES = "xyz"
 
 
@@ -144,7 +146,7 @@ class Stage:
         cells = self.entries
         if cells is None or cells.shape[1] != len(shape) or len(cells) >= 2**31:
             return False
-        return bool(((cells >= 0) & (cells < shape)).all())
+        return max(shape) <= _LONGEST_LISTED_AXIS and bool(((cells >= 0) & (cells < shape)).all())
 
     def _clashes(self, op: Launch) -> Iterator[bool]:
         """For pairs of accesses, whether the visits of two different cells may meet in them."""
@@ -177,6 +179,8 @@ def require_native(stage: Stage) -> None:
     op = stage.op
     if any(len(b.strides) != len(b.shape + b.value_shape) for b in stage.buffers):
         raise NotNative(f"the layout of the arrays in '{format_op(op)}' is unknown", op)
+    if wide := next((b for b in stage.buffers if b.components > _MOST_COMPONENTS), None):
+        raise NotNative(f"array {wide.array!r} has too many values per cell; split it", op)
     if isinstance(op, Launch):
         _require_callable(stage, op)
         return

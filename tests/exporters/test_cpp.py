@@ -12,6 +12,7 @@ import graphdh
 from graphdh.exporters.cpp import export
 from graphdh.ir.column import Column
 from graphdh.ir.errors import GraphdhError
+from graphdh.ir.kernel import Parameter, Role
 from graphdh.ir.ops import Effect, HostCall, Loop, Site, View
 from graphdh.ir.region import Region
 
@@ -120,6 +121,7 @@ def test_what_cannot_stand_alone_is_refused_with_its_cause():
         source = replace(launch.kernel.host_source, **changes)
         return Loop(9, (replace(launch, kernel=replace(launch.kernel, host_source=source)),))
 
+    stray = Parameter("p", "", Role.STOP, "", -7)
     view = View(world.name("u"), world.buffers["u"].cells, site=Site("script.py", 7))
     pinned = launch.rebound(lambda name: world.buffers[name.array])
     for loop, cause in [
@@ -129,6 +131,7 @@ def test_what_cannot_stand_alone_is_refused_with_its_cause():
         (Loop(9, (pinned, swap)), "bound to its first buffer"),
         (with_source(code="pystencils::runtime"), "needs pystencils' header"),
         (with_source(headers=("<a>\nint x;",)), "no header"),
+        (with_source(parameters=(*launch.kernel.host_source.parameters, stray)), "do not fit"),
         (with_source(function="f(); g"), "function is called"),
     ]:
         with pytest.raises(GraphdhError, match=cause):

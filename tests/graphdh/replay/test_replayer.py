@@ -149,6 +149,11 @@ def test_a_fallback_names_its_line_and_the_remedy(world, foreign):
     assert "create it for the CPU" in fallback.reason
 
 
+def test_a_fault_in_planning_loses_no_steps(world, step, monkeypatch):
+    monkeypatch.setattr("graphdh.ir.plan.recipe.optimize", None)
+    assert "planning failed" in world.replay(Loop(21, step)).fallbacks[0].reason
+
+
 def test_strict_loses_no_work(world, foreign):
     replayer, expected = Replayer(replace(ALWAYS, strict=True)), world.stock(Loop(20, foreign))
     with pytest.raises(FallbackError, match=r"script\.py:1"):
