@@ -8,7 +8,6 @@ from functools import wraps
 from typing import Any
 
 from pystencils.codegen import driver
-from pystencils.include import get_pystencils_include_path
 
 from graphdh.frontend.patches import Patch
 from graphdh.frontend.signature import parameters
@@ -41,11 +40,6 @@ def host_source(kernel: Any) -> Source | None:
     code = f"void {kernel.name}(\n{declared})\n{{\n{loops}\n}}"
     headers = tuple(sorted(_scalar_headers(kernel)))
     return Source(kernel.name, code, takes, headers, _compiler(kernel))
-
-
-def include_folder() -> str:
-    """Where the headers are that a `Source` names in quotes."""
-    return str(get_pystencils_include_path())
 
 
 def source_patches() -> list[Patch]:

@@ -15,7 +15,8 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from graphdh.frontend.source import include_folder
+from pystencils.include import get_pystencils_include_path
+
 from graphdh.ir.errors import GraphdhError
 from graphdh.replay import builder
 from graphdh.replay.cache import cache_folder, entry_name, readable_folders, writable_folder
@@ -30,7 +31,7 @@ class Library:
     def __init__(self, text: str, compiler: tuple[str, ...]) -> None:
         self.text, self.command = text, list(compiler)
         if '#include "' in text:
-            self.command.append(f"-I{include_folder()}")
+            self.command.append(f"-I{get_pystencils_include_path()}")
         self.name = entry_name(text, *self.command, *_installed(*compiler[:1])) + ".so"
         self.build: _Build | None = None
         self._loaded: ctypes.CDLL | None = None

@@ -2,12 +2,13 @@ import pickle
 import subprocess
 from functools import cache
 
+from pystencils.include import get_pystencils_include_path
 from support.devices import hooked
 from support.kernels import CASES
 
 from graphdh.exporters.cpp.kernels import headers
 from graphdh.exporters.cpp.text import fixed
-from graphdh.frontend.source import host_source, include_folder, source
+from graphdh.frontend.source import host_source, source
 
 SAMPLES = ("variable_shape", "typed", "tensor", "upwind", "guarded", "random", "symbolic", "tri")
 
@@ -33,7 +34,15 @@ def test_the_host_sources_compile():
     includes = sorted({f"#include {header}" for each in sources for header in headers(each)})
     codes = (f"namespace k{n} {{\n{each.code}\n}}" for n, each in enumerate(sources))
     text = "\n".join([*includes, fixed("stage.hpp"), *codes])
-    command = ["g++", "-std=c++17", "-fsyntax-only", f"-I{include_folder()}", "-xc++", "-"]
+    command = [
+        "g++",
+        "-std=c++17",
+        "-fsyntax-only",
+        "-I",
+        get_pystencils_include_path(),
+        "-xc++",
+        "-",
+    ]
     subprocess.run(command, input=text, text=True, check=True)
 
 
