@@ -104,6 +104,14 @@ class Sides:
             self._written_at[buffer] = next(self._clock)
             self._states.change(buffer, ahead=state.ahead | must, ahead_by=op, consumed=False)
 
+    def initialise(self, view: ops.View, buffer: Buffer) -> None:
+        """Fresh memory may hold the very values that the script stores. Whatever the comparison
+        saw, a mate that nothing wrote lacks those cells."""
+        state = self._states[buffer]
+        if state.mate and (lacking := state.unwritten & self._states[state.mate].unwritten):
+            behind = self._states[state.mate].behind | lacking
+            self._states.change(state.mate, behind=behind, behind_by=view)
+
     def rewrite(self, buffer: Buffer) -> None:
         """All of the buffer may have been written, unseen."""
         self._states.change(buffer, behind=EMPTY)

@@ -18,7 +18,7 @@ from graphdh.ir.analysis.halo import (
 )
 from graphdh.ir.analysis.sides import Sides
 from graphdh.ir.analysis.state import State, States
-from graphdh.ir.buffer import Buffer
+from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.region import EMPTY, Region
 
 _ASSIGNS_ALL = re.compile(r"\[(\.\.\.|:(, *:)*)\] *=[^=]|\.fill\(|copyto\(")
@@ -102,6 +102,8 @@ class Validity:
     def _view(self, op: ops.View, buffer: Buffer) -> None:
         if not op.writable:
             return
+        if op.changed is not None and buffer.side is Side.HOST:
+            self._sides.initialise(op, buffer)
         changed = op.cells if op.changed is None else op.changed
         self._write(op, op.effects[0], op.changed or EMPTY, changed)
         state = self[buffer]

@@ -126,7 +126,8 @@ class Findings(Sequence[Finding]):
 
     def _repr_html_(self) -> str:
         blocks = (
-            f'<pre style="border-left: 4px solid {_COLOURS[finding.severity]}; padding-left: 1em">'
+            f'<pre style="font-family: monospace; padding-left: 1em; '
+            f'border-left: 4px solid {_COLOURS[finding.severity]}">'
             f"{escape(str(finding))}</pre>"
             for finding in self
         )

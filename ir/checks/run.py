@@ -82,10 +82,12 @@ def _on_one_rank(
 ) -> dict[Hashable, Finding]:
     program = resolve(program)
     steps = steps_of(program)
-    findings = _merged(_roots([sighting for each in _CHECKS for sighting in each(steps)]), ignore)
+    sightings = _roots([sighting for each in _CHECKS for sighting in each(steps)])
+    findings = _merged(sightings, ignore)
     if not set(WASTE) <= set(ignore):
         # On an array with a mistake, the call that looks needless is often the misplaced one.
         faulty = {finding.array for finding in findings.values() if finding.severity == "error"}
+        faulty |= {sighting.finding.array for sighting in sightings if sighting.suspicious}
         if faulty or changes is None:
             changes = optimize(program, REPEATED_WORK if faulty else REPLAY_PASSES).changes
         findings |= _merged((s for s in waste(changes) if s.finding.array not in faulty), ignore)

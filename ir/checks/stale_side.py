@@ -26,7 +26,8 @@ def stale_side(steps: Sequence[Step]) -> Iterator[Sighting]:
             cause=f"{use.array!r} was {verb} on the {side.other} {at(by)} "
             f"and has not been {moved} since",
             cells=f"cells read: {describe_cells(cells, use.buffer)}",
-            help=f"call {transfer_call(use.array, side)} between these lines",
+            help=f"call {transfer_call(use.array, side)} between these lines"
+            + ", or make that swap on the device" * (verb == "swapped" and side is Side.DEVICE),
         )
         yield Sighting(finding, (use.buffer,))
 

@@ -61,6 +61,8 @@ class Sighting:
     buffers: tuple[Buffer, ...] = ()
     explains: tuple[str, ...] = ()
     """The codes that this mistake brings on for the same buffers, and that go unreported."""
+    suspicious: bool = False
+    """For a note: whether it may well be a mistake, so that advice on waste would mislead."""
 
 
 def steps_of(program: Program) -> list[Step]:

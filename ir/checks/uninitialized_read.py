@@ -31,12 +31,15 @@ def uninitialized_read(steps: Sequence[Step]) -> Iterator[Sighting]:
         if use.state.unwritten_by:
             cause = f"they were computed {at(use.state.unwritten_by)} from cells that nothing wrote"
         ghosts = ", ghost_layers=True" * (not cells <= buffer.inner)
+        fix = f"set them first, for example with dh.fill({literal(buffer.array)}, 0.0{ghosts})"
+        if ghosts and not cells & buffer.inner and not all(buffer.periodic or (False,)):
+            fix = f"run the boundary handling before this line; or if they are constant, {fix}"
         finding = step.finding(
             "uninitialized-read",
             use.array,
             f"{actor(step.op)} reads cells of {use.array!r} that nothing has written",
             cause=cause,
             cells=f"cells read: {describe_cells(cells, buffer)}",
-            help=f"set them first, for example with dh.fill({literal(buffer.array)}, 0.0{ghosts})",
+            help=fix,
         )
         yield Sighting(finding, (buffer,))

@@ -41,4 +41,4 @@ def unseen(steps: Sequence[Step]) -> Iterator[Sighting]:
                     cause=f"{use.array!r} changed on the {side.other} {at(use.state.behind_by)}",
                     help=f"if it does, call {transfer_call(use.array, side)} first",
                 )
-                yield Sighting(finding)
+                yield Sighting(finding, suspicious=True)

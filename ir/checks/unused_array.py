@@ -22,11 +22,11 @@ def unused_array(steps: Sequence[Step]) -> Iterator[Sighting]:
             for use in step.uses:
                 used.update((use.buffer.handling, name) for name in (use.array, use.buffer.array))
 
-    for (handling, array), made in allocations.items():
+    # One line may add an array to many handlings, as for the levels of a multigrid solver.
+    needed = {(made[0].site, key[1]) for key, made in allocations.items() if key in used}
+    for (_, array), made in allocations.items():
         site = made[0].site
-        if (handling, array) not in used and not is_library_call(
-            Subject("allocation", array, site)
-        ):
+        if (site, array) not in needed and not is_library_call(Subject("allocation", array, site)):
             finding = Finding(
                 "unused-array",
                 array,

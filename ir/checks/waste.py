@@ -6,12 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.checks.steps import Sighting
-from graphdh.ir.passes.changes import Change, Subject, format_times, is_library_call
+from graphdh.ir.passes.changes import WORTHWHILE, Change, Subject, format_times, is_library_call
 
 WASTE = ("redundant-transfer", "redundant-exchange", "oversized-exchange", "dead-kernel")
-
-OVERSIZED = 0.25
-"""The unread share from which an exchange is worth a note. A star stencil's corners are not."""
 
 REPEATED_WORK = ("redundant-transfers", "hoist-uploads", "redundant-exchanges", "hoist-exchanges")
 """The passes to ask about a program with an error, in which a result may go unread by mistake."""
@@ -29,11 +26,12 @@ def waste(changes: Iterable[Change]) -> Iterator[Sighting]:
     for change in changes:
         if change.times_after < change.times_before:
             removals.setdefault(change.subject, []).append(change)
-        elif change.bytes_saved >= OVERSIZED * change.bytes_before > 0:
+        elif change.bytes_saved >= WORTHWHILE * change.bytes_before > 0:
             yield Sighting(_oversized(change))
     for subject, cuts in removals.items():
-        costs = any(change.bytes_saved for change in cuts)  # an exchange with no periodic side
-        if costs and subject.kind in _CODES and not is_library_call(subject):
+        saved = sum(change.bytes_saved for change in cuts)
+        worthwhile = saved >= WORTHWHILE * cuts[0].bytes_before > 0
+        if worthwhile and subject.kind in _CODES and not is_library_call(subject):
             yield Sighting(_needless(subject, cuts))
 
 

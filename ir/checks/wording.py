@@ -47,13 +47,18 @@ def describe_cells(cells: Region, buffer: Buffer) -> str:
     parts = []
     if inner := cells & buffer.inner:
         whole = inner.projected() is buffer.inner.at(0)
-        parts.append("all inner cells" if whole else f"inner cells {inner.projected()}")
+        parts.append("all inner cells" if whole else _some(inner.projected()))
     if ghosts := cells - buffer.inner:
         parts += ["all ghost cells"] if cells is buffer.cells else _ghost_parts(ghosts, buffer)
     components = [str(index) for start, stop, _ in cells.bands for index in range(start, stop)]
     if len(components) < buffer.components:
         parts.append(_listed("component", components))
     return ", ".join(parts)
+
+
+def _some(cells: Region) -> str:
+    box = Region.box(*cells.bounds())
+    return f"inner cells {box}" if cells is box else f"{cells.size:,} inner cells in {box}"
 
 
 def _ghost_parts(ghosts: Region, buffer: Buffer) -> list[str]:

@@ -24,7 +24,11 @@ def wrong_side_swap(steps: Sequence[Step]) -> Iterator[Sighting]:
         names = [Name(use.buffer.handling, use.array, use.buffer.side) for use in step.uses]
         for name, use in zip(names, step.uses, strict=True):
             watch.buffers.setdefault(name, set()).add(use.buffer)
+            if use.effect.must_write:
+                watch.feed(name)
             if isinstance(step.op, ops.Launch):
+                if use.state.behind & use.effect.must_read:
+                    yield from watch.stale_read(step, step.op, use.state.behind_by)
                 yield from watch.launch(step, step.op, name, writes=bool(use.effect.must_write))
             elif use.effect.must_write and not isinstance(step.op, ops.Exchange | ops.Transfer):
                 watch.results.pop(name.twin, None)
@@ -45,6 +49,21 @@ class _Watch:
         self._shipped: set[Name] = set()
         """The results that were transferred before any swap on the other side."""
         self._suspects: dict[Name, _Suspect] = {}
+        self._fed: set[Name] = set()
+        """The names that have got values since kernels began to use their twins."""
+        self._idle: dict[int, Step] = {}
+        """By `id` of the op: swaps of names that have not, such as one of a rotation of three."""
+        self._guilty: set[tuple[Name, Name]] = set()
+
+    def feed(self, name: Name) -> None:
+        if name.twin in self._used:
+            self._fed.add(name)
+
+    def stale_read(self, step: Step, op: ops.Launch, by: ops.Op | None) -> Iterator[Sighting]:
+        if isinstance(by, ops.Swap) and (swap := self._idle.pop(id(by), None)):
+            self._guilty.add((by.first, by.second))
+            suspect = _Suspect(swap, (by.first, by.second), {by.first.twin: op})
+            yield self._sighting(suspect, step.times)
 
     def swap(self, step: Step, pair: tuple[Name, Name]) -> None:
         answered = [self._drop(each) for name in pair for each in (name, name.twin)]
@@ -52,6 +71,8 @@ class _Watch:
         writers = {twin: self.results[twin] for twin in twins if twin in self.results}
         if writers and not any(answered) and self._used.issuperset(twins):
             self._suspects |= dict.fromkeys(pair, _Suspect(step, pair, writers))
+        elif self._used.issuperset(twins) and (pair in self._guilty or self._fed.isdisjoint(pair)):
+            self._idle[id(step.op)] = step
         for name in pair:
             self.results.pop(name, None)
 

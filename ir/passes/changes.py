@@ -70,6 +70,14 @@ class Change:
         return f"[{self.pass_name}] {where}{self.description}{saved}{advice}"
 
 
+WORTHWHILE = 0.25
+"""The share that a change must save to be worth an edit. A star stencil's corners are not."""
+
+_FOLLOWS = {
+    "hoist-uploads": "redundant-transfers",
+    "hoist-exchanges": "redundant-exchanges",
+    "sink-downloads": "dead-transfers",
+}
 _UNREAD = "make {} only where its result is read", "drop {}: nothing reads its result"
 _ADVICE = {
     "redundant-transfers": (
@@ -86,7 +94,7 @@ _ADVICE = {
     "dead-transfers": _UNREAD,
     "sink-downloads": ("make {} once, after the loop", _UNREAD[1]),
     "dead-exchanges": _UNREAD,
-    "trim-exchanges": ("copy only the ghost cells that are read, as --fast does", _UNREAD[1]),
+    "trim-exchanges": (None, _UNREAD[1]),
     "share-buffers": (None, "drop {}, and use a scratch array that is free at the time"),
 }
 
@@ -125,13 +133,28 @@ def differences(pass_name: str, before: Tally, after: Tally) -> list[Change]:
 
 
 def advised(changes: list[Change]) -> tuple[Change, ...]:
-    """The changes with advice. Where several passes thin out one subject, the last one gives it."""
-    last = {c.subject: c for c in changes if c.times_after < c.times_before}
+    """The changes as they are shown. Where several thin out one subject, the last gives advice."""
+    shown: list[Change] = []
+    last: dict[Subject, Change] = {}
+    folded: set[int] = set()
+    for change in changes:
+        if change.times_after < change.times_before:
+            earlier = last.get(change.subject)
+            # A loop is unrolled by its swap period, so one pass takes the copies of an op and the
+            # next takes the rest. To the user that is one change.
+            if earlier and earlier.pass_name == _FOLLOWS.get(change.pass_name):
+                folded.add(id(earlier))
+                change = replace(
+                    change, times_before=earlier.times_before, bytes_before=earlier.bytes_before
+                )
+            last[change.subject] = change
+        shown.append(change)
     return tuple(
         replace(c, advice=_advice(c))
         if c.times_after == c.times_before or c is last.get(c.subject)
         else c
-        for c in changes
+        for c in shown
+        if id(c) not in folded
     )
 
 
@@ -142,13 +165,23 @@ def is_library_call(subject: Subject) -> bool:
 
 
 def _advice(change: Change) -> str | None:
-    if change.pass_name not in _ADVICE:
+    name, subject = change.pass_name, change.subject
+    if name not in _ADVICE or change.bytes_saved < WORTHWHILE * change.bytes_before:
         return None
-    if is_library_call(change.subject) and change.pass_name != "trim-exchanges":
+    if name == "trim-exchanges" and change.times_after:
+        return (
+            "run with --fast, which copies only what is read; by hand, use fewer ghost layers, "
+            "or lbmpy's LBMPeriodicityHandling for populations"
+        )
+    if is_library_call(subject):
         return None
-    if_fewer, if_gone = _ADVICE[change.pass_name]
+    if 2 * change.times_after > change.times_before:  # it has not left its loop
+        name = _FOLLOWS.get(name, name)
+    if_fewer, if_gone = _ADVICE[name]
     advice = if_fewer if change.times_after else if_gone
-    return advice and advice.format(change.subject)
+    if advice and subject.site and "all_to_" in subject.site.text:
+        advice += "; to_gpu and to_cpu move one array"
+    return advice and advice.format(subject)
 
 
 def subject_of(op: ops.Op, names: Names) -> Subject | None:

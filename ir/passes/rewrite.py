@@ -52,7 +52,8 @@ def specialize(
     An op that is left only in a loop's first or last iteration moves out of the loop if nothing
     is in its way. Otherwise the iterations that differ are peeled.
     """
-    return replace(program, body=_flat(_edited(annotate(program.body, analysis), edit)))
+    slots = _edited(annotate(program.body, analysis), edit, analysis.backward)
+    return replace(program, body=_flat(slots))
 
 
 @dataclass
@@ -67,7 +68,9 @@ def _flat(slots: _Slots) -> Body:
     return tuple(node for slot in slots for node in slot)
 
 
-def _edited(annotated: Annotated[Fact], edit: Callable[[Op, Fact], Op | None]) -> _Slots:
+def _edited(
+    annotated: Annotated[Fact], edit: Callable[[Op, Fact], Op | None], backward: bool
+) -> _Slots:
     slots: list[Body] = []
     for node in annotated:
         if isinstance(node, Visit):
@@ -75,21 +78,22 @@ def _edited(annotated: Annotated[Fact], edit: Callable[[Op, Fact], Op | None]) -
             slots.append((op,) if op else ())
         else:
             runs = [
-                _Run(tuple(_edited(b, edit) for b in s.bodies), s.rounds) for s in node.stretches
+                _Run(tuple(_edited(b, edit, backward) for b in s.bodies), s.rounds)
+                for s in node.stretches
             ]
-            slots.append(tuple(_rolled(node.loop, _joined(runs))))
+            slots.append(tuple(_rolled(node.loop, _joined(runs, backward))))
     return tuple(slots)
 
 
-def _joined(runs: list[_Run]) -> list[_Run]:
+def _joined(runs: list[_Run], backward: bool) -> list[_Run]:
     for run in runs:
         if all(body == run.bodies[0] for body in run.bodies):
             run.bodies, run.rounds = run.bodies[:1], run.rounds * len(run.bodies)
-    steady = max(runs, key=lambda run: run.rounds)
+    steady = max(runs if backward else runs[::-1], key=lambda run: run.rounds)
     joined: list[_Run] = []
     for run in runs:
-        # Breaking up a long loop to spare one iteration an op costs more than it saves.
-        if run.rounds == len(run.bodies) == len(steady.bodies) == 1 and steady.rounds > 1:
+        # Breaking up a loop to spare one iteration an op costs more than it saves.
+        if run.rounds == len(run.bodies) == len(steady.bodies) == 1:
             pairs = zip(run.bodies[0], steady.bodies[0], strict=True)
             if all(slot in ((), usual) for slot, usual in pairs):
                 run.bodies = steady.bodies

@@ -280,3 +280,22 @@ def test_a_transfer_by_hand_counts_even_where_it_changes_nothing(gpu):
     dh.array_handler.download(dh.gpu_arrays["u"], dh.cpu_arrays["u"])
     dh.gather_array("u")
     assert gpu.errors == []
+
+
+def test_a_missing_upload_is_that_alone_whatever_fresh_memory_held(device):
+    dh = graphdh.create_data_handling((8, 6), default_target=GPU, check=True)
+    dh.add_array("u")
+    dh.add_array("v")
+    dh.cpu_arrays["u"][3, 3] = 12345.0  # as if the rest had been given the values that were there
+    dh.run_kernel(kernel("smooth", GPU, device.simulated))
+    assert [error.code for error in dh.graph().check().errors] == ["stale-device"]
+
+
+def test_an_exchange_before_the_swap_is_named():
+    s = Script()
+    s.exchange()
+    for _ in range(3):
+        s.run("smooth")
+        s.exchange()
+        s.dh.swap("u", "v")
+    assert [e.help for e in s.dh.graph().check().errors] == ["move that exchange after the swap"]

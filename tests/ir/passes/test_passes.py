@@ -200,3 +200,9 @@ def test_a_fragment_that_needs_all_it_does_stays_one_loop_and_its_last_period():
     body = optimize(Program((*binds, Loop(10**12, step))), PASSES).program.body
     assert [node.count for node in body if isinstance(node, Loop)] == [10**12 // 2 - 1]
     assert len(body) == 2 + 1 + 6
+
+
+@pytest.mark.parametrize("count", [2, 3, 50])
+def test_an_exchange_that_only_the_first_iteration_can_do_without_stays(count):
+    body = fill(u), Loop(count, (exchange(u), stencil("k", u, u)))
+    assert optimized(["hoist-exchanges"], *body) == optimized([], *body)

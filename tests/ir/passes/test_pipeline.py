@@ -20,6 +20,7 @@ def test_a_change_names_its_pass_line_saving_and_advice():
     assert str(change) == (
         "[sink-downloads] port.py:32: the download of 'u' runs once instead of 50 times, "
         "which saves 14.1 kB\n  help: make the download of 'u' once, after the loop"
+        "; to_gpu and to_cpu move one array"
     )
 
 
