@@ -79,7 +79,11 @@ class GraphDataHandling(HostMethods):
         self._store = store = self._store_class(scope.recorder, self.fields)
         store.domain, store.periodicity = self.shape, self.periodicity
         store.ghost_layers, store.array_handler = _ghost_layers(self), self.array_handler
-        self._recorder, self._tape, self._index = scope.recorder, scope.recorder.tape, store.index
+        self._recorder, self._tape, self._index = (
+            scope.recorder,
+            scope.recorder.journal.tape,
+            store.index,
+        )
         self._exchanges: dict[object, movement.Exchange] = {}
         self.__dict__.update({name: Arrays(store, side) for side, name in _ARRAYS.items()})
         if self._stock_class is None:  # it records for as long as it lives, trace or no trace

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Launch
@@ -24,14 +24,12 @@ from graphdh.recording.call import Call, Items
 from graphdh.recording.foreign import IndexList
 from graphdh.recording.loans import Loan
 from graphdh.recording.lowering import executions
+from graphdh.recording.shelves import Renaming, Shelves
 from graphdh.recording.sites import current_site
 from graphdh.recording.snapshot import Replay
 from graphdh.replay.interpreter import Resources
 from graphdh.replay.replayer import Replayer
 from graphdh.replay.verify import verified
-
-if TYPE_CHECKING:
-    from graphdh.recording.recorder import Recorder
 
 _QUEUED_SECONDS = 0.8
 _SHORT = 24
@@ -102,7 +100,7 @@ class Deferral:
             if self._looks == _LOOKS_IN_A_LOOP:
                 self.replayer.fall_back(_LOOKING, current_site())
 
-    def run(self, recorder: Recorder, items: Items, estimate: float) -> None:
+    def run(self, shelves: Shelves, items: Items, estimate: float) -> None:
         times = executions(items)
         first = {call: call.count - count for call, count in times.items()}
         undo = fragment.inverse(fragment.renaming(items))
@@ -116,10 +114,10 @@ class Deferral:
         start = perf_counter()
         try:
             if short:
-                _run_on_stock(recorder, items, first, undo)
+                _run_on_stock(shelves, items, first, undo)
             else:
                 others = {each.buffer: array for each, array in lists.items()}
-                program, resources = fragment.bound(recorder, items, first, undo, others)
+                program, resources = fragment.bound(shelves, items, first, undo, others)
                 self.handed_over.update(counts(program.body))
                 self._replay(program, resources, self.replayer.run)
         finally:
@@ -130,7 +128,7 @@ class Deferral:
 
     def repeat(
         self,
-        recorder: Recorder,
+        shelves: Shelves,
         loop: Repeat[Any],
         others: dict[Buffer, Any],
         stop: Callable[[], bool],
@@ -139,7 +137,7 @@ class Deferral:
         first = {call: call.count for call in executions(loop.body)}
         if self.options.verify:
             loop = replace(loop, count=min(loop.count, _VERIFIED_AT_A_TIME))
-        program, resources = fragment.bound(recorder, (loop,), first, {}, others)
+        program, resources = fragment.bound(shelves, (loop,), first, {}, others)
         done: int = self._replay(program, resources, lambda p, r: self.replayer.repeat(p, r, stop))
         for key, count in counts(program.body).items():
             self.handed_over[key] += count // loop.count * done
@@ -151,10 +149,8 @@ class Deferral:
         return how(program, resources)
 
 
-def _run_on_stock(
-    recorder: Recorder, items: Items, first: dict[Call, int], undo: fragment.Renaming
-) -> None:
-    recorder.rename(undo)
+def _run_on_stock(shelves: Shelves, items: Items, first: dict[Call, int], undo: Renaming) -> None:
+    shelves.rename(undo)
     for call in unroll(items):
         assert isinstance(call, Call) and call.run
         call.run(call.scalars_at(first[call]))

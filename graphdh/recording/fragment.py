@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from graphdh.ir.buffer import Buffer, Name
 from graphdh.ir.ops import Bind, Launch, Swap, Transfer
@@ -11,13 +11,8 @@ from graphdh.ir.program import Program
 from graphdh.ir.rolling import Repeat
 from graphdh.recording.call import Call, Items
 from graphdh.recording.lowering import lower
+from graphdh.recording.shelves import Renaming, Shelves
 from graphdh.replay.interpreter import Resources
-
-if TYPE_CHECKING:
-    from graphdh.recording.recorder import Recorder
-
-Renaming: TypeAlias = dict[Name, Name]
-"""For each name, the name that its buffer bore before."""
 
 
 def renaming(items: Items) -> Renaming:
@@ -44,7 +39,7 @@ def _then(first: Renaming, second: Renaming) -> Renaming:
 
 
 def bound(
-    recorder: Recorder,
+    shelves: Shelves,
     items: Items,
     first: Mapping[Call, int],
     undo: Renaming,
@@ -63,7 +58,7 @@ def bound(
         for operand in (op.first, op.second) if isinstance(op, Swap) else call.operands:
             if isinstance(operand, Name):
                 names[operand] = None
-            elif storage := recorder.storage(operand):
+            elif storage := shelves.storage(operand):
                 arrays[operand] = storage.array
         if isinstance(op, Launch):
             kernels[op.kernel] = call.invoke
@@ -71,7 +66,7 @@ def bound(
             array_handler = call.invoke
     binds = []
     for name in names:
-        storage = recorder.shelf(name)[undo.get(name, name).array]
+        storage = shelves.shelf(name)[undo.get(name, name).array]
         arrays[storage.buffer] = storage.array
         binds.append(Bind(name, storage.buffer))
     return Program((*binds, *lower(items, first))), Resources(arrays, kernels, array_handler)

@@ -75,7 +75,7 @@ def note_custom_data(
     record = records.CustomData(name, kind)
     call = Call(store.only, tuple(lists), lambda: op, lambda _: record)
     store.recorder.before()
-    store.recorder.append(store.recorder.intern(current_site(), (op, kind), lambda: call))
+    store.recorder.journal.append(store.recorder.intern(current_site(), (op, kind), lambda: call))
 
 
 def _effects(store: Store, cells: Cells | None, how: str) -> list[ops.Effect]:

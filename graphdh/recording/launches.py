@@ -154,14 +154,14 @@ def _pin(store: Store, kernel: Compiled, name: str, array: Any) -> _Pinned:
         found = index_list(store, array, kernel.name or name, kernel.side)
         return _Pinned(found.buffer, None, owned=False)
     place = locate(array)
-    if place and store.recorder.storage(place.storage.buffer) is place.storage:
+    if place and store.recorder.shelves.storage(place.storage.buffer) is place.storage:
         return _Pinned(place.storage.buffer, place.window, owned=True)
     side = Side.HOST if isinstance(array, np.ndarray) else Side.DEVICE
     return _Pinned(*store.recorder.foreign.buffer(array, store.index, name, side), owned=False)
 
 
 def _list(recorder: Recorder, pinned: _Pinned) -> IndexList:
-    found: IndexList = recorder.generations.owners[pinned.buffer]
+    found: IndexList = recorder.shelves.generations.owners[pinned.buffer]
     return found
 
 
@@ -173,7 +173,7 @@ def _launcher(
     fixed: Scalars,
 ) -> _Launcher:
     kernel, recorder, site = compiled(wrapper), store.recorder, current_site()
-    shelf, owners = store.shelves[kernel.side], recorder.generations.owners
+    shelf, owners = store.shelves[kernel.side], recorder.shelves.generations.owners
     named = [name for name in kernel.arrays if name not in pinned]
     passed = {n: Passed(store.name(n, kernel.side), shelf[n].buffer, False, None) for n in named}
     passed |= {name: Passed(p.buffer, p.buffer, True, p.window) for name, p in pinned.items()}
@@ -229,7 +229,7 @@ def _getter(recorder: Recorder, pinned: _Pinned, array: Any) -> Callable[[], Any
         return ref(array)
 
     def lend() -> Any:
-        storage = recorder.storage(pinned.buffer)
+        storage = recorder.shelves.storage(pinned.buffer)
         return storage and recorder.lend(storage, pinned.window)
 
     return lend

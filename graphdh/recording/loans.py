@@ -11,6 +11,7 @@ from graphdh.ir.ops import Site, View
 from graphdh.ir.region import EMPTY
 from graphdh.recording import evidence
 from graphdh.recording.call import Call
+from graphdh.recording.shelves import Shelves
 from graphdh.recording.storage import Storage
 from graphdh.records import HostAccess
 
@@ -44,13 +45,13 @@ class Loans(dict[Storage, Loan]):
         if check and loan.snapshot is None:
             loan.remember_values()
 
-    def spare(self, recorder: Recorder, calls: Sequence[Call]) -> bool:
+    def spare(self, shelves: Shelves, calls: Sequence[Call]) -> bool:
         """Whether the calls, however often repeated, stay clear of every array on loan."""
         if not self:
             return True
         used = {operand.array for call in calls for operand in call.operands}
         used.update(name for call in calls if call.swaps for name in call.swaps[1:])
-        return not any(recorder.bearer(storage) in used for storage in self)
+        return not any(shelves.bearer(storage) in used for storage in self)
 
     def settle(self, recorder: Recorder, operands: Iterable[Operand]) -> list[Loan]:
         """Record what the script may have done, before an op on `operands`.
@@ -63,15 +64,15 @@ class Loans(dict[Storage, Loan]):
         for storage, loan in list(self.items()):
             leased = storage.leased
             if touched is None and leased:
-                touched = [recorder.storage(operand) for operand in operands]
+                touched = [recorder.shelves.storage(operand) for operand in operands]
                 if recorder.options.check:  # it matters whether the host or the device wrote first
-                    twins = [recorder.twin(each) for each in touched if each]
+                    twins = [recorder.shelves.twin(each) for each in touched if each]
             used = leased and storage in (touched or ())
             # The op that lent a read-only view has said what that shows.
             needed = loan.writable if loan.fresh else not leased or used or storage in twins
             if needed:
                 recorder.flush()
-                recorder.append(_view(recorder, loan))
+                recorder.journal.append(_view(recorder, loan))
             loan.fresh = False
             if not leased:
                 del self[storage]
@@ -86,7 +87,7 @@ def _view(recorder: Recorder, loan: Loan) -> Call:
     if loan.snapshot is not None:
         return _new_view(recorder, loan)
     storage = loan.storage
-    key = id(loan.site), recorder.bearer(storage), loan.writable, loan.fresh
+    key = id(loan.site), recorder.shelves.bearer(storage), loan.writable, loan.fresh
     if key not in storage.views:
         storage.views[key] = _new_view(recorder, loan), loan.site
     call: Call = storage.views[key][0]
@@ -96,7 +97,7 @@ def _view(recorder: Recorder, loan: Loan) -> Call:
 def _new_view(recorder: Recorder, loan: Loan) -> Call:
     storage, writable, held = loan.storage, loan.writable, not loan.fresh
     buffer = storage.buffer
-    name = recorder.name_of(storage)
+    name = recorder.shelves.name_of(storage)
     target: Operand = name if name and not held else buffer
     changed, mirrored = None, EMPTY
     if loan.snapshot is not None:
@@ -104,7 +105,7 @@ def _new_view(recorder: Recorder, loan: Loan) -> Call:
 
     def build() -> Call:
         op = View(target, buffer.cells, writable, held, changed, mirrored)
-        field = recorder.field(name or Name(buffer.handling, buffer.array, buffer.side))
+        field = recorder.shelves.field(name or Name(buffer.handling, buffer.array, buffer.side))
         record = HostAccess(field, "held view" if held else "view", writable)
         return Call(frozenset([buffer.handling]), (target,), lambda: op, lambda _: record)
 

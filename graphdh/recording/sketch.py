@@ -54,7 +54,7 @@ class Sketch:
                 yield
             finally:
                 recorder.sketch = None
-                recorder.rename(inverse(renaming(self.body)))
+                recorder.shelves.rename(inverse(renaming(self.body)))
         epoch = recorder.epoch
         self.guards.append(lambda: recorder.epoch == epoch)
 
@@ -77,12 +77,12 @@ class Sketch:
         assert action
         self.steps.append(_Step(call, scalars, action))
         pinned = (operand for operand in call.operands if isinstance(operand, Buffer))
-        self._pinned.update(map(self.recorder.storage, pinned))
+        self._pinned.update(map(self.recorder.shelves.storage, pinned))
         self._views.update(dict.fromkeys(views))
         for buffer, array in (others or {}).items():
             self._others[buffer] = array
             if buffer.origin is Origin.INDEX_LIST:
-                known = self.recorder.generations.owners[buffer]
+                known = self.recorder.shelves.generations.owners[buffer]
                 self.guards.append(lambda k=known, a=array: k.is_current(a))  # type: ignore[misc]
         if call.swaps:
             action(scalars)
@@ -104,7 +104,7 @@ class Sketch:
             with recorder.lock, held_signals(agree) as stop:
                 held = recorder.before([operand for call in body for operand in call.operands])
                 for view in self._views:
-                    recorder.append(view)
+                    recorder.journal.append(view)
                 for call, scalars, _ in self.steps:
                     call.assign(scalars)
                 if not native or on_any_rank(self._refused() or not body):
@@ -113,10 +113,10 @@ class Sketch:
                     done = self._on_stock(1, stop)
                 else:
                     loop = Repeat(count, body, steps)
-                    done = recorder.deferral.repeat(recorder, loop, self._others, stop)
-                    recorder.rename(renaming((Repeat(done, body),)))
+                    done = recorder.deferral.repeat(recorder.shelves, loop, self._others, stop)
+                    recorder.shelves.rename(renaming((Repeat(done, body),)))
                 if body:
-                    recorder.append_loop(body, done, steps)
+                    recorder.journal.append_loop(body, done, steps)
                 recorder.after(held)
                 count -= done
                 progress(done)
@@ -124,7 +124,9 @@ class Sketch:
     def _refused(self) -> bool:
         refusals = [(call.refusal, call.site) for call in self.body if call.refusal]
         storages = (
-            self.recorder.storage(operand) for call in self.body for operand in call.operands
+            self.recorder.shelves.storage(operand)
+            for call in self.body
+            for operand in call.operands
         )
         arrays = {each.buffer: each.array for each in storages if each} | self._others
         for (a, first), (b, second) in combinations(arrays.items(), 2):
@@ -154,8 +156,8 @@ class Sketch:
                 else:
                     call.timed(run, scalars)
             except Exception:  # stock refuses a call's arguments the first time or never
-                self.recorder.append_loop(self.body, done, None)
-                self.recorder.append_loop(self.body[:index], 1, None)
+                self.recorder.journal.append_loop(self.body, done, None)
+                self.recorder.journal.append_loop(self.body[:index], 1, None)
                 raise
 
 

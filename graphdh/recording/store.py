@@ -31,9 +31,7 @@ class Store:
         self.recorder, self.fields = recorder, fields
         self.shelves: dict[Side, Shelf] = {side: {} for side in Side}
         with recorder.lock:
-            self.index = len(recorder.fields)
-            recorder.fields.append(fields)
-            recorder.shelves.update({(self.index, s): shelf for s, shelf in self.shelves.items()})
+            self.index = recorder.shelves.add(self.shelves, fields)
         self.only = frozenset([self.index])
         self.domain: tuple[int, ...] = ()
         self.periodicity: Sequence[bool] = ()
@@ -100,13 +98,13 @@ class Store:
         """Take over an array that nothing else refers to."""
         recorder, fields = self.recorder, self.fields
         recorder.before()
-        buffer = recorder.generations.new(self._describe(name, array, Origin.HANDLING))
+        buffer = recorder.shelves.generations.new(self._describe(name, array, Origin.HANDLING))
         self._shelve(name, self._storage(buffer, array))
         kind = DataTransferKind[f"{name.side.name}_ALLOC"]
         op = Allocate(name, buffer)
         call = Call(self.only, (), lambda: op, lambda _: DataTransfer(fields.get(name.array), kind))
         call.site = current_site()
-        recorder.append(call)
+        recorder.journal.append(call)
 
     def replace(self, name: Name, array: Any, origin: Origin = Origin.FOREIGN) -> None:
         """`dh.cpu_arrays[name] = array`; with None, `del dh.cpu_arrays[name]`."""
@@ -114,25 +112,25 @@ class Store:
         with recorder.lock:
             place = None if array is None else locate(array)
             storage = place.storage if place and not place.window else None
-            if storage and storage is recorder.storage(name):
+            if storage and storage is recorder.shelves.storage(name):
                 return  # as after `dh.cpu_arrays[name] += 1`
             recorder.before()
-            ours = storage and recorder.storage(storage.buffer) is storage
+            ours = storage and recorder.shelves.storage(storage.buffer) is storage
             if array is not None and not (
                 ours and storage and storage.buffer.handling == self.index
             ):
                 like = self._describe(name, array, origin)
-                storage = self._storage(recorder.generations.free(like), array)
+                storage = self._storage(recorder.shelves.generations.free(like), array)
             self._shelve(name, storage)
             op = Bind(name, storage.buffer if storage else None)
             record = HostAccess(self.fields.get(name.array), "replace" if storage else "delete")
             build = lambda: Call(self.only, (), lambda: op, lambda _: record)  # noqa: E731
-            recorder.append(recorder.intern(current_site(), op, build))
+            recorder.journal.append(recorder.intern(current_site(), op, build))
             if storage and storage.buffer.origin is Origin.FOREIGN:
                 recorder.lend(storage)
 
     def _storage(self, buffer: Buffer, array: Any) -> Storage:
-        storage = self.recorder.generations.owners[buffer] = Storage(self, buffer, array)
+        storage = self.recorder.shelves.generations.owners[buffer] = Storage(self, buffer, array)
         return storage
 
     def _shelve(self, name: Name, storage: Storage | None) -> None:

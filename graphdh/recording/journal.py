@@ -1,0 +1,104 @@
+"""The calls so far, rolled. The last of them may still be waiting to run."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from contextlib import nullcontext
+from threading import get_ident
+from typing import Any
+from weakref import ref
+
+from graphdh.ir.rolling import Roller
+from graphdh.recording.call import Call, Group, Items, Symbol
+from graphdh.recording.signals import held_signals
+from graphdh.recording.sites import current_site
+from graphdh.recording.tape import Tape
+
+
+class Journal:
+    """Signals are held whenever the roller rearranges itself, which must not be cut short."""
+
+    def __init__(self) -> None:
+        self.is_open = True
+        self.tape = Tape()
+        self.waiting = 0.0
+        """The estimated seconds of the calls that have not run."""
+        self._roller: Roller[Symbol] = Roller()
+        self._executed = 0
+        """How many of the roller's symbols have run, if any is waiting."""
+        self._outer: list[tuple[int, Roller[Symbol]]] = []
+        """The thread and the roller around each time loop that is running."""
+        self._groups: dict[Hashable, Group] = {}
+
+    def items(self) -> Items:
+        rollers = [*(roller for _, roller in self._outer), self._roller]
+        return tuple(item for roller in rollers for item in roller.items())
+
+    # Calls that have run. Nothing may be waiting.
+
+    def append(self, call: Call) -> None:
+        if self.is_open and not self._roller.follows(call):
+            with held_signals():
+                self._roller.append(call)
+                call.count += 1
+        else:
+            call.count += 1
+
+    def append_loop(self, body: tuple[Call, ...], count: int, steps: int | None) -> None:
+        self._roller.repeat(body, count, steps)
+        for call in body:
+            call.count += count
+
+    def begin_group(self) -> bool:
+        """False if another thread's time loop is running, which then gets the calls."""
+        if not self.is_open or (self._outer and self._outer[-1][0] != get_ident()):
+            return False
+        self._outer.append((get_ident(), self._roller))
+        self._roller = Roller()
+        return True
+
+    def end_group(self, loop: Any, steps: int, keep_empty: bool) -> Items:
+        items, self._roller = self._roller.items(), self._outer.pop()[1]
+        if items or keep_empty:
+            site = current_site()
+            group = self._groups.setdefault(
+                (site, items, steps), Group(items, steps, site, ref(loop))
+            )
+            group.timeloop = ref(loop)
+            self._roller.append(group)
+        return items
+
+    # Calls that wait
+
+    def is_full(self, limit: float) -> bool:
+        """A queue may grow until its iteration ends, so that it is one clean loop."""
+        return self.waiting >= (2 * limit if self._roller.mid_iteration else limit)
+
+    def enqueue(self, call: Call) -> None:
+        if not self.waiting:
+            self._executed = len(self._roller)
+        with nullcontext() if self._roller.expects(call) else held_signals():
+            self._roller.append(call)
+            call.count += 1
+            self.waiting += call.cost
+            if call.swaps:
+                shelf, first, second = call.swaps
+                shelf[first], shelf[second] = shelf[second], shelf[first]
+
+    @property
+    def cycle(self) -> list[Call]:
+        """The calls of a loop's next iteration, if a whole one is waiting: they may wait again."""
+        cycle: list[Any] = self._roller.expected
+        return cycle if cycle and len(cycle) <= len(self._roller) - self._executed else []
+
+    def rewind(self) -> None:
+        """Catch up with the tape."""
+        if self.tape.loaded:
+            with held_signals():
+                self.waiting += self.tape.rewind(self._roller)
+
+    def dequeue(self) -> tuple[Items, float]:
+        """The waiting calls, which the caller must now run, and their estimated seconds."""
+        self.rewind()
+        estimate, self.waiting = self.waiting, 0.0
+        return self._roller.last(len(self._roller) - self._executed) if estimate else (), estimate
