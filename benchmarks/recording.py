@@ -1,6 +1,6 @@
-"""What recording and checking cost, as ratios to stock pystencils in the same run.
+"""What recording costs, as ratios to stock pystencils in the same run.
 
-python benchmarks/recording.py [step] [check] [lowering]
+python benchmarks/recording.py [step] [lowering]
 """
 
 import contextlib
@@ -9,7 +9,6 @@ import json
 import random
 import runpy
 import statistics
-import subprocess
 import sys
 import time
 from itertools import pairwise
@@ -51,22 +50,6 @@ def step():
         print(f"{script} {size}: stock {stock * 1e6:.1f} µs a step, recorded {ratio:.2f}x")
 
 
-def wall_seconds(*command):
-    start = time.perf_counter()
-    subprocess.run([sys.executable, *command], check=True, capture_output=True)
-    return time.perf_counter() - start
-
-
-def check():
-    """The whole process, `graphdh run --check` against `python`: the faster of two runs each."""
-    for script in sorted(WORKLOADS.glob("*.py")):
-        if script.stem not in ("harness", "naive_gpu"):  # stock cannot run the latter without a GPU
-            commands = [[script], ["-m", "graphdh", "run", "--check", script]] * 2
-            times = [wall_seconds(*command) for command in commands]
-            stock, checked = min(times[::2]), min(times[1::2])
-            print(f"{script.name}: stock {stock:.2f} s, checked {checked / stock:.2f}x")
-
-
 def lowering():
     """Calls in a random order, which hardly roll: the time per op should not grow."""
     for calls in (10_000, 100_000):
@@ -97,5 +80,5 @@ def lowering():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("step", "check", "lowering"):
-        {"step": step, "check": check, "lowering": lowering}[name]()
+    for name in sys.argv[1:] or ("step", "lowering"):
+        {"step": step, "lowering": lowering}[name]()

@@ -19,14 +19,14 @@ _FRAMES = 24
 
 def name_on_stack(wrapper: object) -> str | None:
     """The name that the running code has for a kernel; an outer one beats a parameter."""
-    for name, value in _candidates():
+    for name, value in _candidates(sys._getframe(1)):
         if value is wrapper and name.strip("_") not in _SAYS_NOTHING:
             return name.strip("_")
     return None
 
 
-def _candidates() -> Iterator[tuple[str, object]]:
-    frames = [sys._getframe()]
+def _candidates(innermost: FrameType) -> Iterator[tuple[str, object]]:
+    frames = [innermost]  # not this one: that cycle would keep the callers' views alive
     while frames[-1].f_back and len(frames) < _FRAMES:
         frames.append(frames[-1].f_back)
     users = [frame for frame in frames if is_users(frame)]

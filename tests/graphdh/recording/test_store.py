@@ -1,8 +1,10 @@
+import gc
+
 import numpy as np
 import pytest
 from matplotlib.animation import FuncAnimation
 from matplotlib.figure import Figure
-from support.simulations import Heat, assert_same
+from support.simulations import Heat, assert_same, diffusion
 
 import graphdh
 
@@ -65,6 +67,17 @@ def test_an_animation_shows_stocks_frames(fast):
         FuncAnimation(figure, update, 3, init_func=list).to_jshtml()
     np.testing.assert_allclose(frames[3:], frames[:3], rtol=1e-13)
     assert "held" not in str(heat.dh.graph())
+
+
+def test_naming_a_kernel_keeps_none_of_the_callers_views():
+    heat, unnamed = recorded(), diffusion().kernel.compile()
+    gc.disable()
+    try:
+        unnamed(**heat.dh.cpu_arrays, rate=0.1)
+        start = len(heat.run(1).dh.call_queue)
+        assert len(heat.run(1).dh.call_queue) == start + 3
+    finally:
+        gc.enable()
 
 
 def test_a_block_alone_is_no_view():
