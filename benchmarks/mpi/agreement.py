@@ -25,10 +25,11 @@ WORKLOADS = [
     "channel.py --size 17 --steps 51",
 ]
 FLAGS = [[], ["--fast", "--compile", "always", "--strict"]]
-ONCE = "exchanges slices restarted coordinates reductions generic_fields symbolic_slice red_black"
+ONCE = """exchanges slices restarted coordinates reductions generic_fields symbolic_slice red_black
+own_flags"""
 LOOPS = """time_loop two_arrays wall_kernels two_layers exchange_then_boundaries gpu_loop
 boundaries_then_exchange walls_before_the_exchange free_slip lbm_pull lbm_push lbm_aa
-lbm_esotwist"""
+lbm_esotwist scenario"""
 
 
 def workloads(counts):

@@ -18,12 +18,14 @@ from graphdh.distributed.store import DistributedStore
 from graphdh.frontend.localize import boundary_array
 from graphdh.frontend.patches import Patch
 from graphdh.frontend.timeloop import only_recorded_calls
+from graphdh.ir.buffer import Side
 from graphdh.recording.store import store_of
 
 
 def boundary_patches() -> Iterator[Patch]:
     loss = "boundaries may be wrong next to other ranks"
     yield Patch(BoundaryHandling, "set_boundary", _reaching_inner_ghosts, loss)
+    yield Patch(BoundaryHandling, "set_boundary_where_flag_is_set", _sharing_flags, loss)
     yield Patch(BoundaryHandling, "__call__", _calling, loss)
     yield Patch(BoundaryHandling, "add_fixed_steps", _adding, loss)
 
@@ -39,6 +41,18 @@ def _reaching_inner_ghosts(stock: Callable[..., Any]) -> Callable[..., Any]:
         return stock(handling, boundary_obj, slice_obj, *args, **kwargs)
 
     return set_boundary
+
+
+def _sharing_flags(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """The script has set the flags itself, perhaps in inner cells only."""
+
+    @wraps(stock)
+    def set_where_flagged(handling: Any, *args: Any, **kwargs: Any) -> Any:
+        if store := _cut_store(handling):
+            refresh(store, store.name(handling.flag_array_name, Side.HOST))
+        return stock(handling, *args, **kwargs)
+
+    return set_where_flagged
 
 
 def _calling(stock: Callable[..., None]) -> Callable[..., None]:
@@ -70,11 +84,16 @@ def _adding(stock: Callable[..., None]) -> Callable[..., None]:
 
 def _refreshes(handling: Any, pinned: bool) -> tuple[list[Callable[[], None]], ...]:
     """What to call before its kernels, and after: one function or none."""
-    store = store_of(handling.data_handling)
+    store = _cut_store(handling)
     cellwise = [each for each in handling.boundary_objects if not each.inner_or_boundary]
-    if not (cellwise and isinstance(store, DistributedStore) and store.block.split):
+    if not (cellwise and store):
         return [], []
     array, side = boundary_array(handling)
     target = store.shelves[side][array].buffer if pinned else store.name(array, side)
     call = only_recorded_calls(lambda: refresh(store, target), store)
     return [call] * any(type(each) is not Dirichlet for each in cellwise), [call]
+
+
+def _cut_store(handling: Any) -> DistributedStore | None:
+    store = store_of(handling.data_handling)
+    return store if isinstance(store, DistributedStore) and store.block.split else None

@@ -32,7 +32,7 @@ class DistributedReplayer(Replayer):
         super().__init__(options)
         self._courses: dict[Hashable, tuple[int, Course]] = {}
         self._serials = count()
-        self._uncompiled_seconds = 0.0
+        self._uncompiled_seconds = self._seconds_waited = 0.0
         self._broken = False
 
     def repeat(self, program: Program, resources: Resources, stop: Callable[[], bool]) -> int:
@@ -63,13 +63,8 @@ class DistributedReplayer(Replayer):
             end = min(end, done + period) if stop() else end
             ahead = seconds / batch * (end - done)
             batch = max(min(8 * batch, int(batch * _POLL_SECONDS / seconds)), 1)
-            if not native:
-                self._uncompiled_seconds += seconds
-                due = self._uncompiled_seconds + ahead > _SECONDS_BEFORE_COMPILING
-                if native := self._compiled(
-                    course, site, _SHARE_FOR_WAITING * seconds if due else None
-                ):
-                    iterations = course.iterations(resources, native)
+            if not native and self._compiled(course, site, self._patience(seconds, ahead)):
+                native, iterations = True, course.iterations(resources, native=True)
         return done
 
     def _course(self, program: Program, resources: Resources) -> Course:
@@ -88,12 +83,22 @@ class DistributedReplayer(Replayer):
             self._courses[key] = next(self._serials), course
         return course
 
+    def _patience(self, seconds: float, ahead: float) -> float | None:
+        """How long the compiler is worth waiting for, after `seconds` more without it."""
+        self._uncompiled_seconds += seconds
+        total = self._uncompiled_seconds + ahead
+        if total < _SECONDS_BEFORE_COMPILING:
+            return None
+        return _SHARE_FOR_WAITING * total - self._seconds_waited
+
     def _compiled(self, course: Course, site: Site | None, patience: float | None) -> bool:
         """Whether the course's code is ready. With `patience`, it is built and awaited so long."""
         try:
             if not (self._broken or patience is None or course.link()):
+                start = perf_counter()
                 libraries.build(course.libraries, urgent=patience > 2)
                 libraries.wait(course.libraries, patience)
+                self._seconds_waited += perf_counter() - start
             return not self._broken and course.link()
         except libraries.BuildError as error:
             self._broken = True

@@ -146,6 +146,9 @@ class _Rewriting:
             case ex.PsBufferAcc() if (of := layouts.get(node.buffer.name)) and of.distributed:
                 node.index[:] = [self._index(axis, each) for axis, each in enumerate(node.index)]
                 return node
+            case ex.PsLookup(ex.PsBufferAcc() as entry) if entry.buffer is self._index_list():
+                by = dict(zip("xyz", offset, strict=False)).get(node.member_name)
+                return node + self._number(by) if by else node
             case ex.PsSymbolExpr(symbol) if symbol.name in self._sizes:
                 return self._number(self._sizes[symbol.name])
             case ex.PsSymbolExpr(symbol) if symbol.name in DEFAULTS.spatial_counter_names:
@@ -153,6 +156,9 @@ class _Rewriting:
                 return node + self._number(by) if by else node
         node.children = [self.shifted(child) for child in node.children]
         return node
+
+    def _index_list(self) -> Any:
+        return getattr(self._context.get_iteration_space(), "index_list", None)
 
     def _index(self, axis: int, index: Any) -> Any:
         """Into a distributed array. Along a cut axis, the visited cell's counter stays as it is."""

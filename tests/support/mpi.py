@@ -47,7 +47,7 @@ def serial(name):
     """The result of stock pystencils."""
     from support import mpi_cases
 
-    return getattr(mpi_cases, name.removesuffix("+fast"))()
+    return getattr(mpi_cases, name.partition("+")[0])()
 
 
 def assert_same(result, expected):

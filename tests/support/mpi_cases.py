@@ -290,6 +290,38 @@ def boundaries_then_exchange():
     return _with_walls(True)
 
 
+class _Slope(Dirichlet):
+    def __call__(self, field, direction_symbol, index_field, **_):
+        return [ps.Assignment(field.center, _real(index_field("x") + 100 * y_))]
+
+
+def own_flags():
+    """Flags set in inner cells only, and a boundary that knows its place."""
+    dh, _ = _handling((14, 12), False, "u")
+    walls = BoundaryHandling(dh, "u", [(1, 0), (-1, 0), (0, 1), (0, -1)])
+    flag = walls.flag_interface.reserve_next_flag()
+    for block in dh.iterate(ghost_layers=False):
+        x, y = block.midpoint_arrays
+        block[walls.flag_array_name][(abs(x - 7) < 3) & (abs(y - 6) < 3)] = flag
+    walls.set_boundary_where_flag_is_set(_Slope(0), flag)
+    walls()
+    return _state(dh)
+
+
+def scenario():
+    """lbmpy's channel with a parabolic inflow, an outflow that keeps state, and an obstacle."""
+    from lbmpy.boundaries import ExtrapolationOutflow, NoSlip
+    from lbmpy.scenarios import create_channel
+
+    flow = create_channel((20, 12), u_max=0.02, relaxation_rate=1.5)
+    walls, body = flow.boundary_handling, NoSlip("body")
+    walls.set_boundary(ExtrapolationOutflow((1, 0), flow.method), make_slice[-1, 1:-1])
+    walls.set_boundary(body, mask_callback=lambda x, y: (x - 9) ** 2 + (y - 5) ** 2 < 5)
+    flow.run(31)
+    found = {"force": walls.force_on_boundary(body), "velocity": flow.velocity[:, :]}
+    return found if flow.data_handling.is_root else None
+
+
 def gpu_loop():
     target = ps.Target.CUDA if "PMI_RANK" in os.environ else ps.Target.CPU
     dh, u, v = _handling(default_target=target)

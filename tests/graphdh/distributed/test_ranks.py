@@ -12,7 +12,7 @@ import graphdh
 from graphdh.distributed.scaling import Scaling
 
 AS_SERIAL = ["exchanges", "slices", "restarted", "time_loop", "time_loop+fast"]
-AS_SERIAL += ["coordinates", "reductions"]
+AS_SERIAL += ["coordinates", "reductions", "walls_before_the_exchange+auto"]
 OTHERS = ["conventions", "saved", "refusals", "forgotten_exchange", "interrupted+fast", "timed"]
 
 

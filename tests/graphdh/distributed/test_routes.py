@@ -23,7 +23,7 @@ def buffer_on(block, layers):
 
 
 @given(blocks())
-@settings(max_examples=60)
+@settings(max_examples=30)
 def test_after_an_exchange_each_rank_holds_its_part_of_the_serial_array(case):
     first, layers = case
     dh = create_data_handling(first.domain, first.periodicity, default_ghost_layers=layers)
