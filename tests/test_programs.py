@@ -19,6 +19,9 @@ def simulate(request):
 
 @pytest.fixture(scope="module")
 def stock(simulate):
+    # With lbmpy 2.1, a process's first run differs from its later ones in the last bits, traced
+    # or not.
+    simulate()
     result = simulate()
     assert np.isfinite(result).all()
     assert result.any()
