@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import index
+from threading import get_ident
+from typing import NoReturn
 
 from graphdh.options import UsageError
+from graphdh.recording.recorder import RECORDERS, NotCapturable
 from graphdh.recording.sketch import Sketch
 from graphdh.recording.store import Store
 
@@ -40,6 +43,33 @@ def capture(store: Store) -> Iterator[CapturedStep]:
     if not store.recorder.recording:
         raise UsageError("cannot capture: the trace in which this handling was made has ended")
     step, sketch = CapturedStep(store), Sketch(store.recorder)
-    with sketch.drawing():
+    with sketch.drawing(), _alone():
         yield step
+    layouts = sketch.layouts()
+    sketch.guards.append(lambda: sketch.layouts() == layouts)
     step._sketch = sketch
+
+
+class _Elsewhere(Sketch):
+    """Stands in a recorder while another one captures."""
+
+    def add(self, *_: object) -> NoReturn:  # type: ignore[override]
+        raise NotCapturable(
+            "dh.capture() cannot hold a call on a handling that is recorded apart from it: make "
+            "both in one graphdh.trace()"
+        )
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    """Refuse calls on other recorders' arrays, which would run once, and not in each step."""
+    others = [r for r in list(RECORDERS) if r.thread == get_ident() and r.sketch is None]
+    for other in others:
+        other.flush()
+    try:
+        for other in others:
+            other.sketch = _Elsewhere(other)
+        yield
+    finally:
+        for other in others:
+            other.sketch = None

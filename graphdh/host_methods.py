@@ -132,7 +132,10 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
             record = records.Fill(self.fields[array_name], value)
             action = partial(view.fill, val)
             host_calls.perform(store, "fill", lambda _: record, action, writes={array_name: cells})
-        movement.transfer(store, array_name, Side.DEVICE, via="pystencils")
+        if type(self).to_gpu is HostMethods.to_gpu:
+            movement.transfer(store, array_name, Side.DEVICE, via="pystencils")
+        else:  # a subclass of the user's
+            self.to_gpu(array_name)
 
     def _to_fill(self, name: str, value_idx: Any, *selection: Any) -> Any:
         view = self._selected(name, *selection)

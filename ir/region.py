@@ -165,6 +165,7 @@ EMPTY = Region((), 0, 0)
 POINT = Region((), 0, 1)
 """The one cell of rank 0, which ends every chain of bands."""
 
+_NO_BAND = 0, 0, EMPTY
 _INTERNED: WeakValueDictionary[tuple[Band, ...], Region] = WeakValueDictionary()
 _INTERNING = threading.RLock()
 
@@ -173,19 +174,36 @@ _INTERNING = threading.RLock()
 def _combined(left: Region, right: Region, operation: str) -> Region:
     if left.rank != right.rank:
         raise ValueError(f"cannot combine regions of rank {left.rank} and {right.rank}")
-    edges = sorted({edge for band in left.bands + right.bands for edge in band[:2]})
     combine = getattr(Region, operation)
-    sections = zip(pairwise(edges), _sections(left, edges), _sections(right, edges), strict=False)
-    return Region.of_bands([(start, stop, combine(a, b)) for (start, stop), a, b in sections])
-
-
-def _sections(region: Region, indices: list[int]) -> Iterator[Region]:
-    bands = iter(region.bands)
-    band = next(bands, None)
-    for index in indices:
-        while band and band[1] <= index:
-            band = next(bands, None)
-        yield band[2] if band and band[0] <= index else EMPTY
+    keeps_left, keeps_right = operation != "__and__", operation == "__or__"
+    bands: list[Band] = []
+    lefts, rights = iter(left.bands), iter(right.bands)
+    # What is still to do of the band at hand on each side.
+    (a, a_stop, a_rest), (b, b_stop, b_rest) = next(lefts), next(rights)
+    while a_rest is not EMPTY and b_rest is not EMPTY:
+        if a < b:
+            stop = a_stop if a_stop < b else b
+            if keeps_left:
+                bands.append((a, stop, a_rest))
+            a = stop
+        elif b < a:
+            stop = b_stop if b_stop < a else a
+            if keeps_right:
+                bands.append((b, stop, b_rest))
+            b = stop
+        else:
+            stop = a_stop if a_stop < b_stop else b_stop
+            bands.append((a, stop, combine(a_rest, b_rest)))
+            a = b = stop
+        if a == a_stop:
+            a, a_stop, a_rest = next(lefts, _NO_BAND)
+        if b == b_stop:
+            b, b_stop, b_rest = next(rights, _NO_BAND)
+    if keeps_left:
+        bands += (a, a_stop, a_rest), *lefts
+    if keeps_right:
+        bands += (b, b_stop, b_rest), *rights
+    return Region.of_bands(bands)
 
 
 @lru_cache(maxsize=1 << 14)

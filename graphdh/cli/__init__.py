@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from typing import NoReturn
 
 from graphdh.ir.errors import GraphdhError
@@ -23,6 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         parsed = _parser().parse_args(arguments)
         module, function = parsed.command
+        if function != "run" and isinstance(sys.stdout, TextIOWrapper):  # a script owns its stdout
+            sys.stdout.reconfigure(errors="backslashreplace")
         status: int = getattr(import_module(f"graphdh.cli.{module}"), function)(parsed)
     except GraphdhError as error:
         complain(error)

@@ -13,6 +13,7 @@ from graphdh.ir.printer import format_bytes, format_op, format_seconds, format_s
 from graphdh.ir.program import Program, walk
 from graphdh.ir.rates import bytes_per_second, updates_per_second
 from graphdh.ir.totals import counts
+from graphdh.ir.words import counted
 from graphdh.options import Options
 
 if TYPE_CHECKING:
@@ -49,26 +50,22 @@ def say_findings(findings: Findings) -> None:
 
 def tally(findings: Findings) -> str:
     unseen = sum(finding.code == "unseen" for finding in findings)
-    text = f"{_counted(len(findings.errors), 'error')}, {_counted(len(findings.notes), 'note')}"
-    return text + (f"; {_counted(unseen, 'place')} could not be seen" if unseen else "")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    text = f"{counted(len(findings.errors), 'error')}, {counted(len(findings.notes), 'note')}"
+    return text + (f"; {counted(unseen, 'place')} could not be seen" if unseen else "")
 
 
 def _totals(total: Counter[str]) -> str:
-    parts = [_counted(total["kernel_calls"], "kernel call")]
+    parts = [counted(total["kernel_calls"], "kernel call")]
     if total["exchanges"]:
         parts.append(
-            f"{_counted(total['exchanges'], 'exchange')} ({format_bytes(total['exchange_bytes'])})"
+            f"{counted(total['exchanges'], 'exchange')} ({format_bytes(total['exchange_bytes'])})"
         )
     if total["uploads"] or total["downloads"]:
         ways = (
-            f"{_counted(total['uploads'], 'upload')} and {_counted(total['downloads'], 'download')}"
+            f"{counted(total['uploads'], 'upload')} and {counted(total['downloads'], 'download')}"
         )
         parts.append(f"{ways} ({format_bytes(total['transfer_bytes'])})")
-    return ", ".join(parts + [_counted(total["swaps"], "swap")] * bool(total["swaps"]))
+    return ", ".join(parts + [counted(total["swaps"], "swap")] * bool(total["swaps"]))
 
 
 def _times(program: Program) -> Iterator[str]:
@@ -104,10 +101,10 @@ def _replay(program: Program, replay: Replay | None) -> Iterator[str]:
     native, calls = ran["native_kernel_calls"], ran["kernel_calls"]
     if any(ran[key] != count for key, count in counts(program.body).items()):
         yield f"really ran: {_totals(ran)}"
-    yield f"ran natively: {native:,} of {_counted(calls, 'kernel call')}"
+    yield f"ran natively: {native:,} of {counted(calls, 'kernel call')}"
     loops = sorted(replay.native if replay else (), key=lambda loop: -loop[1])
     for site, count, strategy in loops[:_SHOWN]:
-        yield f"  {format_site(site) if site else 'loop'}: {_counted(count, 'call')}; {strategy}"
+        yield f"  {format_site(site) if site else 'loop'}: {counted(count, 'call')}; {strategy}"
     for fallback in program.fallbacks:
         yield f"fallback{_at(fallback.site)}: {fallback.reason}"
     if 2 * native < calls and any(buffer.block for buffer in program.buffers):

@@ -14,7 +14,7 @@ from graphdh.frontend.wrapper import compiled, is_kernel
 from graphdh.ir.buffer import Side
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.foreign import IndexList
-from graphdh.recording.launches import launch, may_be_compared
+from graphdh.recording.launches import comparable, launch
 from graphdh.recording.recorder import Recorder
 from graphdh.recording.storage import locate
 from graphdh.recording.store import Store, store_of
@@ -62,11 +62,16 @@ def _name(boundary: Any) -> str:
     return str(getattr(boundary, "name", None) or type(boundary).__name__)
 
 
-def _kernels(handling: Any) -> Iterator[tuple[Any, Any]]:
-    """Each kernel that a call runs, with its index list."""
+def _lists(handling: Any) -> dict[Any, Any]:
     dh = handling.data_handling
     data = dh.custom_data_gpu if handling._target.is_gpu() else dh.custom_data_cpu
-    for boundary, entries in data[handling._index_array_name].boundary_object_to_index_list.items():
+    lists: dict[Any, Any] = data[handling._index_array_name].boundary_object_to_index_list
+    return lists
+
+
+def _kernels(handling: Any) -> Iterator[tuple[Any, Any]]:
+    """Each kernel that a call runs, with its index list."""
+    for boundary, entries in _lists(handling).items():
         kernel = handling._boundary_object_to_boundary_info[boundary].kernel
         if is_kernel(kernel):
             compiled(kernel).christen(kernel, _name(boundary))
@@ -114,10 +119,11 @@ def _calling_by_name(stock: Callable[..., None]) -> Callable[..., None]:
         timestep = getattr(handling, "_prev_timestep", None)  # lbmpy picks kernels by it
         hot = recorder.hot_key((store.index, handling._index_array_name, timestep))
         last = None if handling._dirty or recorder.sketch else recorder.hot.get(hot)
-        plain = not keywords or may_be_compared(keywords)
-        if not (last and plain and last.keywords == keywords and last.repeat(recorder)):
-            launches = _launch_all(store, handling, keywords, stock)
-            recorder.hot[hot] = plain and launches is not None and _LastCall(keywords, launches)
+        if not (last and last.keywords == keywords and last.repeat(recorder)):
+            launches, given = _launch_all(store, handling, keywords, stock), comparable(keywords)
+            recorder.hot[hot] = (
+                launches is not None and given is not None and _LastCall(given, launches)
+            )
 
     return call
 
@@ -134,7 +140,11 @@ def _launch_all(
         stock(handling, **keywords)
         return None
     if recorder.sketch is not None:
-        recorder.sketch.guards.append(lambda: not handling._dirty)
+        data = _lists(handling)
+        lists = list(data.values())  # `prepare` makes new ones
+        recorder.sketch.guards.append(
+            lambda: not handling._dirty and list(map(id, data.values())) == list(map(id, lists))
+        )
     launches = []
     for kernel, arguments in calls:
         call = launch(store, kernel, arguments)
@@ -185,7 +195,8 @@ def _preparing(stock: Callable[[Any], None]) -> Callable[[Any], None]:
             try:
                 recorder.before([store.name(name, Side.HOST)])
                 store.trusting(stock, handling)
-                recorder.new_epoch()
+                store.shelves[Side.HOST][name].lendings += 1  # a kernel or a kept view may write
+                recorder.forget_instructions()
             finally:
                 recorder.sketch = sketch
 

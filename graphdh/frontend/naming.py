@@ -7,8 +7,6 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
-import numpy as np
-
 from graphdh.recording.sites import is_users
 
 _SAYS_NOTHING = frozenset(
@@ -53,9 +51,14 @@ def _of_lbmpy_step(step: object) -> Iterator[tuple[str, object]]:
 def _variables(frame: FrameType) -> dict[str, object]:
     snapshot = frame.f_locals
     variables = dict(snapshot)
-    if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        # The frame keeps this copy of its variables, which would keep a dropped view alive.
-        for name in frame.f_code.co_varnames:
-            if isinstance(snapshot.get(name), np.ndarray | list | tuple | dict):
-                del snapshot[name]
+    code = frame.f_code
+    # The frame keeps this copy of its variables, and so would keep alive what the script drops.
+    # One more reference means that the script has it too, from `locals()`.
+    if (
+        sys.version_info < (3, 13)
+        and code.co_flags & inspect.CO_OPTIMIZED
+        and sys.getrefcount(snapshot) <= 3
+    ):
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            snapshot.pop(name, None)
     return variables

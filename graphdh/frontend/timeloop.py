@@ -126,7 +126,7 @@ class _Run:
             entry[0] for entry, each in zip(loop._call_data, stores, strict=True) if not each
         )
         self._obstacle = next((_in_python(function) for function in unknown), None)
-        if len(self._recorders) > 1:
+        if len({store.recorder for each in stores for store in each}) > 1:
             self._obstacle = (
                 "its arrays belong to separate traces: make them in one graphdh.trace()"
             )
@@ -135,7 +135,7 @@ class _Run:
     def recording(self) -> Iterator[None]:
         maker = _MAKERS.get(self._loop)
         # A Python function in the loop may call any handling of this thread.
-        ours = (each for each in RECORDERS if each.thread == get_ident())
+        ours = (each for each in list(RECORDERS) if each.thread == get_ident())
         recorders = self._recorders | ({*ours} if self._obstacle or not self._recorders else set())
         with ExitStack() as stack:
             for recorder in recorders | ({maker} if maker else set()):

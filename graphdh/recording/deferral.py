@@ -6,7 +6,7 @@ The queue is the end of the recorder's own roller, so that it is already rolled 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -27,6 +27,7 @@ from graphdh.recording.lowering import executions
 from graphdh.recording.shelves import Renaming, Shelves
 from graphdh.recording.sites import current_site
 from graphdh.recording.snapshot import Replay
+from graphdh.recording.storage import overlap
 from graphdh.replay.interpreter import Resources
 from graphdh.replay.replayer import Replayer
 from graphdh.replay.verify import verified
@@ -84,6 +85,11 @@ class Deferral:
         if call.count >= _IN_A_LOOP and call not in self._refused:
             self._refused.add(call)
             self.replayer.fall_back(reason(), call.site)
+
+    def shares_memory(self, lists: Mapping[IndexList, Any]) -> bool:
+        """Whether a list that is new to the queue overlaps one in it: only one can be put back."""
+        new = [array for each, array in lists.items() if each not in self.lists]
+        return any(overlap(array, queued) for array in new for queued in self.lists.values())
 
     def account(self) -> Replay:
         replayer = self.replayer

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphdh.ir.buffer import Buffer, Origin, Side
 from graphdh.ir.ops import Window
+from graphdh.ir.strides import span
 from graphdh.recording.storage import (
     address_of,
     geometry,
@@ -144,5 +145,5 @@ class _Claim:
 
 
 def _dense(buffer: Buffer) -> bool:
-    pairs = zip(buffer.shape, buffer.strides, strict=True)
-    return sum((n - 1) * abs(stride) for n, stride in pairs) + buffer.itemsize == buffer.nbytes
+    low, high = span(buffer.shape, buffer.strides)
+    return high - low + buffer.itemsize == buffer.nbytes

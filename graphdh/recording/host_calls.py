@@ -74,8 +74,7 @@ def note_custom_data(
     op = ops.CustomData(what, tuple(ops.Effect.exact(b, write=b.cells) for b in lists), name)
     record = records.CustomData(name, kind)
     call = Call(store.only, tuple(lists), lambda: op, lambda _: record)
-    store.recorder.before()
-    store.recorder.journal.append(store.recorder.intern(current_site(), (op, kind), lambda: call))
+    store.recorder.perform(store.recorder.intern(current_site(), (op, kind), lambda: call), None)
 
 
 def _effects(store: Store, cells: Cells | None, how: str) -> list[ops.Effect]:

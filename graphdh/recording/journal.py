@@ -28,7 +28,7 @@ class Journal:
         """How many of the roller's symbols have run, if any is waiting."""
         self._outer: list[tuple[int, Roller[Symbol]]] = []
         """The thread and the roller around each time loop that is running."""
-        self._groups: dict[Hashable, Group] = {}
+        self._groups: dict[Hashable, list[Group]] = {}
 
     def items(self) -> Items:
         rollers = [*(roller for _, roller in self._outer), self._roller]
@@ -60,10 +60,11 @@ class Journal:
     def end_group(self, loop: Any, steps: int, keep_empty: bool) -> Items:
         items, self._roller = self._roller.items(), self._outer.pop()[1]
         if items or keep_empty:
-            site = current_site()
-            group = self._groups.setdefault(
-                (site, items, steps), Group(items, steps, site, ref(loop))
-            )
+            # lbmpy makes a new loop for each run. Such runs must be equal in order to roll.
+            alike = self._groups.setdefault((site := current_site(), items, steps), [])
+            group = next((each for each in alike if each.timeloop() in (loop, None)), None)
+            if group is None:
+                alike.append(group := Group(items, steps, site, ref(loop)))
             group.timeloop = ref(loop)
             self._roller.append(group)
         return items

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from threading import get_ident
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -18,7 +19,7 @@ from graphdh.ir.ops import Launch, View, Window
 from graphdh.ir.region import EMPTY
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.foreign import IndexList
-from graphdh.recording.recorder import Recorder
+from graphdh.recording.recorder import RECORDERS, NotCapturable, Recorder
 from graphdh.recording.sites import current_site
 from graphdh.recording.storage import geometry, is_array, locate, memory_of
 from graphdh.recording.store import Store
@@ -50,6 +51,8 @@ def call_directly(wrapper: Any, keywords: dict[str, Any]) -> None:
     places = [locate(keywords[name]) for name in kernel.arrays if name in keywords]
     storages = [place.storage for place in places if place]
     stores = {store.recorder: store for each in storages if (store := each.store())}
+    if not stores and any(r.sketch and r.thread == get_ident() for r in list(RECORDERS)):
+        raise NotCapturable("dh.capture() cannot hold a kernel call on no array of the handling")
     action: Callable[[], object] = partial(kernel.invoke(wrapper), **keywords)
     if not any(all(each in recorder.enclosed for each in storages) for recorder in stores):
         for store in stores.values():
@@ -103,7 +106,7 @@ def launch(
         plain = not instead and all(isinstance(keywords[n], _NUMBERS) for n in kernel.scalars)
         if plain and not given:
             recorder.remember((wrapper, store.index), call)
-            call.given = keywords if may_be_compared(keywords) else None
+            call.given = comparable(keywords)
         if recorder.sketch is not None and plain:
             others = {p.buffer: given[name] for name, p in pinned.items() if not p.owned}
             recorder.sketch.add(call, run, others, launcher.views)
@@ -141,12 +144,16 @@ def _huge(value: int | float) -> bool:
     return isinstance(value, int) and value >= 2**63
 
 
-def may_be_compared(keywords: Mapping[str, Any]) -> bool:
-    """Whether `==` tells if another call has the same keywords. It takes -0.0 for 0.0."""
-    return all(
-        isinstance(value, _NUMBERS) and (value != 0 or isinstance(value, int))
-        for value in keywords.values()
-    )
+def comparable(keywords: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Keywords that equal another call's only if they mean the same; None if there are none such.
+
+    `==` takes -0.0 for 0.0, and NumPy takes `float32(0.1)` for Python's 0.1, but not its own.
+    """
+    if all(isinstance(v, _NUMBERS) and (v != 0 or isinstance(v, int)) for v in keywords.values()):
+        return {
+            k: v if isinstance(v, int | np.integer) else np.float64(v) for k, v in keywords.items()
+        }
+    return None
 
 
 def _pin(store: Store, kernel: Compiled, name: str, array: Any) -> _Pinned:

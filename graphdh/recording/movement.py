@@ -37,7 +37,7 @@ def swap(store: Store, key: object, first: str, second: str, side: Side) -> None
         recorder.routine(key, make)
     else:  # what each line that uses these names means has changed
         recorder.perform(make(), lambda: run({}))
-        recorder.new_epoch()
+        recorder.forget_instructions()
 
 
 def transfer(store: Store, array: str, to: Side, via: str = "") -> None:

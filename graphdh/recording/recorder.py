@@ -52,17 +52,14 @@ class Recorder:
         self.enclosed: Sequence[Storage] = ()
         """The arrays of the op that is running: a kernel called on these alone is part of it."""
         self.sketch: Sketch | None = None
-        self.epoch = 0
-        """Counts the changes after which the same line may mean another op."""
         self.hot: dict[Hashable, Any] = {}
-        """Calls by the instruction that makes them, for this epoch."""
+        """Calls by the instruction that makes them."""
         self.deferring = options.fast
         self.replayer: Replayer | None = None
         """Set before the first call to replay with another than the serial one."""
         self.agree: Agree | None = None
         """Under MPI. All ranks must run a loop the same way, and equally far."""
         self._deferral: Deferral | None = None
-        self._flushing = False
         self._calls: dict[Hashable, Call] = {}
         self._codes: dict[int, CodeType] = {}
         self._retired: list[int] = []
@@ -106,10 +103,10 @@ class Recorder:
             call.site = site
         return call
 
-    def new_epoch(self) -> None:
+    def forget_instructions(self) -> None:
+        """After a change of layouts or boundaries, the same line may mean another op."""
         self.flush()
         self.hot.clear()
-        self.epoch += 1
 
     # Running it
 
@@ -126,6 +123,8 @@ class Recorder:
                 return
             held = self.loans.settle(self, call.operands) if self.loans else ()
             if self.deferring and self.deferral.admits(call, held):
+                if lists and self.deferral.shares_memory(lists):
+                    self.flush()
                 self._defer(call)
                 if lists:
                     self.deferral.lists.update(lists)
@@ -161,7 +160,13 @@ class Recorder:
             held = self.loans.settle(self, call.operands) if self.loans else ()
             for view in views:
                 self.journal.append(view)
-            result = action and (action() if call.count < call.next_sample else call.timed(action))
+            deferring, self.deferring = self.deferring, False  # the action may call the handling
+            try:
+                result = action and (
+                    action() if call.count < call.next_sample else call.timed(action)
+                )
+            finally:
+                self.deferring = deferring
             if scalars:
                 call.assign(scalars)
             self.journal.append(call)
@@ -171,8 +176,9 @@ class Recorder:
 
     def before(self, operands: Iterable[Operand] = ()) -> Sequence[Loan]:
         """Bring arrays and trace up to date for something that cannot wait."""
-        self._catch_up()
-        return self.loans.settle(self, operands) if self.loans else ()
+        with self.lock:
+            self._catch_up()
+            return self.loans.settle(self, operands) if self.loans else ()
 
     def _catch_up(self, look: bool = True) -> None:
         if self.sketch is not None:
@@ -180,7 +186,9 @@ class Recorder:
                 "dh.capture() records calls without running them, so it can hold only kernel "
                 "calls, exchanges, swaps, transfers and fills: move this line out of the block"
             )
-        if self.journal.waiting or self._retired:
+        if self._retired:
+            self._forget_retired()
+        if self.journal.waiting:
             self.flush()
         if look and self._deferral:
             self._deferral.look()
@@ -202,15 +210,9 @@ class Recorder:
         """Run what is queued."""
         if self.journal.waiting:
             with self.lock, held_signals():
-                self._flushing = True
-                try:
-                    items, estimate = self.journal.dequeue()
-                    if items:
-                        self.deferral.run(self.shelves, items, estimate)
-                finally:
-                    self._flushing = False
-        while self._retired:
-            self._forget(self._retired.pop())
+                items, estimate = self.journal.dequeue()
+                if items:
+                    self.deferral.run(self.shelves, items, estimate)
 
     @property
     def deferral(self) -> Deferral:
@@ -270,16 +272,26 @@ class Recorder:
     # The end
 
     def retire(self, handling: int) -> None:
-        """Let go of a dropped handling's arrays. The collector may call this at any time."""
-        if self.journal.waiting or self._flushing:
-            self._retired.append(handling)
-        else:
-            self._forget(handling)
+        """Let go of a dropped handling's arrays, now or at the next look.
 
-    def _forget(self, handling: int) -> None:
-        for storage in [each for each in self.loans if each.buffer.handling == handling]:
-            self.loans.pop(storage, None)
-        self.shelves.clear(handling)
+        The collector calls this at any time: in another thread, or in the middle of a call.
+        """
+        self._retired.append(handling)
+        if not self.lock._is_owned() and self.lock.acquire(blocking=False):  # type: ignore[attr-defined]
+            try:
+                self._forget_retired()
+            finally:
+                self.lock.release()
+
+    def _forget_retired(self) -> None:
+        retired, self._retired = self._retired, []
+        try:
+            self.flush()
+        finally:
+            for storage in [each for each in self.loans if each.buffer.handling in retired]:
+                del self.loans[storage]
+            for handling in retired:
+                self.shelves.clear(handling)
 
     def snapshot(self) -> Snapshot:
         """Everything recorded so far."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphdh.frontend.footprint.views import slicing
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Window
 from graphdh.ir.region import EMPTY, Region
@@ -35,22 +36,13 @@ def _shown(
 ) -> Region | None:
     if 0 in window.shape:
         return EMPTY
-    slowest_first = sorted((a for a, n in enumerate(sizes) if n > 1), key=lambda a: -strides[a])
-    if any(strides[axis] <= 0 for axis in slowest_first):
+    if not (found := slicing(sizes, strides, window)):
         return None
-    axes, rest = [range(1)] * len(sizes), window.offset
-    for axis in slowest_first:
-        start, rest = divmod(rest, strides[axis])
-        axes[axis] = range(start, start + 1)
-    for count, stride in zip(window.shape, window.strides, strict=True):
-        if count > 1:
-            axis = next((a for a in slowest_first if abs(stride) >= strides[a]), -1)
-            if axis < 0 or stride % strides[axis] or len(axes[axis]) > 1:
-                return None
-            step = stride // strides[axis]
-            axes[axis] = range(axes[axis].start, axes[axis].start + count * step, step)
-    inside = all(0 <= a[0] < n and 0 <= a[-1] < n for a, n in zip(axes, sizes, strict=True))
-    return _region(value_shape, tuple(axes)) if inside and not rest else None
+    axes = [range(start, start + 1) for start in found.origin]
+    for axis, step, count in zip(found.axes, found.steps, window.shape, strict=True):
+        if axis is not None:
+            axes[axis] = range(found.origin[axis], found.origin[axis] + count * step, step)
+    return _region(value_shape, tuple(axes))
 
 
 def _region(value_shape: tuple[int, ...], axes: tuple[range, ...]) -> Region:

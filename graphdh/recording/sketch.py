@@ -8,14 +8,12 @@ from dataclasses import replace
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.rolling import Repeat
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.fragment import inverse, renaming
 from graphdh.recording.signals import held_signals
-from graphdh.recording.storage import memory_of
+from graphdh.recording.storage import geometry, overlap
 
 if TYPE_CHECKING:
     from graphdh.recording.recorder import Recorder
@@ -55,8 +53,11 @@ class Sketch:
             finally:
                 recorder.sketch = None
                 recorder.shelves.rename(inverse(renaming(self.body)))
-        epoch = recorder.epoch
-        self.guards.append(lambda: recorder.epoch == epoch)
+
+    def layouts(self) -> list[object]:
+        """Of the arrays that it uses by name. While these stay, its ops fit."""
+        storages = (self.recorder.shelves.storage(o) for call in self.body for o in call.operands)
+        return [storage and geometry(storage.buffer) for storage in storages]
 
     def add(
         self,
@@ -130,7 +131,7 @@ class Sketch:
         )
         arrays = {each.buffer: each.array for each in storages if each} | self._others
         for (a, first), (b, second) in combinations(arrays.items(), 2):
-            if Origin.FOREIGN in (a.origin, b.origin) and _overlap(first, second):
+            if Origin.FOREIGN in (a.origin, b.origin) and overlap(first, second):
                 reason = f"{a.array!r} and {b.array!r} share memory: give each its own"
                 refusals.append((reason, self.body[0].site))
         for refusal, site in refusals:
@@ -159,8 +160,3 @@ class Sketch:
                 self.recorder.journal.append_loop(self.body, done, None)
                 self.recorder.journal.append_loop(self.body[:index], 1, None)
                 raise
-
-
-def _overlap(first: Any, second: Any) -> bool:
-    memories = memory_of(first), memory_of(second)
-    return all(isinstance(m, np.ndarray) for m in memories) and np.may_share_memory(*memories)

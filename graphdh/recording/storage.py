@@ -16,6 +16,7 @@ import numpy as np
 from graphdh.device import DeviceArray
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.ops import Window
+from graphdh.ir.strides import span
 
 if TYPE_CHECKING:
     from graphdh.recording.store import Store
@@ -70,6 +71,9 @@ class Storage:
 
     def _view(self, window: Window | None, writable: bool) -> Any:
         memory = self.memory
+        if window and not isinstance(memory, np.ndarray):  # NumPy must not get a GPU's address
+            start = memory.data + window.offset
+            return type(memory)(window.shape, memory.dtype, start, window.strides)
         seen = window or memory
         interface = {
             "data": (self.address + (window.offset if window else 0), not writable),
@@ -127,14 +131,14 @@ def window_on(buffer: Buffer, offset: int, view: Any) -> Window | None:
 
 def lies_in(buffer: Buffer, offset: int, view: Any) -> bool:
     """Whether a view that starts `offset` bytes from the buffer's first cell stays in its span."""
-    low, high = _span(buffer.shape + buffer.value_shape, buffer.strides)
-    first, last = _span(view.shape, view.strides)
+    low, high = span(buffer.shape + buffer.value_shape, buffer.strides)
+    first, last = span(view.shape, view.strides)
     return low <= offset + first and offset + last <= high
 
 
-def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
-    reaches = [max(n - 1, 0) * stride for n, stride in zip(shape, strides, strict=True)]
-    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+def overlap(first: Any, second: Any) -> bool:
+    memories = memory_of(first), memory_of(second)
+    return all(isinstance(m, np.ndarray) for m in memories) and np.may_share_memory(*memories)
 
 
 def is_array(value: object) -> bool:

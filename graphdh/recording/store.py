@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from threading import get_ident
 from typing import Any, TypeVar
 from weakref import finalize
 
 import numpy as np
+from pystencils.utils import DotDict
 
 from graphdh.frontend.launch import Passed
 from graphdh.frontend.wrapper import compiled
@@ -83,16 +83,16 @@ class Store:
         for name, domain in self.flags.items():
             flags = self.shelves[Side.HOST].get(name)
             if flags and flags.buffer.shape == shape:
-                state = flags.buffer, flags.lendings, self.recorder.epoch
+                state = flags.buffer, flags.lendings
                 if self._obstacles.get(name, (None,))[0] != state:
                     self._obstacles[name] = state, Region.of_mask(flags.array & domain == 0)
                 taken.append(self._obstacles[name][1])
         return Region.union(taken)
 
     def synchronizer(self, side: Side) -> Callable[[], None] | None:
-        cupy = sys.modules.get("cupy")
-        real = side is Side.DEVICE and cupy and not self.recorder.simulated
-        return cupy.cuda.runtime.deviceSynchronize if real and cupy else None
+        """Waits for the real GPU that holds the arrays, if there is one."""
+        arrays = (storage.array for storage in self.shelves[side].values() if side is Side.DEVICE)
+        return getattr(getattr(next(arrays, None), "device", None), "synchronize", None)
 
     def allocate(self, name: Name, array: Any) -> None:
         """Take over an array that nothing else refers to."""
@@ -137,7 +137,7 @@ class Store:
         shelf = self.shelves[name.side]
         old = shelf.get(name.array)
         if old and not (storage and geometry(storage.buffer) == geometry(old.buffer)):
-            self.recorder.new_epoch()
+            self.recorder.forget_instructions()
         if storage:
             shelf[name.array] = storage
         else:
@@ -179,6 +179,10 @@ class Arrays(MutableMapping[str, Any]):
 
     def __setitem__(self, name: str, array: Any) -> None:
         store = self._store
+        if array is None:  # to free the memory
+            if name in self:
+                del self[name]
+            return
         if not is_array(array):
             raise TypeError(f"{name!r} must be an array, not {type(array).__name__}")
         take = store.allocate if store.trusted == get_ident() else store.replace
@@ -216,7 +220,7 @@ class Arrays(MutableMapping[str, Any]):
         return {**other, **self}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
+        return DotDict, (dict(self),)
 
     def __repr__(self) -> str:
         return repr(dict(self))

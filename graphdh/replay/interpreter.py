@@ -72,7 +72,7 @@ def prepare(op: ops.Op, resources: Resources) -> Action:
         case ops.Transfer():
             source, target = (resources.arrays[buffer] for buffer in buffers)
             if op.upload:
-                return partial(resources.array_handler.upload, target, source)
+                return partial(_upload, resources.array_handler, target, source)
             return partial(resources.array_handler.download, source, target)
         case ops.Exchange():
             return copier(resources.arrays[buffers[0]], op.copies, buffers[0].value_shape)
@@ -134,6 +134,14 @@ def _index_pairs(
             indices(copy.source, value_shape), indices(copy.destination, value_shape), strict=True
         )
     ]
+
+
+def _upload(handler: Any, target: Any, source: Any) -> None:
+    handler.upload(target, source)
+    # From pinned memory CuPy uploads in the background, and the download that made the host wait
+    # for that may have been optimised away.
+    if device := getattr(target, "device", None):
+        device.synchronize()
 
 
 def _nothing() -> None:

@@ -17,11 +17,10 @@ from graphdh.ir.ops import Loop, Node
 from graphdh.ir.printer import format_op, format_site
 from graphdh.ir.program import Program, walk
 from graphdh.ir.resolve import resolve
-from graphdh.options import Options
+from graphdh.ir.strides import strided_copy
+from graphdh.options import Options, UsageError
 from graphdh.replay.interpreter import Resources, interpret
 from graphdh.replay.replayer import Replayer
-
-_ALIGNMENT = 256
 
 
 class VerificationError(GraphdhError):
@@ -35,6 +34,10 @@ def verified(
     options: Options,
 ) -> int | None:
     """`replay(program, resources)`, checked. It may give how many iterations of its loop it ran."""
+    if not all(isinstance(array, np.ndarray | DeviceArray) for array in resources.arrays.values()):
+        # pystencils transfers by way of each array's `base`, which a copy on a GPU does not keep.
+        replay(program, resources)
+        raise UsageError("'verify' does not work on a real GPU: use it with the simulated one")
     before = _copied(resources)
     done = replay(program, resources)
     if done is not None and isinstance(loop := program.body[-1], Loop):
@@ -94,18 +97,9 @@ def _copied(resources: Resources) -> Resources:
 
 
 def _copy(array: Any) -> Any:
-    """A copy with the same strides and alignment, on which kernels rely."""
     if isinstance(array, DeviceArray):
-        return DeviceArray(_copy(array.memory))
-    if not isinstance(array, np.ndarray):
-        return array.copy("K")
-    reaches = [max(n - 1, 0) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    memory = np.empty(sum(map(abs, reaches)) + array.itemsize + _ALIGNMENT, np.uint8)
-    first = -sum(reach for reach in reaches if reach < 0)
-    first += (array.ctypes.data - memory.ctypes.data - first) % _ALIGNMENT
-    copy = np.ndarray(array.shape, array.dtype, memory, first, array.strides)
-    copy[...] = array
-    return copy
+        return DeviceArray(strided_copy(array.memory))
+    return strided_copy(array)
 
 
 def _difference(actual: Mapping[Buffer, Any], expected: Mapping[Buffer, Any]) -> str | None:

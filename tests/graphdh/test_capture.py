@@ -66,6 +66,22 @@ def test_a_look_inside_the_block_is_refused_and_undoes_its_swaps(look):
         step.run(1)
 
 
+def test_a_call_that_the_step_could_not_repeat_is_refused():
+    (heat, _), (other, _), stock = captured(), captured(), Heat()
+    with pytest.raises(graphdh.GraphdhError, match=r"one graphdh\.trace"), heat.dh.capture():
+        other.step()
+    with pytest.raises(graphdh.GraphdhError, match="no array of the handling"), heat.dh.capture():
+        stock.dh.run_kernel(stock.diffuse, rate=0.1)
+    assert_same(other, Heat())
+
+
+def test_a_step_outlives_changes_to_arrays_that_it_does_not_use():
+    heat, step = captured()
+    heat.dh.cpu_arrays["w"] = heat.dh.cpu_arrays["w"].copy("C")
+    step.run(3)
+    assert_same(heat, Heat().run(3))
+
+
 def test_a_step_whose_arrays_changed_layout_is_refused():
     heat, step = captured()
     heat.dh.cpu_arrays["u"] = heat.dh.cpu_arrays["u"].copy("C")

@@ -208,6 +208,41 @@ def test_a_copy_of_a_traced_handling_is_stocks_once_the_trace_is_over():
     assert twin.max("u") == 3.0
 
 
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_local_handling_is_freed_when_deleted(fast):
+    with graphdh.trace(fast=fast):
+        dh, unnamed = Heat().dh, diffusion().kernel.compile()
+        memory = weakref.ref(dh.cpu_arrays["u"].base.storage.array)
+        dh.run_kernel(unnamed, rate=0.1)
+        del dh
+        assert memory() is None
+
+
+def test_the_collector_may_drop_a_handling_at_any_moment():
+    with graphdh.trace(check=True):
+        heat, thresholds = Heat(), gc.get_threshold()
+        try:
+            for allocations in range(1, 60):
+                gc.collect(0)
+                dropped = Heat()
+                dropped.cycle, dropped.view = dropped, dropped.dh.cpu_arrays["u"]
+                del dropped
+                gc.set_threshold(gc.get_count()[0] + allocations, 1, 10**6)
+                heat.step()
+        finally:
+            gc.set_threshold(*thresholds)
+    assert (heat.state() == Heat().run(59).state()).all()
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_single_precision_scalar_is_not_taken_for_the_double_before_it(fast):
+    stock, mine = Heat(), recorded(fast=fast)
+    for heat in (stock, mine):
+        for rate in [0.1] * 9 + [np.float32(0.1)] * 9:
+            heat.step(rate)
+    np.testing.assert_allclose(mine.state(), stock.state(), rtol=1e-13)
+
+
 def test_a_trace_keeps_no_dropped_array_alive():
     with graphdh.trace(check=True) as trace:
         heat = Heat().run(3)

@@ -98,6 +98,23 @@ def test_ctrl_c_ends_the_run_at_a_step_and_is_swallowed_as_on_stock(options):
     assert executed(heat.dh)["kernel_calls"] == loop.time_steps_run < 10**12
 
 
+def test_a_loop_may_span_a_live_handling_and_one_whose_trace_has_ended():
+    with graphdh.trace():
+        ended = Heat()
+    heat, loop = looping()
+    ended.timeloop(loop).run(8)
+    assert_same(ended, Heat().run(8))
+    assert_same(heat, ended)
+
+
+def test_two_live_loops_at_one_line_keep_their_records_apart():
+    heat, first = looping()
+    loops = [first, heat.timeloop(TimeLoop())] * 2
+    for loop in loops:
+        loop.run(2)
+    assert [c.timeloop for c in heat.dh.call_queue if isinstance(c, graphdh.TimeloopRun)] == loops
+
+
 def test_a_loop_on_stock_arrays_is_left_alone():
     stock, (bystander, _) = Heat(), looping(**FAST)
     start = len(bystander.dh.call_queue)

@@ -107,6 +107,37 @@ def test_a_kept_view_of_another_array_is_no_obstacle():
     assert view is heat.dh.cpu_arrays["w"]
 
 
+def test_a_custom_functor_may_call_the_handling():
+    stock, mine = Heat(), fast()
+    for heat in (stock, mine):
+
+        def functor(array, dh=heat.dh, periodic=heat.exchange):
+            periodic()
+            dh.fill("u", array[0, 2], slice_obj=ps.make_slice[0, :])
+
+        heat.exchange = heat.dh.synchronization_function("u", functor=lambda *_, f=functor, **__: f)
+        heat.run(30)
+    assert_same(mine, stock)
+
+
+def test_index_lists_may_be_slices_of_one_array_that_changes():
+    entry = np.dtype([("x", np.int64), ("y", np.int64), ("value", float)], align=True)
+    listed = ps.Field.create_generic("listed", 1, entry, field_type=ps.FieldType.INDEXED)
+    u = ps.fields("u: double[2D]", layout="fzyx")
+    stock, mine = Heat(), fast()
+    inject = ps.create_kernel(
+        ps.Assignment(u.center, listed[0]("value")), index_field=listed
+    ).compile()
+    for heat in (stock, mine):
+        cells = np.array([(1, 2, 0), (3, 4, 0), (5, 1, 0)], entry)
+        for step in range(30):
+            cells["value"] = step
+            heat.dh.run_kernel(inject, listed=cells[:2])
+            heat.step()
+    assert_same(mine, stock)
+    assert (cells["value"] == 29).all()
+
+
 def test_looking_in_every_step_is_a_fallback_at_the_look():
     heat = fast(compile="auto")
     for _ in range(100):
