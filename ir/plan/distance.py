@@ -28,7 +28,7 @@ def distance(first: Stage, second: Stage) -> int | None:
 
 
 def _span(a: Stage, a_writes: bool, b: Stage, b_writes: bool, buffer: Buffer) -> int:
-    if buffer in (a.index_list, b.index_list):
+    if a.by_entry(buffer) or b.by_entry(buffer):
         own_entry = all(each.offset == (0,) for stage in (a, b) for each in stage.accesses(buffer))
         return 0 if a.index_list == b.index_list and own_entry else FAR
     (a_low, a_high), (b_low, b_high) = _offsets(a, buffer, a_writes), _offsets(b, buffer, b_writes)

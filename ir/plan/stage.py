@@ -114,6 +114,10 @@ class Stage:
         here = (0,) * len(buffer.shape)
         return [Access(buffer.array, None, here, write) for write in (False, True)]
 
+    def by_entry(self, buffer: Buffer) -> bool:
+        """Whether offsets into the buffer may count from the visited entry, and not its cell."""
+        return self.index_list is not None and buffer.shape == self.index_list.shape
+
     def cells(self, buffer: Buffer, write: bool) -> Region:
         effects = (effect for effect in self.op.effects if effect.buffer == buffer)
         return Region.union(e.may_write if write else e.may_read for e in effects)
@@ -132,7 +136,7 @@ class Stage:
             return None
         if any(argument.window or argument.outside for argument in op.arguments):
             return None
-        fields = [buffer for buffer in (*self.written, *self.buffers) if buffer != self.index_list]
+        fields = [buffer for buffer in (*self.written, *self.buffers) if not self.by_entry(buffer)]
         if not (fields and fields[0].shape and self._visits_within(op, fields[0].shape)):
             return None
         return None if any(self._clashes(op)) else grid_of(fields[0])
@@ -152,7 +156,7 @@ class Stage:
         """For pairs of accesses, whether the visits of two different cells may meet in them."""
         for buffer in self.written:
             accesses = self.accesses(buffer)
-            if buffer == self.index_list:
+            if self.by_entry(buffer):
                 yield any(access.offset != (0,) for access in accesses)
                 continue
             written, read = self.cells(buffer, write=True), self.cells(buffer, write=False)
