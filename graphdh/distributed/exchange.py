@@ -44,7 +44,7 @@ def _call(store: Store, target: Operand, serial: Sequence[Copy], stencil: Any) -
     recorder = store.recorder
 
     def current() -> Storage:
-        storage = recorder.storage(target)
+        storage = recorder.shelves.storage(target)
         assert storage
         return storage
 

@@ -26,7 +26,9 @@ def join(recorder: Recorder) -> None:
     recorder.flush()
     recorder.agree = world.highest
     recorder.replayer = replayer = DistributedReplayer(recorder.options)
-    if recorder.deferring and recorder.fields:  # serial handlings have had a replayer already
+    if (
+        recorder.deferring and recorder.shelves.handlings
+    ):  # serial handlings have had a replayer already
         replayer.executed.update(recorder.deferral.replayer.executed)
         replayer.fallbacks += recorder.deferral.replayer.fallbacks
         recorder.deferral.replayer = replayer

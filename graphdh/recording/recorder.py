@@ -312,12 +312,3 @@ class Recorder:
                 self.journal.rewind()
                 self.loans.clear()
                 RECORDERS.discard(self)
-
-    # Until the distributed handling asks `shelves` for these.
-
-    @property
-    def fields(self) -> range:
-        return range(self.shelves.handlings)
-
-    def storage(self, operand: Operand) -> Storage | None:
-        return self.shelves.storage(operand)

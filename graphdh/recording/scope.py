@@ -52,7 +52,7 @@ class Scope:
             if self.prints_errors:
                 self._print_errors()
             # The queue of a handling that was alone and is gone is of use to nobody.
-            self.recorder.stop(finish=len(self.recorder.fields) > 1)
+            self.recorder.stop(finish=self.recorder.shelves.handlings > 1)
         finally:
             if self._distribution:
                 self._distribution.release()

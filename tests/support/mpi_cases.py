@@ -318,6 +318,8 @@ def scenario():
     walls.set_boundary(ExtrapolationOutflow((1, 0), flow.method), make_slice[-1, 1:-1])
     walls.set_boundary(body, mask_callback=lambda x, y: (x - 9) ** 2 + (y - 5) ** 2 < 5)
     flow.run(31)
+    # force_on_boundary calls the boundaries again, and the outflow reads its neighbours.
+    flow.data_handling.synchronization_function([flow.pdf_array_name])()
     found = {"force": walls.force_on_boundary(body), "velocity": flow.velocity[:, :]}
     return found if flow.data_handling.is_root else None
 
