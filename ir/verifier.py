@@ -6,24 +6,35 @@ import math
 from collections.abc import Iterable
 from functools import lru_cache
 
+import numpy as np
+
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.column import Column
 from graphdh.ir.errors import InvalidProgram
+from graphdh.ir.kernel import Kernel, Role
 from graphdh.ir.printer import format_op, format_operand, format_site
 from graphdh.ir.program import Program, walk
 from graphdh.ir.region import Region
 from graphdh.ir.resolve import resolve
 
 MAX_NESTING = 32
+MAX_REVISITS = 10**6
+"""Analyses go through each loop about three times, so their work grows fast with the nesting."""
 MAX_EXECUTIONS = 2**62
 MAX_BUFFER_BYTES = 2**50
 MAX_AXES = 8
+MAX_STRIDED_CELLS = 2**22
+"""Along one axis of a sweep with a step, since its region has a band for each."""
 
 
 def verify(program: Program) -> None:
     """Raise `InvalidProgram`, naming the op and the rule, if the program breaks one."""
     _verify_loops(program.body, 0, 1)
+    if _revisits(program.body, 1) > MAX_REVISITS:
+        raise InvalidProgram(
+            f"three iterations of each nested loop come to over the limit of {MAX_REVISITS:,} ops"
+        )
     for buffer in program.buffers:
         if fault := _buffer_fault(buffer):
             raise InvalidProgram(f"buffer {format_operand(buffer)} {fault}")
@@ -66,6 +77,13 @@ def _verify_loops(body: Iterable[ops.Node], depth: int, times: int) -> None:
                     raise InvalidProgram(f"the column of {name!r} does not fit its {depth} loops")
 
 
+def _revisits(body: Iterable[ops.Node], times: int) -> int:
+    return sum(
+        _revisits(n.body, times * min(n.count, 3)) if isinstance(n, ops.Loop) else times - 1
+        for n in body
+    )
+
+
 def _fits(column: Column, depth: int) -> bool:
     whole = len(column.data) > 0 and len(column.data) % 8 == 0
     return whole and len(column.strides) == depth > 0 and min(column.start, *column.strides) >= 0
@@ -88,7 +106,17 @@ def _buffer_fault(buffer: Buffer) -> str | None:
         return "is thinner than its ghost layers"
     if buffer.origin is Origin.INDEX_LIST and len(buffer.contents) not in (0, buffer.nbytes):
         return "has contents of the wrong length"
+    if buffer.contents and not all(_is_member(d, at, buffer) for _, d, at in buffer.members):
+        return "has a member that is no plain value within its entries"
     return None
+
+
+def _is_member(dtype: str, offset: int, buffer: Buffer) -> bool:
+    try:
+        kind = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):  # such as a nested struct, which nothing reads
+        return True
+    return not kind.hasobject and 0 <= offset <= buffer.itemsize - kind.itemsize
 
 
 def _effects_fault(op: ops.Op) -> str | None:
@@ -129,9 +157,32 @@ def _op_fault(op: ops.Op) -> str | None:
                     return "copies between regions of different shapes"
         case ops.View() if not _within(op.mirrored, op.cells):
             return "has mirrored cells outside its buffer"
-        case ops.Launch() if op.visits < 0 or any(axis.step < 1 for axis in op.space or ()):
-            return "visits a negative number of cells"
+        case ops.Launch():
+            return _launch_fault(op)
     return None
+
+
+def _launch_fault(op: ops.Launch) -> str | None:
+    space = op.space or ()
+    if op.visits < 0 or any(axis.step < 1 for axis in space):
+        return "visits a negative number of cells"
+    if len(space) > MAX_AXES or any(a.step > 1 and len(a) > MAX_STRIDED_CELLS for a in space):
+        return f"sweeps past the limit of {MAX_AXES} axes, or of 2**22 cells on one with a step"
+    for window in (argument.window for argument in op.arguments if argument.window):
+        if len(window.shape) != len(window.strides) or min(window.shape, default=0) < 0:
+            return "is given a view whose shape is negative or does not match its strides"
+    arrays, scalars = _taken(op.kernel)
+    if any(a.field in scalars for a in op.arguments) or any(n in arrays for n, _ in op.scalars):
+        return "passes an array for a scalar, or a scalar for an array"
+    return None
+
+
+@lru_cache(maxsize=256)
+def _taken(kernel: Kernel) -> tuple[set[str], set[str]]:
+    """The keywords that the kernel's code takes as arrays, and those that it takes as scalars."""
+    every = [p for code in (kernel.source, kernel.host_source) if code for p in code.parameters]
+    arrays = {p.argument for p in every if p.role is not Role.SCALAR}
+    return arrays, {p.argument for p in every if p.role is Role.SCALAR}
 
 
 @lru_cache(maxsize=4096)

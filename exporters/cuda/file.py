@@ -14,6 +14,7 @@ from graphdh.exporters.cpp.text import comment, fixed
 from graphdh.exporters.cuda.kernels import as_it_is
 from graphdh.exporters.cuda.nodes import Nodes
 from graphdh.ir.buffer import Side
+from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Launch, Loop, Node, Op
 from graphdh.ir.plan.fragment import site_number
 from graphdh.ir.plan.padding import extent
@@ -26,7 +27,12 @@ from graphdh.ir.schedule.summary import basis
 
 def export(program: Program) -> str:
     """Raises a `GraphdhError` that says why, if the loop cannot stand alone on a GPU."""
-    return "\n".join(CudaFile(program).parts())
+    try:
+        return "\n".join(CudaFile(program).parts())
+    except GraphdhError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:  # an edited trace, as for the .cpp file
+        raise CannotExport(f"the trace's kernels do not fit their calls ({error!r})") from error
 
 
 class CudaFile(LoopFile):

@@ -93,6 +93,8 @@ def test_a_trace_saved_again_by_an_editor_opens_the_same(data):
         ),
         (edited(lambda d: first_loop(d).update(op="eval")), "unknown op 'eval'"),
         (edited(lambda d: first_loop(d).update(extra=1)), "unknown key 'extra'"),
+        (TEXT.replace('"role":"scalar"', '"role":"data"').encode(), "a scalar for an array"),
+        (TEXT.replace('"role":"data"', '"role":"scalar"').encode(), "an array for a scalar"),
         (edited(lambda d: d["blobs"].append("AAAA")), r"blobs\[\d+\] is damaged"),
         (edited(lambda d: d["regions"].insert(0, [[0, 1, 0]])), r"regions\[0\]"),
     ],

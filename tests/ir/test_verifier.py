@@ -7,6 +7,7 @@ from graphdh.ir import ops
 from graphdh.ir.buffer import Copy
 from graphdh.ir.column import Column
 from graphdh.ir.errors import InvalidProgram
+from graphdh.ir.kernel import Kernel
 from graphdh.ir.program import Program
 from graphdh.ir.verifier import verify
 
@@ -14,11 +15,21 @@ U = host("u")
 SET_UP = tuple(allocate(U, device("u")))
 
 
-def nested(depth):
-    return ops.Loop(1, (nested(depth - 1),)) if depth else fill(U)
+def nested(depth, count=1):
+    return ops.Loop(count, (nested(depth - 1, count),)) if depth else fill(U)
+
+
+def through(window):
+    return ops.Launch(Kernel("k"), (ops.Argument("u", ops.Effect(U), window=window),))
+
+
+def listing(dtype, offset):
+    members = (("x", dtype, offset),)
+    return ops.Bind(U, replace(buffer_for(host("x")), members=members, contents=bytes(8)))
 
 
 def test_a_sound_program_passes():
+    assert verify(Program((*SET_UP, nested(12, 30)))) is None
     assert verify(Program((*SET_UP, ops.Loop(3, (fill(U), transfer(U))), nested(32)))) is None
 
 
@@ -29,6 +40,7 @@ def test_a_sound_program_passes():
         (ops.Loop(-1, (fill(U),)), "the count -1"),
         (ops.Loop(2, ()), "no body"),
         (nested(33), "nest deeper"),
+        (nested(13, 3), "three iterations of each"),
         (ops.Loop(2**40, (ops.Loop(2**40, (fill(U),)),)), "more often than the limit"),
         (SET_UP[0], "in use already"),
         (fill(U, GRID.cells.shifted((1, 0))), "reaches outside @u"),
@@ -40,6 +52,12 @@ def test_a_sound_program_passes():
         (ops.Bind(U, replace(buffer_for(host("x")), shape=(-1, 2))), "negative size"),
         (ops.Exchange(U, (Copy(GRID.inner, GRID.cells),)), "different shapes"),
         (ops.HostCall("min", (ops.Effect(U, must_read=GRID.inner),)), "must touch cells"),
+        (ops.Launch(Kernel("k"), (), (range(0, 2**40, 2),)), "sweeps past the limit"),
+        (ops.Launch(Kernel("k"), (), (range(1),) * 9), "sweeps past the limit"),
+        (through(ops.Window(0, (2, 2), (8,))), "does not match its strides"),
+        (through(ops.Window(0, (-2,), (8,))), "shape is negative"),
+        (listing("object", 0), "no plain value"),
+        (listing("int32", 5), "no plain value"),
     ],
 )
 def test_each_broken_rule_is_named(node, fault):
