@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from graphdh.frontend.footprint.effects import Footprint, Footprints, footprints
-from graphdh.frontend.footprint.formula import formula, operations
-from graphdh.frontend.footprint.lowered import recovered_update
-from graphdh.frontend.footprint.stencil import Stencil
+from graphdh.frontend.cupy_arguments import cupy_argument_patches
+from graphdh.frontend.footprint.regions import Footprint, Footprints
 from graphdh.frontend.footprint.update import Unanalysable, kept_update, update_patches
 from graphdh.frontend.patches import Patch
 from graphdh.frontend.signature import signature
@@ -21,6 +20,17 @@ from graphdh.ir.buffer import Buffer, Operand
 from graphdh.ir.kernel import Kernel
 from graphdh.ir.ops import Argument, Effect, Launch, Window
 from graphdh.ir.region import EMPTY
+
+_LACKING: str | None = None
+"""Why no kernel can be analysed, if this version of pystencils has moved a part of its backend."""
+try:
+    from graphdh.frontend.footprint.effects import footprints
+    from graphdh.frontend.footprint.formula import formula, operations
+    from graphdh.frontend.footprint.lowered import recovered_update
+    from graphdh.frontend.footprint.stencil import Stencil
+except (ImportError, AttributeError) as error:
+    _LACKING = f"this pystencils' backend is not as expected ({error})"
+    warnings.warn(f"graphdh: {_LACKING}, so all kernels are barriers", RuntimeWarning, stacklevel=2)
 
 _KEPT_FOOTPRINTS = 256
 """For each kernel. A boundary that moves brings a new index list at every step."""
@@ -64,8 +74,8 @@ def shaping_scalars(kernel: Any) -> frozenset[str]:
 
 
 def kernel_patches() -> list[Patch]:
-    """The hooks that keep, on each new kernel, what `lower_launch` needs."""
-    return [*update_patches(), *source_patches()]
+    """The hooks that keep, on each new kernel, what `lower_launch` and a replay need."""
+    return [*update_patches(), *source_patches(), *cupy_argument_patches()]
 
 
 class _Analysis:
@@ -79,6 +89,8 @@ class _Analysis:
         self._stencil: Stencil | None = None
         self.shaping: frozenset[str] = frozenset()
         try:
+            if _LACKING:
+                raise Unanalysable(_LACKING)
             stencil = Stencil(kernel, kept_update(kernel) or recovered_update(kernel))
             self._kernel = replace(
                 self._kernel,

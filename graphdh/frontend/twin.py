@@ -12,10 +12,6 @@ from typing import Any
 
 import numpy as np
 from pystencils import AssignmentCollection, Field, Target
-from pystencils.backend.ast.expressions import PsCall, PsExpression
-from pystencils.backend.constants import PsConstant
-from pystencils.backend.functions import MathFunctions, PsGpuIntrinsicFunction, PsMathFunction
-from pystencils.backend.kernelcreation import Typifier
 from pystencils.codegen.config import CpuOptions
 from pystencils.codegen.driver import DefaultKernelCreationDriver
 from pystencils.codegen.properties import FieldShape
@@ -112,24 +108,10 @@ def _keeping_twin(create: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _cpu_driver(kind: type[Any], config: Any) -> Any:
-    driver = kind(config)
-    parse, typify = driver.parse_kernel_body, Typifier(driver._ctx)
-    driver.parse_kernel_body = lambda *args: _without_intrinsics(parse(*args), typify)
-    return driver
+    # It rests on pystencils' backend, whose changes must not stop a run that simulates nothing.
+    from graphdh.frontend.intrinsics import without_intrinsics
 
-
-def _without_intrinsics(node: Any, typify: Any) -> Any:
-    """The AST with exact arithmetic for the GPU's fast division and roots."""
-    node.children = [_without_intrinsics(child, typify) for child in node.children]
-    if not (isinstance(node, PsCall) and isinstance(node.function, PsGpuIntrinsicFunction)):
-        return node
-    sqrt = PsMathFunction(MathFunctions.Sqrt)
-    exact = {
-        "dividef": lambda a, b: a / b,
-        "sqrt_rn": sqrt,
-        "rsqrt_rn": lambda a: PsExpression.make(PsConstant(1)) / sqrt(a),
-    }
-    return typify.typify_expression(exact[node.function.name](*node.args), node.dtype)[0]
+    return without_intrinsics(kind(config))
 
 
 def _allocating_on_device(init: Callable[..., None]) -> Callable[..., None]:

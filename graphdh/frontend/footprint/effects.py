@@ -4,39 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphdh.frontend.footprint.grid import Grid
+from graphdh.frontend.footprint.regions import Footprint, Footprints
 from graphdh.frontend.footprint.stencil import Stencil, component
 from graphdh.frontend.footprint.terms import TRUE, Term, number
 from graphdh.frontend.footprint.touches import Guards, Location
 from graphdh.frontend.footprint.views import seen_window, slicing
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.kernel import Access
 from graphdh.ir.ops import Window
 from graphdh.ir.region import EMPTY, Region
-
-
-class Footprint(NamedTuple):
-    """The regions of an `Effect`, and what else an `Argument` tells of them."""
-
-    must_read: Region = EMPTY
-    may_read: Region = EMPTY
-    must_write: Region = EMPTY
-    may_write: Region = EMPTY
-    outside: Region = EMPTY
-    points: tuple[Access, ...] = ()
-
-
-@dataclass(frozen=True)
-class Footprints:
-    of: Mapping[str, Footprint]
-    space: tuple[range, ...] | None = None
-    visits: int = 0
 
 
 def footprints(
@@ -82,8 +63,9 @@ class _Array:
     def __init__(self, stencil: Stencil, name: str, buffer: Buffer, window: Window | None) -> None:
         self.stencil, self.name, self.buffer = stencil, name, buffer
         self.window = seen_window(buffer, window, stencil.fields.get(name))
-        self.slicing = self.window and slicing(buffer, self.window)
-        self.shape = self.window.shape if self.window else buffer.shape + buffer.value_shape
+        whole = buffer.shape + buffer.value_shape
+        self.slicing = self.window and slicing(whole, buffer.strides, self.window)
+        self.shape = self.window.shape if self.window else whole
         self.rank = stencil.rank(name)
 
     @property

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple
 
-from pystencils.backend.ast.expressions import PsExpression
-from pystencils.backend.constants import PsConstant
 from pystencils.codegen import driver as drivers
 
 from graphdh.frontend.patches import Patch
@@ -65,6 +63,10 @@ def _keeping_update(materialize: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _update(driver: Any, kernel_body: Any) -> CellUpdate:
+    # Imported here, so that a pystencils without them gets barriers and no ImportError.
+    from pystencils.backend.ast.expressions import PsExpression
+    from pystencils.backend.constants import PsConstant
+
     context = driver._ctx
     space = context.get_iteration_space()
     if hasattr(space, "index_list"):

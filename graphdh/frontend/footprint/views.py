@@ -49,9 +49,8 @@ def seen_window(buffer: Buffer, window: Window | None, field: Any) -> Window | N
     return Window(whole.offset + view.ctypes.data - outline.ctypes.data, view.shape, view.strides)
 
 
-def slicing(buffer: Buffer, window: Window) -> Slicing | None:
-    """None unless the window comes from slicing, picking and transposing the buffer's axes."""
-    shape, strides = buffer.shape + buffer.value_shape, buffer.strides
+def slicing(shape: Sequence[int], strides: Sequence[int], window: Window) -> Slicing | None:
+    """None unless the window comes from slicing, picking and transposing an array's axes."""
     if any(stride <= 0 for stride in strides):
         return None
     free = sorted(range(len(shape)), key=lambda axis: (shape[axis] == 1, -strides[axis]))

@@ -1,6 +1,8 @@
 import copy
 import gc
 import pickle
+import subprocess
+import sys
 import weakref
 from dataclasses import replace
 
@@ -8,6 +10,7 @@ import pystencils as ps
 import pytest
 import sympy as sp
 from pystencils.backend.kernelcreation import SparseIterationSpace
+from support.command import HEAT
 from support.devices import hooked
 from support.kernels import CASES, A, T, U, V, X, Y, plain
 
@@ -181,3 +184,18 @@ def test_a_change_in_pystencils_makes_a_barrier_and_no_error(monkeypatch):
     launch = made("boundary-NoSlip-pull-BOTH").launch()
     assert "not as expected" in launch.unseen
     assert launch.effects[1].may_write is launch.effects[1].buffer.cells
+
+
+def test_a_pystencils_that_moved_a_backend_class_gets_one_warning_and_barriers():
+    code = f"""
+import pystencils.backend.functions
+del pystencils.backend.functions.PsIrFunction
+import graphdh
+with graphdh.trace() as trace:
+    exec({HEAT + "step(); step()"!r})
+print(trace.graph(), dh.max("u"))
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stderr.count("so all kernels are barriers") == 1, result.stderr
+    assert "opaque kernel smooth u, v -> v" in result.stdout
+    assert result.stdout.endswith(" 1.0\n")
