@@ -9,10 +9,10 @@ from typing import Any
 
 import networkx as nx
 
-from graphdh.exporters.picture.captions import printable
 from graphdh.ir.dataflow import Graph, rolled_graph
 from graphdh.ir.printer import format_op, format_operand
 from graphdh.ir.program import Program
+from graphdh.ir.words import printable
 
 
 def export(program: Program) -> bytes:

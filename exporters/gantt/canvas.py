@@ -5,8 +5,8 @@ from __future__ import annotations
 import unicodedata
 from xml.sax.saxutils import escape, quoteattr
 
-from graphdh.exporters.picture.captions import printable
 from graphdh.exporters.picture.style import INK, PAPER
+from graphdh.ir.words import printable
 
 FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
 

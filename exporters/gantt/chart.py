@@ -148,6 +148,6 @@ def _main_iterations(table: Timetable) -> Sequence[list[Placement]]:
 
     def weight(loops: tuple[int, ...]) -> float:
         once = next(iter(by_loop[loops].values()))
-        return math.prod(table.loops[n].count for n in loops) * sum(p.cost.seconds for p in once)
+        return math.prod(table.loop_counts[n] for n in loops) * sum(p.cost.seconds for p in once)
 
     return list(by_loop[max(by_loop, key=weight)].values()) if by_loop else []

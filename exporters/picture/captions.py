@@ -14,6 +14,7 @@ from graphdh.ir.dataflow.attributes import array_label
 from graphdh.ir.printer import format_bytes, format_site
 from graphdh.ir.program import Program
 from graphdh.ir.totals import counts
+from graphdh.ir.words import counted, printable
 
 _MAX_CHARACTERS = 48
 _MAX_ARRAYS = 12
@@ -69,19 +70,10 @@ def totals_line(program: Program) -> str:
     return " · ".join(parts)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def listed(names: Iterable[str], most: int = 3) -> str:
     distinct = list(dict.fromkeys(map(legible, names)))
     more = f" +{len(distinct) - most}" if len(distinct) > most else ""
     return ", ".join(distinct[:most]) + more
-
-
-def printable(text: str) -> str:
-    """The text with control characters spelt out, as XML has no way to hold most of them."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def legible(text: str) -> str:

@@ -12,7 +12,6 @@ from graphdh.exporters.picture.arrows import Arrow, connect
 from graphdh.exporters.picture.captions import (
     Caption,
     caption,
-    counted,
     legible,
     listed,
     loop_title,
@@ -37,6 +36,7 @@ from graphdh.ir.dataflow.attributes import array_label
 from graphdh.ir.ops import Loop, Node, View
 from graphdh.ir.program import Program
 from graphdh.ir.region import EMPTY
+from graphdh.ir.words import counted
 
 _MAX_CROSSED_ROWS = 2000
 """Graphviz's time grows faster than the rows that all the arrows cross together."""

@@ -13,7 +13,6 @@ from typing import Any
 
 from graphdh.exporters import gantt
 from graphdh.exporters.picture import style
-from graphdh.exporters.picture.captions import printable
 from graphdh.exporters.picture.render import rendered
 from graphdh.exporters.picture.sketch import Sketch, sketch_of
 from graphdh.exporters.viewer.catalogue import Catalogue
@@ -21,6 +20,7 @@ from graphdh.exporters.viewer.remarks import Remarks, totals_compared
 from graphdh.exporters.viewer.review import reviewing
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.program import Program, walk
+from graphdh.ir.words import printable
 
 _MAX_SCHEDULED_OPS = 1000
 _SCRIPTS = ("dom.js", "camera.js", "folding.js", "pane.js", "figures.js", "panel.js", "app.js")

@@ -9,7 +9,6 @@ from typing import Any
 
 import networkx as nx
 
-from graphdh.exporters.picture.captions import printable
 from graphdh.exporters.picture.cards import Card
 from graphdh.exporters.picture.sketch import Section, Sketch
 from graphdh.ir import ops, rates
@@ -20,6 +19,7 @@ from graphdh.ir.dataflow.hazards import renamed
 from graphdh.ir.printer import format_scalar, format_site
 from graphdh.ir.region import Region
 from graphdh.ir.resolve import Names
+from graphdh.ir.words import printable
 
 _MAX_BOXES = 2000
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from graphdh.device.array import DeviceArray
+from graphdh.ir.strides import strided_copy
 
 Shape: TypeAlias = int | Sequence[int]
 Order: TypeAlias = Literal["C", "F"]
@@ -32,13 +33,7 @@ class SimulatedArrayHandler:
 
     def to_gpu(self, numpy_array: NDArray[Any]) -> DeviceArray:
         """A copy with the same strides, which kernels for fixed-size fields insist on."""
-        shape, strides = numpy_array.shape, numpy_array.strides
-        spans = [max(n - 1, 0) * stride for n, stride in zip(shape, strides, strict=True)]
-        storage = np.zeros(sum(map(abs, spans)) + numpy_array.itemsize, np.uint8)
-        first = -sum(span for span in spans if span < 0)
-        array = DeviceArray(np.ndarray(shape, numpy_array.dtype, storage, first, strides))
-        array.set(numpy_array)
-        return array
+        return DeviceArray(strided_copy(numpy_array))
 
     from_numpy = to_gpu
 

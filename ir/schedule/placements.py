@@ -31,21 +31,12 @@ class Placement:
     recorded: int = field(repr=False)
     """Its position in the recorded order."""
     loops: tuple[int, ...] = field(repr=False)
-    """The loops around it, outermost first, as positions in `Timetable.loops`."""
+    """The loops around it, outermost first, as positions in `Timetable.loop_counts`."""
     iteration: tuple[int, ...] = field(repr=False)
 
     @property
     def name(self) -> str:
         return f"{self.label} ({self.part})" if self.part else self.label
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """A loop of the resolved program, and how much of it was scheduled."""
-
-    count: int
-    scheduled: int
-    steps: int | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +56,8 @@ class Timetable:
     critical_path: tuple[Placement, ...]
     """The longest chain of ops that depend on each other."""
     memory: tuple[Level, ...]
-    loops: tuple[Stretch, ...]
+    loop_counts: tuple[int, ...]
+    """Of the resolved program's loops, whole."""
     executions: int
     """How many placements the whole run would have."""
     estimate: float

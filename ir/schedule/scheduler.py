@@ -14,7 +14,7 @@ from graphdh.ir.schedule import bounds, window
 from graphdh.ir.schedule.dispatch import makespan, waits
 from graphdh.ir.schedule.machine import Cost, Engine, InvalidOption, Machine
 from graphdh.ir.schedule.memory import levels
-from graphdh.ir.schedule.placements import Placement, Stretch, Timetable
+from graphdh.ir.schedule.placements import Placement, Timetable
 from graphdh.ir.schedule.search import EFFORT, shortest
 from graphdh.ir.schedule.tasks import Item, Run, Task, outline, tasks_of
 
@@ -126,7 +126,7 @@ class _Attempt:
             lower_bound=_not_above(bound, placed.makespan),
             critical_path=tuple(placements[node] for node in path),
             memory=levels(self._runs, {placed.runs[slot.node]: slot for slot in placed.slots}),
-            loops=tuple(Stretch(it.count, min(it.count, self._depth), it.steps) for it in loops),
+            loop_counts=tuple(loop.count for loop in loops),
             executions=sum(times for _, times in tasks_of(self._items)),
             estimate=self.estimate,
         )

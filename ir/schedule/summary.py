@@ -8,6 +8,7 @@ from graphdh.ir.ops import View
 from graphdh.ir.printer import format_bytes, format_seconds
 from graphdh.ir.schedule.machine import Engine
 from graphdh.ir.schedule.placements import Timetable
+from graphdh.ir.words import counted, printable
 
 _LISTED = 12
 
@@ -25,7 +26,7 @@ def figures(table: Timetable) -> dict[str, str]:
 def coverage(table: Timetable) -> str:
     placed = len(table.placements)
     if table.whole:
-        return f"the whole run, {placed:,} op{'s' * (placed != 1)}"
+        return f"the whole run, {counted(placed, 'op')}"
     return (
         f"{placed:,} of {table.executions:,} ops, with long loops cut short; "
         f"the whole run is estimated at {format_seconds(table.estimate)}"
@@ -76,8 +77,7 @@ def _placement_lines(table: Timetable) -> Iterator[str]:
     yield f"{'#':>3}{'start':>10}{'takes':>10}  {'lane':10}op"
     for number, each in enumerate(table.placements[:_LISTED]):
         start, takes = format_seconds(each.start), format_seconds(each.end - each.start)
-        name = each.name if each.name.isprintable() else repr(each.name)
         after = f", after #{', #'.join(map(str, each.waits))}" if each.waits else ""
-        yield f"{number:3}{start:>10}{takes:>10}  {each.lane!s:10}{name}{after}"
+        yield f"{number:3}{start:>10}{takes:>10}  {each.lane!s:10}{printable(each.name)}{after}"
     if len(table.placements) > _LISTED:
         yield f"    and {len(table.placements) - _LISTED:,} more"
