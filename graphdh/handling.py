@@ -91,6 +91,13 @@ class GraphDataHandling(HostMethods):
                 scope.hold()
             finalize(store, scope.release)
 
+    @property
+    def periodicity(self) -> Any:
+        # An LBMPeriodicityHandling asks for this when it is made, maybe just after its import.
+        if scope := self.__dict__.get("_scope"):
+            scope.hooks.follow_imports()
+        return super().periodicity
+
     # What was recorded
 
     @property
@@ -162,7 +169,6 @@ class GraphDataHandling(HostMethods):
         names = [names] if isinstance(names, str) or not hasattr(names, "__len__") else list(names)
         plans = [self._exchange(name, stencil, target, side, functor) for name in names]
         store, recorder, tape = self._store, self._recorder, self._tape
-        self._scope.hooks.follow_imports()
 
         def exchange() -> None:
             for plan in plans:

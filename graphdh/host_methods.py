@@ -20,7 +20,6 @@ from graphdh.ir.buffer import Side
 from graphdh.recording import host_calls, movement
 from graphdh.recording.host_calls import cells_of
 from graphdh.recording.launches import index_list
-from graphdh.recording.scope import Scope
 from graphdh.recording.storage import locate
 from graphdh.recording.store import Store
 from graphdh.records import DataTransferKind
@@ -30,10 +29,8 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
     """Each method lets its parent do the work, so that results and errors are stock's."""
 
     _store: Store
-    _scope: Scope
 
     def add_array(self, *args: Any, **kwargs: Any) -> Any:
-        self._scope.hooks.follow_imports()
         self._store.recorder.before()
         return self._store.trusting(super().add_array, *args, **kwargs)
 

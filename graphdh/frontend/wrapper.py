@@ -22,6 +22,8 @@ class Compiled:
         takes = signature(wrapper.kernel)
         self.side, self.arrays = takes.side, takes.arrays
         self.index_lists, self.writable = takes.index_lists, takes.writable
+        self.results = frozenset(takes.arrays) - {f.name for f in wrapper.kernel.get_fields()}
+        """The arrays that take the results of reductions."""
         self.scalars = scalar_types(wrapper.kernel)
         self.shaping = shaping_scalars(wrapper.kernel)
         self.name: str | None = None

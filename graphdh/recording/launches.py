@@ -41,8 +41,8 @@ class _Launcher:
     call: Call
     views: tuple[Call, ...]
     """For each foreign array: the script may have touched it since the last call."""
-    reason: str
-    """Why it runs at once, whenever it does."""
+    reason: str | None
+    """Why it runs at once, whenever it does. None for a reduction, which is a look."""
 
 
 def call_directly(wrapper: Any, keywords: dict[str, Any]) -> None:
@@ -221,7 +221,8 @@ def _launcher(
     call = recorder.intern(site, (wrapper, *shapes, *fixed.items(), obstacles), build)
     foreign = (p.buffer for p in pinned.values() if not p.owned)
     views = [_view(recorder, buffer) for buffer in foreign if buffer.origin is Origin.FOREIGN]
-    return _Launcher(call, tuple(views), call.refusal or _at_once(pinned))
+    reduces = pinned and pinned.keys() <= kernel.results
+    return _Launcher(call, tuple(views), None if reduces else call.refusal or _at_once(pinned))
 
 
 def _view(recorder: Recorder, buffer: Buffer) -> Call:

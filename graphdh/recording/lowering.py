@@ -35,7 +35,7 @@ def of_handling(items: Items, handling: int) -> Items:
             kept += repeated(of_handling(item.body, handling), item.count, item.steps)
         elif isinstance(item, Group):
             inner = of_handling(item.items, handling)
-            if inner or not item.items:
+            if inner:
                 kept.append(replace(item, items=inner))
         elif handling in item.handlings:
             kept.append(item)

@@ -25,6 +25,8 @@ class State(NamedTuple):
     stale_by: ops.Op | None = None
     mirrored: Region = EMPTY
     """Ghost cells that equal the cells they mirror."""
+    walls: Region = EMPTY
+    """Ghost cells to which the script has given values of its own."""
 
     mate: Buffer | None = None
     shared: Region = EMPTY

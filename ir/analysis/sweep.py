@@ -50,7 +50,7 @@ def reads_for_domain(launch: Launch, argument: Argument) -> Region:
     read, buffer = argument.effect.must_read, argument.effect.buffer
     cells = visited(launch, argument)
     if cells is None:
-        if not any(access.offset is None for access in launch.kernel.stencil):
+        if _sets_listed_cells(launch) or all(a.offset is not None for a in launch.kernel.stencil):
             read &= buffer.inner if _writes_ghosts(launch) else read
         return read - obstacles(launch, argument)
     if not any(_is_reduction(access) for access in launch.kernel.stencil):
@@ -115,6 +115,12 @@ def _fitting(stencil: Points, rank: int) -> Iterable[tuple[int, tuple[int, ...]]
 
 def _is_reduction(access: Access) -> bool:
     return access.write and access.offset is None
+
+
+def _sets_listed_cells(launch: Launch) -> bool:
+    """As a Neumann wall does. It reads ghost cells for the corners, which are ghosts too."""
+    writes = [point for argument in launch.arguments for point in argument.points if point.write]
+    return bool(writes) and all(p.offset is not None and not any(p.offset) for p in writes)
 
 
 def _writes_ghosts(launch: Launch) -> bool:

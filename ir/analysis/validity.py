@@ -107,8 +107,13 @@ class Validity:
         changed = op.cells if op.changed is None else op.changed
         self._write(op, op.effects[0], op.changed or EMPTY, changed)
         state = self[buffer]
+        walls = state.walls
+        if op.changed and not op.changed & buffer.inner:
+            walls |= op.changed - op.mirrored
+        # Storing the same wall values again changes nothing, and so cannot be seen.
+        renewed = op.mirrored if op.held else op.mirrored | walls
         self._states.change(
-            buffer, unwritten=state.unwritten - op.cells, stale=state.stale - op.mirrored
+            buffer, unwritten=state.unwritten - op.cells, stale=state.stale - renewed, walls=walls
         )
         # Comparing values misses a store of what was there already, which may be all that a new
         # view was taken for.
@@ -173,6 +178,8 @@ def _outdated(op: ops.Op, effect: ops.Effect, written: Region, halo: Halo) -> Re
         argument = next(argument for argument in op.arguments if argument.effect is effect)
         if op.space is None:  # a boundary kernel sets each image of a wall cell that it needs
             written -= sweep.obstacles(op, argument)
+            if argument.points:  # and a peer's list is not this rank's, mirrored
+                halo = halo_of(tuple(copy for copy in halo.mirrors if copy.peer is None))
         elif written & halo.ghosts and sweep.scatters(op, argument):
             written |= originals(halo, written)
             return written | images(halo, written)

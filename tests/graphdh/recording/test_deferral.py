@@ -138,6 +138,15 @@ def test_index_lists_may_be_slices_of_one_array_that_changes():
     assert (cells["value"] == 29).all()
 
 
+def test_a_reduction_that_steers_the_loop_is_no_fallback():
+    stock, mine = Heat(), fast(strict=True)
+    for heat in (stock, mine):
+        for index in range(6):
+            steer(heat.run(40), index)
+    assert_same(mine, stock)
+    assert executed(mine.dh)["native_kernel_calls"] >= 240
+
+
 def test_looking_in_every_step_is_a_fallback_at_the_look():
     heat = fast(compile="auto")
     for _ in range(100):

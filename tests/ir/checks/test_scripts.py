@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pystencils as ps
 import pytest
+from pystencils.boundaries import BoundaryHandling, Neumann
 from pystencils.sympyextensions.integer_functions import int_rem
 
 import graphdh
@@ -299,3 +300,26 @@ def test_an_exchange_before_the_swap_is_named():
         s.exchange()
         s.dh.swap("u", "v")
     assert [e.help for e in s.dh.graph().check().errors] == ["move that exchange after the swap"]
+
+
+def test_neumann_walls_may_come_before_the_exchange_of_a_periodic_channel():
+    script = Script(periodicity=(True, False))
+    walls = BoundaryHandling(script.dh, "u", [(0, 1), (0, -1), (1, 0), (-1, 0)], openmp=False)
+    for side in (0, -1):
+        walls.set_boundary(Neumann("wall"), ps.make_slice[:, side])
+    for _ in range(5):
+        walls()
+        script.exchange()
+        script.run("smooth")
+        script.dh.swap("u", "v")
+    assert not script.dh.graph().check().errors
+
+
+def test_wall_values_stored_in_each_step_never_go_out_of_date():
+    script = Script()
+    for _ in range(6):
+        for wall in (np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]):
+            script.dh.cpu_arrays["u"][wall] = 2.0
+        script.run("smooth")
+        script.dh.swap("u", "v")
+    assert not script.dh.graph().check().errors
