@@ -93,6 +93,7 @@ class Validity:
             buffer,
             unwritten=unwritten,
             stale=stale,
+            walls=state.walls - written,
             behind=behind,
             mirrored=mirrored_after(halo, op.copies, state.mirrored),
             ahead=state.ahead - written,
@@ -108,8 +109,8 @@ class Validity:
         self._write(op, op.effects[0], op.changed or EMPTY, changed)
         state = self[buffer]
         walls = state.walls
-        if op.changed and not op.changed & buffer.inner:
-            walls |= op.changed - op.mirrored
+        if op.changed and not assigns_all(op.site):
+            walls |= op.changed - buffer.inner - op.mirrored
         # Storing the same wall values again changes nothing, and so cannot be seen.
         renewed = op.mirrored if op.held else op.mirrored | walls
         self._states.change(
