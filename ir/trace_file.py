@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from graphdh.ir.codec import Decoder, Encoder
+from graphdh.ir.collector import without_collection
 from graphdh.ir.errors import GraphdhError, InvalidProgram
 from graphdh.ir.program import Program
 from graphdh.ir.verifier import MAX_NESTING, verify
@@ -23,6 +24,7 @@ class UnreadableTrace(GraphdhError, ValueError):
     pass
 
 
+@without_collection()
 def encode(program: Program) -> bytes:
     """The file's content: one table entry, or top-level op, a line."""
     encoder = Encoder()
@@ -40,6 +42,7 @@ def encode(program: Program) -> bytes:
     return b'{%b,\n"program": {%b}}\n' % (head, members(fields))
 
 
+@without_collection()
 def decode(data: bytes) -> Program:
     """The verified program in a file's content, or an `InvalidProgram` that names the cause."""
     try:

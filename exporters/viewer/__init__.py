@@ -18,6 +18,7 @@ from graphdh.exporters.picture.sketch import Sketch, sketch_of
 from graphdh.exporters.viewer.catalogue import Catalogue
 from graphdh.exporters.viewer.remarks import Remarks, totals_compared
 from graphdh.exporters.viewer.review import reviewing
+from graphdh.ir.collector import without_collection
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.program import Program, walk
 from graphdh.ir.words import printable
@@ -26,6 +27,7 @@ _MAX_SCHEDULED_OPS = 1000
 _SCRIPTS = ("dom.js", "camera.js", "folding.js", "pane.js", "figures.js", "panel.js", "app.js")
 
 
+@without_collection()
 def export(program: Program) -> str:
     """The page. Where checking, optimising or scheduling is refused, it says why in that place."""
     with reviewing(program) as review:
@@ -33,11 +35,7 @@ def export(program: Program) -> str:
         remarks = Remarks(recorded.graph)
         data: dict[str, Any] = {"recorded": catalogue.view(recorded), "refused": {}}
         parts = {"recorded": _inline_svg(recorded), "optimised": "", "schedule": _schedule(program)}
-        findings, result = review()
-        if isinstance(findings, str):
-            data["refused"]["findings"] = findings
-        else:
-            data["findings"] = list(map(remarks.finding, findings))
+        result = review.optimised()
         if isinstance(result, str):
             data["refused"]["optimised"] = result
         elif result.changes:
@@ -48,6 +46,11 @@ def export(program: Program) -> str:
             data["optimised"] = catalogue.view(sketch)
             data["totals"] = totals_compared(program, optimised)
             data["changes"] = list(map(remarks.change, result.changes))
+        findings = review.findings()
+        if isinstance(findings, str):
+            data["refused"]["findings"] = findings
+        else:
+            data["findings"] = list(map(remarks.finding, findings))
     data["simulated"] = program.simulated
     parts.update(
         title=escape(printable(program.title or "graphdh")),

@@ -6,7 +6,6 @@ multiprocessing's other ways to start would run the user's script again.
 
 from __future__ import annotations
 
-import gc
 import os
 import pickle
 import subprocess
@@ -15,10 +14,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from tempfile import TemporaryFile
-from typing import NamedTuple, TypeVar
+from typing import IO, TypeVar
 
 from graphdh.ir.checks.finding import Findings
 from graphdh.ir.checks.run import check
+from graphdh.ir.collector import without_collection
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.passes.pipeline import Optimized, optimize
 from graphdh.ir.program import Program, walk
@@ -26,13 +26,73 @@ from graphdh.ir.program import Program, walk
 T = TypeVar("T")
 
 MIN_OPS_FOR_A_PROCESS = 3000
+_READY = b"optimised"
 
 
-class Review(NamedTuple):
-    """Each is the result, or why it was refused."""
+class Review:
+    """Ask for `optimised`, and then for `findings`. Each is the result, or why it was refused."""
 
-    findings: Findings | str
-    optimised: Optimized | str
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._optimised: Optimized | str = ""
+
+    def optimised(self) -> Optimized | str:
+        self._optimised = _attempt(optimize, self._program)
+        return self._optimised
+
+    def findings(self) -> Findings | str:
+        changes = None if isinstance(self._optimised, str) else self._optimised.changes
+        return _attempt(partial(check, changes=changes), self._program)
+
+
+class _ReviewUnderWay(Review):
+    """Whatever goes wrong in the other process is done again here, where it can be raised.
+
+    The optimised program comes by file, since a full pipe would keep the checks waiting.
+    """
+
+    def __init__(self, program: Program, pipe: IO[bytes], file: IO[bytes]) -> None:
+        super().__init__(program)
+        self._pipe, self._file = pipe, file
+
+    def optimised(self) -> Optimized | str:
+        if self._pipe.read(len(_READY)) != _READY:
+            return super().optimised()
+        self._file.seek(0)
+        optimised: Optimized | str = pickle.load(self._file)
+        self._optimised = optimised
+        return optimised
+
+    def findings(self) -> Findings | str:
+        try:
+            found: Findings | str = pickle.load(self._pipe)
+        except (EOFError, pickle.UnpicklingError):
+            return super().findings()
+        return found
+
+
+@contextmanager
+def reviewing(program: Program) -> Iterator[Review]:
+    if sum(1 for _ in walk(program.body)) < MIN_OPS_FOR_A_PROCESS:
+        yield Review(program)
+        return
+    with TemporaryFile() as given, TemporaryFile() as answer:
+        pickle.dump(program, given)
+        given.seek(0)
+        code = f"from {__name__} import _serve; _serve({answer.fileno()})"
+        with subprocess.Popen(
+            [sys.executable, "-P", "-c", code],
+            stdin=given,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[answer.fileno()],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        ) as process:
+            try:
+                assert process.stdout
+                yield _ReviewUnderWay(program, process.stdout, answer)
+            finally:
+                process.kill()
 
 
 def _attempt(function: Callable[[Program], T], program: Program) -> T | str:
@@ -42,52 +102,11 @@ def _attempt(function: Callable[[Program], T], program: Program) -> T | str:
         return str(error)
 
 
-@contextmanager
-def reviewing(program: Program) -> Iterator[Callable[[], Review]]:
-    """Gives a function that returns the review, which may be under way meanwhile."""
-    if sum(1 for _ in walk(program.body)) < MIN_OPS_FOR_A_PROCESS:
-        yield lambda: _review(program)
-        return
-    command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    with _without_collection(), TemporaryFile() as given, TemporaryFile() as answer:
-        pickle.dump(program, given)
-        given.seek(0)
-        process = subprocess.Popen(
-            command, stdin=given, stdout=answer, stderr=subprocess.DEVNULL, env=environment
-        )
-
-        def result() -> Review:
-            if process.wait():  # whatever went wrong there is better raised here
-                return _review(program)
-            answer.seek(0)
-            return Review(*pickle.load(answer))
-
-        try:
-            yield result
-        finally:
-            process.kill()
-            process.wait()
-
-
-def _review(program: Program) -> Review:
-    optimised = _attempt(optimize, program)
-    changes = None if isinstance(optimised, str) else optimised.changes
-    return Review(_attempt(partial(check, changes=changes), program), optimised)
-
-
-def _serve() -> None:
-    with _without_collection():
-        pickle.dump(_review(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """The cycle collector would take a fifth of the time, to find that all is still in use."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def _serve(descriptor: int) -> None:
+    with without_collection(), sys.stdout.buffer as pipe:
+        review = Review(pickle.load(sys.stdin.buffer))
+        with os.fdopen(descriptor, "wb") as file:
+            pickle.dump(review.optimised(), file)
+        pipe.write(_READY)
+        pipe.flush()
+        pickle.dump(review.findings(), pipe)

@@ -115,6 +115,8 @@ def _meets_the_outside(op: Op) -> bool:
 
 def _overlap(first: Region, second: Region) -> Region:
     """Their intersection, which for most pairs the bounds rule out at less cost."""
+    if first is second:
+        return first
     for one, other in zip(first.bounds(), second.bounds(), strict=False):
         if one.stop <= other.start or other.stop <= one.start:
             return EMPTY

@@ -301,5 +301,6 @@ def test_the_page_is_the_same_when_another_process_checks_and_optimises(monkeypa
 def test_the_page_is_made_even_if_the_other_process_fails(monkeypatch):
     monkeypatch.setattr(review, "MIN_OPS_FOR_A_PROCESS", 0)
     monkeypatch.setattr(review.sys, "executable", shutil.which("false"))
-    with review.reviewing(without_exchange()) as result:
-        assert [finding.code for finding in result().findings.errors] == ["stale-ghost"]
+    with review.reviewing(without_exchange()) as under_way:
+        assert not isinstance(under_way.optimised(), str)
+        assert [finding.code for finding in under_way.findings().errors] == ["stale-ghost"]
