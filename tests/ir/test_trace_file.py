@@ -145,3 +145,22 @@ def test_past_the_limits_it_refuses_within_a_cap_on_memory(tmp_path):
     )
     assert result.returncode == 4
     assert ["limit of" in line for line in result.stderr.splitlines()] == [True, True]
+
+
+def test_no_command_builds_or_runs_a_traces_code(tmp_path):
+    (tmp_path / "run.json").write_text(TEXT, encoding="utf-8")
+    code = """if True:
+        import sys
+        from graphdh.cli import main
+        import graphdh.graph
+        events = "subprocess.", "os.system", "os.exec", "os.posix_spawn", "ctypes.dlopen"
+        sys.addaudithook(lambda e, given: e.startswith(events) and given[0] and print("RAN", given))
+        main(["check", "run.json"])
+        main(["report", "run.json"])
+        sys.exit(main("export run.json --optimize -o a.cpp -o a.cu -o a.perfetto.json".split()))
+    """
+    result = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    assert "RAN" not in result.stdout
