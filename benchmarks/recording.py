@@ -1,6 +1,6 @@
 """What recording costs, as ratios to stock pystencils in the same run.
 
-python benchmarks/recording.py [step] [lowering]
+python benchmarks/recording.py [step] [looks] [lowering]
 """
 
 import contextlib
@@ -11,10 +11,13 @@ import runpy
 import statistics
 import sys
 import time
+import timeit
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pystencils as ps
+from pystencils.timeloop import TimeLoop
 
 import graphdh
 
@@ -50,6 +53,37 @@ def step():
         print(f"{script} {size}: stock {stock * 1e6:.1f} µs a step, recorded {ratio:.2f}x")
 
 
+def looks():
+    """The microseconds that one more thing in each step of heat at 32² adds to stock's."""
+    sys.path.insert(0, str(WORKLOADS.parents[1] / "tests"))
+    from support.simulations import Heat, summation
+
+    total = np.zeros(1)
+    extras = {
+        "gather_array": lambda heat: heat.dh.gather_array("u"),
+        "cpu_arrays": lambda heat: heat.dh.cpu_arrays["u"],
+        "iterate": lambda heat: next(heat.dh.iterate())["u"],
+        "reduction": lambda heat: heat.dh.run_kernel(summation(), total=total),
+        "direct call": lambda heat: heat.diffuse(**heat.dh.cpu_arrays, rate=0.1),
+        "TimeLoop.run": lambda heat: heat.loop.run(2),
+    }
+    for name, extra in extras.items():
+        times = []
+        for context in (contextlib.nullcontext(), graphdh.trace(), graphdh.trace(fast=True)):
+            with context:
+                heat = Heat(shape=(32, 32))
+                heat.loop = heat.timeloop(TimeLoop()) if name == "TimeLoop.run" else None
+                times.append(
+                    min(timeit.repeat(lambda h=heat, e=extra: e(h.run(1)), number=500)) / 500
+                )
+        added = (f"{(each - times[0]) * 1e6:.0f}" for each in times[1:])
+        print(
+            f"{name}: stock {times[0] * 1e6:.0f} µs a step; recording adds {{}}, fast {{}}".format(
+                *added
+            )
+        )
+
+
 def lowering():
     """Calls in a random order, which hardly roll: the time per op should not grow."""
     for calls in (10_000, 100_000):
@@ -80,5 +114,5 @@ def lowering():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("step", "lowering"):
-        {"step": step, "lowering": lowering}[name]()
+    for name in sys.argv[1:] or ("step", "looks", "lowering"):
+        {"step": step, "looks": looks, "lowering": lowering}[name]()

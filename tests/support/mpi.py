@@ -58,9 +58,10 @@ def assert_same(result, expected):
 
 
 def _run(name):
+    from support import mpi_cases
+
     import graphdh
     from graphdh.distributed.world import TRAFFIC
-    from support import mpi_cases
 
     before = TRAFFIC.copy()
     name, _, mode = name.partition("+")

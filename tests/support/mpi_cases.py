@@ -269,7 +269,9 @@ def _with_walls(boundaries_first):
     dh, u, v = _handling((14, 12), (not boundaries_first, False))
     stencil = [(a, b) for a in (-1, 0, 1) for b in (-1, 0, 1) if a or b]
     walls = BoundaryHandling(dh, "u", stencil)
-    walls.set_boundary(Dirichlet(lambda data: data.__setitem__("value", _x(data))), make_slice[:, 0])
+    walls.set_boundary(
+        Dirichlet(lambda data: data.__setitem__("value", _x(data))), make_slice[:, 0]
+    )
     walls.set_boundary(Neumann(), make_slice[:, -1])
     disc = lambda x, y: (x - 6) ** 2 + (y - 5) ** 2 < 7  # noqa: E731
     walls.set_boundary(Neumann(), mask_callback=disc, ghost_layers=False)
@@ -327,7 +329,9 @@ def scenario():
 def gpu_loop():
     target = ps.Target.CUDA if "PMI_RANK" in os.environ else ps.Target.CPU
     dh, u, v = _handling(default_target=target)
-    kernel = _compiled(ps.Assignment(v.center, (u[1, 1] + u[-1, 0] + _real(x_ * y_)) / 2), target=target)
+    kernel = _compiled(
+        ps.Assignment(v.center, (u[1, 1] + u[-1, 0] + _real(x_ * y_)) / 2), target=target
+    )
     dh.all_to_gpu()
     _stepping(dh, kernel, dh.synchronization_function(["u"])).run(9)
     dh.all_to_cpu()
@@ -358,13 +362,23 @@ def _flow(pattern="pull", boundaries_first=False, slip=False, lbm_exchange=False
         exchange = (periodicity, {"prev_timestep": before})
         pair = [exchange if lbm_exchange else dh.synchronization_function(["u"])]
         pair.append((walls, {"prev_timestep": before}))
-        calls += [*pair[:: -1 if boundaries_first else 1], (dh.run_kernel, {"kernel_function": kernel})]
+        calls += [
+            *pair[:: -1 if boundaries_first else 1],
+            (dh.run_kernel, {"kernel_function": kernel}),
+        ]
     walls.set_boundary(NoSlip(), make_slice[:, 0])
     walls.set_boundary(FreeSlip(stencil, (0, -1)) if slip else NoSlip(), make_slice[:, -1])
     disc = lambda x, y: (x - 7) ** 2 + (y - 5) ** 2 < 7  # noqa: E731
     walls.set_boundary(NoSlip(), mask_callback=disc)
     _loop(*calls, *[(dh.swap, {"name1": "u", "name2": "v"})] * (len(steps) == 1)).run(9)
-    getter = macroscopic_values_getter(kernel.method, None, speed.center_vector, u, streaming_pattern=pattern, previous_timestep=steps[0])
+    getter = macroscopic_values_getter(
+        kernel.method,
+        None,
+        speed.center_vector,
+        u,
+        streaming_pattern=pattern,
+        previous_timestep=steps[0],
+    )
     dh.run_kernel(_compiled(getter, ghost_layers=1))
     found = dh.gather_array("speed")
     return {"speed": found} if found is not None else None
