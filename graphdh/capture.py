@@ -53,7 +53,7 @@ def capture(store: Store) -> Iterator[CapturedStep]:
 class _Elsewhere(Sketch):
     """Stands in a recorder while another one captures."""
 
-    def add(self, *_: object) -> NoReturn:  # type: ignore[override]
+    def add(self, *_: object) -> NoReturn:
         raise NotCapturable(
             "dh.capture() cannot hold a call on a handling that is recorded apart from it: make "
             "both in one graphdh.trace()"

@@ -17,6 +17,8 @@ from graphdh.frontend import handling as stock
 from graphdh.frontend.boundaries import index_lists
 from graphdh.frontend.timeloop import only_recorded_calls
 from graphdh.ir.buffer import Side
+from graphdh.ir.ops import Window
+from graphdh.ir.region import Region
 from graphdh.recording import host_calls, movement
 from graphdh.recording.host_calls import cells_of
 from graphdh.recording.launches import index_list
@@ -118,12 +120,12 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
         store = self._store
         selection = value_idx, slice_obj, ghost_layers, inner_ghost_layers
         hot = _hot_key(store, "fill", array_name, selection)
-        cells = store.recorder.hot.get(hot) or cells_of(self._to_fill(array_name, *selection))
+        cells, window = store.recorder.hot.get(hot) or _part(self._to_fill(array_name, *selection))
         value = _as_stored(val, store.shelves[Side.HOST][array_name].array.dtype)
         if cells is not None and value is not None:
             if hot:
-                store.recorder.hot[hot] = cells
-            movement.fill(store, array_name, cells, value)
+                store.recorder.hot[hot] = cells, window
+            movement.fill(store, array_name, cells, window, value)
         else:
             view = self._to_fill(array_name, *selection)
             record = records.Fill(self.fields[array_name], value)
@@ -252,6 +254,11 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
 
     def _fields_named(self, names: Iterable[str]) -> tuple[Any, ...]:
         return tuple(self.fields[name] for name in names if name in self.fields)
+
+
+def _part(view: Any) -> tuple[Region | None, Window | None]:
+    place = locate(view)
+    return cells_of(view), place and place.window
 
 
 def _hot_key(store: Store, what: str, name: str, *selection: Any) -> Hashable:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from itertools import islice
 from typing import Any
 
 from graphdh import records
@@ -17,7 +17,9 @@ from graphdh.recording.sites import current_site
 from graphdh.recording.storage import geometry
 from graphdh.recording.store import Store
 from graphdh.records import DataTransferKind
-from graphdh.replay.interpreter import copier, indices
+from graphdh.replay.interpreter import copier, windowed
+
+_MOST_BOXES = 1024
 
 
 def swap(store: Store, key: object, first: str, second: str, side: Side) -> None:
@@ -68,32 +70,37 @@ def transfer(store: Store, array: str, to: Side, via: str = "") -> None:
     store.recorder.routine((store.index, array, to, via), make)
 
 
-def fill(store: Store, array: str, cells: Region, value: int | float) -> None:
+def fill(
+    store: Store, array: str, cells: Region, window: ops.Window | None, value: int | float
+) -> None:
+    """Fill the part of a host array that `window` shows, which is `cells`."""
     recorder = store.recorder
     with recorder.lock:
-        key = store.index, array, cells, isinstance(value, int)
+        key = store.index, array, cells, window, isinstance(value, int)
         call = recorder.hot.get(hot := recorder.hot_key(key))
         if call is None:
             call = recorder.hot[hot] = recorder.intern(
-                current_site(), key, lambda: _fill(store, array, cells)
+                current_site(), key, lambda: _fill(store, array, cells, window)
             )
         call.assign({"value": value})
         recorder.submit(call)
 
 
-def _fill(store: Store, array: str, cells: Region) -> Call:
+def _fill(store: Store, array: str, cells: Region, window: ops.Window | None) -> Call:
     shelf, filled = store.shelves[Side.HOST], store.fields.get(array)
     op = ops.Fill(store.name(array, Side.HOST), cells)
-    parts = cache(lambda value_shape: list(indices(cells, value_shape)))
 
     def run(scalars: Scalars) -> None:
-        storage = shelf[array]
-        for index in parts(storage.buffer.value_shape):
-            storage.array[index].fill(scalars["value"])
+        windowed(shelf[array].array, window).fill(scalars["value"])
 
-    return Call(
+    call = Call(
         store.only, (op.target,), lambda: op, lambda s: records.Fill(filled, s["value"]), run
     )
+    if next(islice(cells.boxes(), _MOST_BOXES, None), None):
+        call.refusal = (
+            f"this fill of {array!r} is in over {_MOST_BOXES} pieces: use a kernel for it"
+        )
+    return call
 
 
 @dataclass(eq=False)

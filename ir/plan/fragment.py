@@ -137,7 +137,11 @@ def site_number(op: Op) -> int:
 
 def swap_period(loop: Loop) -> int:
     """After how many iterations each name denotes again the buffer that it did."""
-    was, period = renaming(loop.body), 1
+    return _period(renaming(loop.body))
+
+
+def _period(was: dict[Name, Name]) -> int:
+    period = 1
     for start in was:
         name, length = was[start], 1
         while name != start:
@@ -154,7 +158,8 @@ def renaming(body: Iterable[Node]) -> dict[Name, Name]:
         if isinstance(node, Swap):
             steps = [{node.first: node.second, node.second: node.first}]
         elif isinstance(node, Loop):
-            steps = [renaming(node.body)] * (node.count % swap_period(node))
+            inner = renaming(node.body)
+            steps = [inner] * (node.count % _period(inner))
         for step in steps:
             was |= {name: was.get(before, before) for name, before in step.items()}
     return was

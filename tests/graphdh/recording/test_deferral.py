@@ -147,6 +147,16 @@ def test_a_reduction_that_steers_the_loop_is_no_fallback():
     assert executed(mine.dh)["native_kernel_calls"] >= 240
 
 
+def test_a_checkerboard_fill_is_left_to_numpy():
+    stock, mine = Heat(shape=(70, 70)), fast(shape=(70, 70))
+    for heat in (stock, mine):
+        for step in range(5):
+            heat.dh.fill("u", step, slice_obj=ps.make_slice[::2, ::2])
+            heat.step()
+    assert_same(mine, stock)
+    assert "use a kernel" in fallbacks(mine.dh)[0]
+
+
 def test_looking_in_every_step_is_a_fallback_at_the_look():
     heat = fast(compile="auto")
     for _ in range(100):
