@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,9 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault(
     "GRAPHDH_CACHE_DIR", str(Path(tempfile.gettempdir(), f"graphdh-tests-{os.getuid()}"))
 )
+
+# A shell starts its background jobs with Ctrl-C ignored, and the tests of it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
