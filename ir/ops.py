@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -24,6 +25,14 @@ class Site:
     text: str = ""
     via: str = ""
     """If a library made the call for that line, its name: lbmpy or pystencils."""
+
+
+_ASSIGNS_ALL = re.compile(r"\[(\.\.\.|:(, *:)*)\] *=[^=]|\.fill\(|copyto\(")
+
+
+def assigns_all(site: Site | None) -> bool:
+    """Whether the line shows that it stores into a whole array."""
+    return bool(site and _ASSIGNS_ALL.search(site.text))
 
 
 @dataclass(frozen=True)

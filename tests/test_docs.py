@@ -36,7 +36,7 @@ def test_the_readmes_finding_is_what_the_command_says():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     targets = re.findall(
-        r'(?:\]\(|src=")(?!https?:|#)([\w./-]+)[#)"]', page.read_text(encoding="utf-8")
+        r'(?:\]\(|src=")(?!https?:|#|\d+\))([\w./-]+)[#)"]', page.read_text(encoding="utf-8")
     )
     assert [target for target in targets if not (page.parent / target).exists()] == []
 

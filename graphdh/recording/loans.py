@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from graphdh.ir.buffer import Name, Operand
-from graphdh.ir.ops import Site, View
+from graphdh.ir.ops import Site, View, assigns_all
 from graphdh.ir.region import EMPTY
 from graphdh.recording import evidence
 from graphdh.recording.call import Call
@@ -41,7 +41,9 @@ class Loans(dict[Storage, Loan]):
         if loan is None:
             loan = self[storage] = Loan(storage, site, writable)
         elif writable:
-            loan.site, loan.writable, loan.fresh = site, True, True
+            # Views taken between two calls are one op. A line that stores it all says the most.
+            keeps = check and loan.fresh and loan.writable and assigns_all(loan.site)
+            loan.site, loan.writable, loan.fresh = loan.site if keeps else site, True, True
         if check and loan.snapshot is None:
             loan.remember_values()
 

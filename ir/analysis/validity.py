@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
 from graphdh.ir import ops
@@ -20,8 +19,6 @@ from graphdh.ir.analysis.sides import Sides
 from graphdh.ir.analysis.state import State, States
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.region import EMPTY, Region
-
-_ASSIGNS_ALL = re.compile(r"\[(\.\.\.|:(, *:)*)\] *=[^=]|\.fill\(|copyto\(")
 
 
 class Valid(NamedTuple):
@@ -106,10 +103,14 @@ class Validity:
         if op.changed is not None and buffer.side is Side.HOST:
             self._sides.initialise(op, buffer)
         changed = op.cells if op.changed is None else op.changed
+        whole = op.site and ops.assigns_all(op.site) and "cpu_arrays" in op.site.text  # no block
+        if whole or changed - buffer.inner:
+            # It stores ghost cells too, and fresh memory may have held some of those very values.
+            changed |= self[buffer].unwritten
         self._write(op, op.effects[0], op.changed or EMPTY, changed)
         state = self[buffer]
         walls = state.walls
-        if op.changed and not assigns_all(op.site):
+        if op.changed and not ops.assigns_all(op.site):
             walls |= op.changed - buffer.inner - op.mirrored
         # Storing the same wall values again changes nothing, and so cannot be seen.
         renewed = op.mirrored if op.held else op.mirrored | walls
@@ -118,10 +119,10 @@ class Validity:
         )
         # Comparing values misses a store of what was there already, which may be all that a new
         # view was taken for.
-        if op.unseen or (assigns_all(op.site) and not op.held):
+        if op.unseen or (ops.assigns_all(op.site) and not op.held):
             self._sides.rewrite(buffer)
         else:
-            self._sides.doubt(buffer, strongly=not (op.held or changed))
+            self._sides.doubt(buffer, strongly=not (op.held or op.changed))
         if not op.held:
             self._sides.take(op, buffer)
 
@@ -185,8 +186,3 @@ def _outdated(op: ops.Op, effect: ops.Effect, written: Region, halo: Halo) -> Re
             written |= originals(halo, written)
             return written | images(halo, written)
     return images(halo, written)
-
-
-def assigns_all(site: ops.Site | None) -> bool:
-    """Whether the line shows that it stores into a whole array."""
-    return bool(site and _ASSIGNS_ALL.search(site.text))

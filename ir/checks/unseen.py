@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
-from graphdh.ir.analysis.validity import assigns_all
 from graphdh.ir.buffer import Origin
 from graphdh.ir.checks.steps import Sighting, Step
 from graphdh.ir.checks.wording import at, transfer_call
@@ -31,7 +30,7 @@ def unseen(steps: Sequence[Step]) -> Iterator[Sighting]:
             yield Sighting(finding)
         elif isinstance(op, ops.View) and op.writable and not (op.held or op.changed):
             (use,) = step.uses
-            if use.state.behind & use.buffer.inner and not assigns_all(op.site):
+            if use.state.behind & use.buffer.inner and not ops.assigns_all(op.site):
                 side = use.buffer.side
                 finding = step.finding(
                     "unseen",

@@ -323,3 +323,15 @@ def test_wall_values_stored_in_each_step_never_go_out_of_date():
         script.run("smooth")
         script.dh.swap("u", "v")
     assert not script.dh.graph().check().errors
+
+
+def test_fresh_memory_that_holds_some_of_the_values_stored_raises_no_alarm():
+    dh = graphdh.create_data_handling((8, 6), True, check=True)
+    dh.add_arrays("u, v")
+    noise = np.random.default_rng(0).random((10, 8))
+    memory = dh._store.shelves["host"]["u"].array
+    memory[...] = noise  # as a freed array of an earlier run leaves it
+    memory[1:-1, 1:-1] = 0.0
+    dh.cpu_arrays["u"][...] = noise
+    kernel("smooth")(u=dh.cpu_arrays["u"], v=dh.cpu_arrays["v"])
+    assert not dh.graph().check().errors
