@@ -52,6 +52,24 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Element:
+    """One value of a field. Its spatial indices count from the visited cell."""
+
+    field: str
+    index: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """A loop body that only adds, subtracts, multiplies and divides, in one floating-point type."""
+
+    ctype: str
+    elements: tuple[Element, ...]
+    assignments: tuple[tuple[str, str], ...]
+    """In order, each target and its value, in C. `@n` is element n; other targets are declared."""
+
+
+@dataclass(frozen=True)
 class Source:
     """A kernel's C text, and how to call it."""
 
@@ -61,6 +79,8 @@ class Source:
     headers: tuple[str, ...] = ()
     compiler: tuple[str, ...] = ()
     """The command and flags that pystencils builds it with on the host, less paths and files."""
+    arithmetic: Arithmetic | None = None
+    """The body of a partial source's loops, if it is that plain."""
 
     @property
     def partial(self) -> bool:

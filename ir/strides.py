@@ -10,6 +10,13 @@ from numpy.typing import NDArray
 
 _ALIGNMENT = 256
 
+LINE = 64
+PAGE = 4096
+"""Addresses this far apart share a set of the first-level cache."""
+_APART = 17 * LINE
+"""From one array's first cell to the next one's, modulo a page. Rows of a power of two cells lie
+about a whole or half a page apart, and this is far from both."""
+
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
     """The lowest and the highest address of a cell, in bytes from the first cell."""
@@ -25,3 +32,11 @@ def strided_copy(array: NDArray[Any]) -> NDArray[Any]:
     copy: NDArray[Any] = np.ndarray(array.shape, array.dtype, memory, first, array.strides)
     copy[...] = array
     return copy
+
+
+def stagger(address: int, number: int, first_inner: int) -> int:
+    """How far into a block at `address` the `number`-th array should start; less than a page.
+
+    Its byte `first_inner` then starts a cache line, in other sets than the other arrays' do.
+    """
+    return (number * _APART - first_inner - address) % PAGE

@@ -14,7 +14,6 @@ from graphdh.exporters.cpp.moves import Place, moves
 from graphdh.exporters.cpp.scalars import WORD, scalar_rows, scalar_types
 from graphdh.exporters.cpp.text import comment, identifier, literal
 from graphdh.ir.buffer import Buffer, Side
-from graphdh.ir.kernel import Source
 from graphdh.ir.ops import Launch, Op
 from graphdh.ir.plan.fragment import CallSite
 from graphdh.ir.plan.plan import Plan
@@ -32,7 +31,7 @@ class Definitions:
             for n, buffer in enumerate(buffers)
         }
         self.stages = [_named(f"stage{n}", _title(stage)) for n, stage in enumerate(plan.stages)]
-        self._namespaces: dict[tuple[Source, bool], str] = {}
+        self._namespaces: dict[str, str] = {}
 
     def address(self, buffer: Buffer, offset: int) -> str:
         shift = f" + {offset}" if offset else ""
@@ -43,9 +42,10 @@ class Definitions:
 
     def kernels(self) -> Iterator[str]:
         for stage in self._plan.stages:
-            if stage.source and (key := (stage.source, bool(stage.grid))) not in self._namespaces:
-                self._namespaces[key] = _named(f"kernel{len(self._namespaces)}", _title(stage))
-                yield kernels.definition(stage, stage.source, self._namespaces[key])
+            code = stage.source and kernels.code(stage, stage.source, {})
+            if code and code not in self._namespaces:
+                self._namespaces[code] = _named(f"kernel{len(self._namespaces)}", _title(stage))
+                yield kernels.definition(code, self._namespaces[code])
 
     def all_stages(self) -> Iterator[str]:
         grids = {
@@ -77,7 +77,7 @@ class Definitions:
         yield f"__attribute__((flatten)) void {name}(const Call &call, const Part{part}) {{"
         if isinstance(stage.op, Launch):
             assert stage.source
-            namespace = self._namespaces[stage.source, bool(stage.grid)]
+            namespace = self._namespaces[kernels.code(stage, stage.source, {})]
             yield kernels.call(stage, stage.source, namespace, {}, self)
         elif listed := moves(stage.op, {}):
             yield "    static const Move moves[]{"

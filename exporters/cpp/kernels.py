@@ -8,6 +8,7 @@ from typing import Protocol, assert_never
 import numpy as np
 from numpy.typing import NDArray
 
+from graphdh.exporters.cpp.lanes import vector_code
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.errors import InvalidProgram
 from graphdh.ir.kernel import INDEPENDENT, Parameter, Role, Source
@@ -36,8 +37,14 @@ def headers(source: Source) -> list[str]:
     return [header for header in source.headers if header != _RUNTIME or needs_runtime]
 
 
-def definition(stage: Stage, source: Source, namespace: str) -> str:
-    code = source.code if stage.grid else re.sub(rf"(?m)^ *{INDEPENDENT}\n", "", source.code)
+def code(stage: Stage, source: Source, strides: Strides) -> str:
+    """The kernel's function, as this stage calls it."""
+    if not stage.grid:
+        return re.sub(rf"(?m)^ *{INDEPENDENT}\n", "", source.code)
+    return vector_code(stage, source, strides) or source.code
+
+
+def definition(code: str, namespace: str) -> str:
     return f"namespace {namespace} {{\n\nstatic {code}\n\n}}  // namespace {namespace}\n"
 
 

@@ -43,7 +43,8 @@ def kernel_unit(stage: Stage, source: Source, strides: Strides) -> tuple[str, li
     includes = "".join(f"#include {header}\n" for header in kernels.headers(source))
     text = f"""{includes}
 {fixed("stage.hpp")}
-{kernels.definition(stage, source, "code")}
+{fixed("lanes.hpp")}
+{kernels.definition(kernels.code(stage, source, strides), "code")}
 using namespace graphdh;
 
 extern "C" __attribute__((flatten)) void {ENTRY}(const Call &call, const Part &part) {{

@@ -67,9 +67,9 @@ class Nodes:
         assert source
         if source not in self._namespaces:
             name = f"kernel{len(self.kernels)}_{identifier(op.kernel.name)}".rstrip("_")
-            code = replace(source, code=cell_function(op).code) if on_device else source
+            code = cell_function(op).code if on_device else source.code
             self._namespaces[source] = name
-            self.kernels.append(kernels.definition(Stage(op), code, name))
+            self.kernels.append(kernels.definition(code, name))
         call = kernels.call(Stage(op), source, self._namespaces[source], {}, self._names)
         if not on_device:
             return [call], []

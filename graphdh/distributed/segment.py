@@ -9,12 +9,13 @@ from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Op
 from graphdh.ir.plan.fragment import Reader
 from graphdh.ir.plan.plan import Plan
+from graphdh.ir.plan.strategy import Strategy
 from graphdh.ir.program import Program
 from graphdh.recording.storage import address_of, memory_of
 from graphdh.replay.job import Job
-from graphdh.replay.tables import Runtime, Variant, words
+from graphdh.replay.tables import Runtime, Variant, strategy_words
 
-_ONE_THREAD = words((1, 0, 0, 0))
+_ONE_THREAD = strategy_words(Strategy())
 _UNLIMITED = 1 << 62
 
 

@@ -27,15 +27,19 @@ from pystencils.backend.platforms import GenericCpu
 from pystencils.backend.transformations import CanonicalizeSymbols
 from pystencils.types import PsStructType
 
+from graphdh.frontend.arithmetic import PlainArithmetic, print_arithmetic
 from graphdh.frontend.printer import Printer
 from graphdh.ir.kernel import INDEPENDENT, Parameter, Role
 
 _INDENT = 3
 
 
-LoopNest: TypeAlias = tuple[str, list[tuple[str, str, str, str, int]], list[str]]
-"""The statements of a C function, the fields of each `Parameter` that they add, and the names of
-the kernel's own that they use. Built-in types only: a pickled kernel must load without graphdh."""
+LoopNest: TypeAlias = tuple[
+    str, list[tuple[str, str, str, str, int]], list[str], PlainArithmetic | None
+]
+"""The statements of a C function, the fields of each `Parameter` that they add, the names of the
+kernel's own that they use, and their body. Built-in types only: a pickled kernel must load without
+graphdh."""
 
 
 def print_loop_nest(context: Any, body: Any) -> LoopNest | None:
@@ -67,7 +71,9 @@ def print_loop_nest(context: Any, body: Any) -> LoopNest | None:
     strides = sorted(printer.strides.values(), key=lambda stride: stride.name)
     free = printer.used - printer.declared - {counter.name for counter in counters}
     plain = [(p.name, p.ctype, p.role.value, p.argument, p.axis) for p in (*strides, *added)]
-    return "\n".join(lines), plain, sorted(free)
+    by_axis = [] if sparse else [each.counter for each in space.dimensions]
+    arithmetic = print_arithmetic(printer.statements, by_axis) if by_axis else None
+    return "\n".join(lines), plain, sorted(free), arithmetic
 
 
 def _dense_loops(space: Any) -> list[str]:

@@ -11,7 +11,7 @@ from pystencils.codegen import driver
 
 from graphdh.frontend.patches import Patch
 from graphdh.frontend.signature import parameters
-from graphdh.ir.kernel import Parameter, Role, Source
+from graphdh.ir.kernel import Arithmetic, Element, Parameter, Role, Source
 
 _LOOP_NEST = "graphdh.loop_nest"
 
@@ -30,7 +30,7 @@ def host_source(kernel: Any) -> Source | None:
     # Stock's wrapper hands such a field's code a view that no `Window` tells of.
     if not kernel.target.is_cpu() or any(hasattr(f, "view_ndarray") for f in kernel.get_fields()):
         return None
-    loops, added, free = kernel.metadata.get(_LOOP_NEST) or ("", (), ())
+    loops, added, free, body = kernel.metadata.get(_LOOP_NEST) or ("", (), (), None)
     own = {parameter.name: parameter for parameter in parameters(kernel)}
     if not (loops and own.keys() >= set(free)):
         return source(kernel)
@@ -39,7 +39,7 @@ def host_source(kernel: Any) -> Source | None:
     declared = ",\n".join(f"   {parameter.ctype} {parameter.name}" for parameter in takes)
     code = f"void {kernel.name}(\n{declared})\n{{\n{loops}\n}}"
     headers = tuple(sorted(_scalar_headers(kernel)))
-    return Source(kernel.name, code, takes, headers, _compiler(kernel))
+    return Source(kernel.name, code, takes, headers, _compiler(kernel), body and _arithmetic(*body))
 
 
 def source_patches() -> list[Patch]:
@@ -60,6 +60,10 @@ def _keeping_loop_nest(materialize: Callable[[Any, Any], Any]) -> Callable[[Any,
         return materialize(self, body)
 
     return call
+
+
+def _arithmetic(ctype: str, elements: Any, assignments: Any) -> Arithmetic:
+    return Arithmetic(ctype, tuple(Element(*each) for each in elements), tuple(assignments))
 
 
 def _code(kernel: Any) -> str:

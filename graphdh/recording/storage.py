@@ -16,7 +16,7 @@ import numpy as np
 from graphdh.device import DeviceArray
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.ops import Window
-from graphdh.ir.strides import span
+from graphdh.ir.strides import PAGE, span, stagger
 
 if TYPE_CHECKING:
     from graphdh.recording.store import Store
@@ -134,6 +134,17 @@ def lies_in(buffer: Buffer, offset: int, view: Any) -> bool:
     low, high = span(buffer.shape + buffer.value_shape, buffer.strides)
     first, last = span(view.shape, view.strides)
     return low <= offset + first and offset + last <= high
+
+
+def staggered(empty: Any, number: int, buffer: Buffer) -> Any:
+    """An array like `empty`, placed to suit the cache. A pinned or aligned one stays as it is."""
+    root = root_of(empty)
+    plain = type(root) is np.ndarray and root.flags.owndata and root.nbytes == empty.nbytes
+    if not (plain and type(empty) is np.ndarray and empty.dtype.kind == "f" and root.nbytes > PAGE):
+        return empty
+    block = np.empty(empty.nbytes + PAGE, np.uint8)
+    offset = stagger(address_of(block), number, buffer.ghost_layers * buffer.itemsize)
+    return np.ndarray(empty.shape, empty.dtype, block, offset, empty.strides)
 
 
 def overlap(first: Any, second: Any) -> bool:

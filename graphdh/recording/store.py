@@ -18,7 +18,7 @@ from graphdh.ir.region import Region
 from graphdh.recording.call import Call, Shelf
 from graphdh.recording.recorder import Recorder
 from graphdh.recording.sites import current_site
-from graphdh.recording.storage import Storage, geometry, is_array, layout_of, locate
+from graphdh.recording.storage import Storage, geometry, is_array, layout_of, locate, staggered
 from graphdh.records import DataTransfer, DataTransferKind, HostAccess
 
 T = TypeVar("T")
@@ -95,10 +95,12 @@ class Store:
         return getattr(getattr(next(arrays, None), "device", None), "synchronize", None)
 
     def allocate(self, name: Name, array: Any) -> None:
-        """Take over an array that nothing else refers to."""
+        """Take over an array that nothing else refers to, and that holds no values yet."""
         recorder, fields = self.recorder, self.fields
         recorder.before()
         buffer = recorder.shelves.generations.new(self._describe(name, array, Origin.HANDLING))
+        if recorder.options.fast:
+            array = staggered(array, len(self.shelves[name.side]), buffer)
         self._shelve(name, self._storage(buffer, array))
         kind = DataTransferKind[f"{name.side.name}_ALLOC"]
         op = Allocate(name, buffer)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from time import perf_counter, process_time
 from typing import Any
 
@@ -23,7 +23,7 @@ from graphdh.replay import libraries
 from graphdh.replay.cache import entry_name
 from graphdh.replay.job import Job
 from graphdh.replay.machine import caches
-from graphdh.replay.tables import Runtime, Variant, Words, runtime_library, words
+from graphdh.replay.tables import Runtime, Variant, runtime_library, strategy_words
 from graphdh.replay.tuner import Tuner, forced
 from graphdh.replay.workspace import Workspace
 
@@ -130,7 +130,7 @@ class Engine:
                     tuner.charge(0 if first else perf_counter() - start)
                 Threads.used |= strategy.threads > 1
                 start, used = perf_counter(), process_time()
-                work = runtime.advance(job.address, layout, _struct(strategy), tuner.budget)
+                work = runtime.advance(job.address, layout, strategy_words(strategy), tuner.budget)
                 seconds, busy = perf_counter() - start, process_time() - used
                 if self._forced or padded is not wanted.padded:
                     tuner.pass_over(work, seconds)
@@ -189,8 +189,3 @@ class Engine:
                 self._all_tuners[name] = Tuner(name, choices, self._plan.heaviest.work)
             self._tuners[length, threads] = self._all_tuners[name]
         return self._tuners[length, threads]
-
-
-@lru_cache(maxsize=256)
-def _struct(strategy: Strategy) -> Words:
-    return words((strategy.threads, strategy.depth, strategy.rows, strategy.tile))

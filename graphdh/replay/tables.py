@@ -20,6 +20,7 @@ from graphdh.ir.plan.grid import Grid
 from graphdh.ir.plan.padding import Strides
 from graphdh.ir.plan.plan import Plan
 from graphdh.ir.plan.stage import Stage
+from graphdh.ir.plan.strategy import Strategy
 from graphdh.replay.libraries import Library, library
 
 _Strides = tuple[tuple[Buffer, tuple[int, ...]], ...]
@@ -30,6 +31,11 @@ def words(values: Iterable[int]) -> Words:
     """A struct or an array of the runtime's. Every member there is one word of 64 bits."""
     listed = list(values)
     return (ctypes.c_int64 * len(listed))(*listed)
+
+
+@lru_cache(maxsize=256)
+def strategy_words(strategy: Strategy) -> Words:
+    return words((strategy.threads, strategy.depth, strategy.rows, strategy.tile))
 
 
 class Runtime:

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from graphdh.exporters.cpp.moves import Stored, moved
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.plan.grid import grid_of
-from graphdh.ir.plan.padding import LINE, PAGE, Strides, extent
+from graphdh.ir.plan.padding import Strides, extent
+from graphdh.ir.plan.strategy import Strategy
+from graphdh.ir.strides import PAGE, stagger
 from graphdh.replay.machine import free_bytes
-from graphdh.replay.tables import Runtime, StageTable, move_numbers, words
+from graphdh.replay.tables import Runtime, StageTable, move_numbers, strategy_words
 
 _MOST_OVERHEAD = 1.08
-_APART = 33 * LINE
-"""From one buffer's first cell to the next one's, modulo a page."""
 
 
 class Workspace:
@@ -31,12 +31,13 @@ class Workspace:
         self._copies: dict[Buffer, int] = {}
         self._entered: tuple[Runtime, int, Mapping[Buffer, int]] | None = None
         self._written: list[Buffer] = []
+        self._tables: dict[tuple[Buffer, bool], tuple[StageTable, int]] = {}
 
     def reserve(self, strides: Strides) -> bool:
         """Make room for these copies in place of the last, if there is memory to spare."""
         if strides.items() <= self._strides.items():
             return True
-        self._strides, self._blocks, self._copies = {}, [], {}
+        self._strides, self._blocks, self._copies, self._tables = {}, [], {}, {}
         sizes = [extent(buffer, own) + 2 * PAGE for buffer, own in strides.items()]
         most = _MOST_OVERHEAD * sum(buffer.nbytes for buffer in strides) + 2**20
         if sum(sizes) > min(most, free_bytes() / 2):
@@ -47,9 +48,8 @@ class Workspace:
             return False
         self._strides = strides
         for number, (buffer, block) in enumerate(zip(strides, self._blocks, strict=True)):
-            first_inner = buffer.ghost_layers * buffer.itemsize
-            shift = (number * _APART - first_inner - block.ctypes.data) % PAGE
-            self._copies[buffer] = block.ctypes.data + shift
+            start, first_inner = block.ctypes.data, buffer.ghost_layers * buffer.itemsize
+            self._copies[buffer] = start + stagger(start, number, first_inner)
         return True
 
     def enter(
@@ -76,13 +76,13 @@ class Workspace:
         assert self._entered
         runtime, threads, originals = self._entered
         for buffer in buffers:
-            ends = [
-                (Stored(buffer, self._strides[buffer]), self._copies[buffer]),
-                (Stored(buffer, buffer.strides), originals[buffer]),
-            ]
-            (target, to), (source, start) = ends if inward else ends[::-1]
-            table = StageTable(2)
-            table.memory[:] = [to, start]
-            numbers = move_numbers(list(moved(buffer.cells, target, source)), {buffer: 0}, 1)
-            table.add(runtime.move, numbers, grid_of(buffer), {})
-            runtime.run_first(table.layout(), words((threads, 0, 0, 0)))
+            if (buffer, inward) not in self._tables:
+                ends = Stored(buffer, self._strides[buffer]), Stored(buffer, buffer.strides)
+                moves = list(moved(buffer.cells, *(ends if inward else ends[::-1])))
+                table = StageTable(2)
+                table.add(runtime.move, move_numbers(moves, {buffer: 0}, 1), grid_of(buffer), {})
+                self._tables[buffer, inward] = table, table.layout()
+            table, layout = self._tables[buffer, inward]
+            addresses = [self._copies[buffer], originals[buffer]]
+            table.memory[:] = [*(addresses if inward else addresses[::-1])]
+            runtime.run_first(layout, strategy_words(Strategy(threads)))

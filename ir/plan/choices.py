@@ -50,8 +50,8 @@ class Choices:
         own, shared = self.caches
         slab, tile = self.nbytes / slow.extent, 0
         if self.nbytes <= threads * own:
-            rows = _nearest(_ROWS, _FIRST_LEVEL / 2 / slab) if threads > 1 else 0
-            return self._plain(Strategy(threads, 15, rows))
+            rows = _nearest(_ROWS, _FIRST_LEVEL / 2 / slab)
+            return self._plain(Strategy(threads, 31, rows if threads > 1 and rows > 2 else 0))
         # What lies between the front and the last stage should stay in a nearer cache.
         room = own if self.nbytes <= shared / 2 else max(shared / max(threads, 2) / 2, 2 * own)
         if self.grid.rest and others and 17 * slab > room > own:
@@ -59,7 +59,8 @@ class Choices:
             tile = max(_nearest(_TILES_OF_ROWS, room / 32 / row), 16)
             slab = tile * row
         depth = max(n for n in _DEPTHS if not n or (n < 32 and (n + 2) * slab <= room))
-        rows = _nearest(_ROWS, room / 32 / slab)
+        # A small stencil shares its loads between two rows.
+        rows = 2 if room > own and depth > 11 else _nearest(_ROWS, room / 32 / slab)
         return self._plain(Strategy(threads, depth, rows, tile, self.pads))
 
     def around(self, best: Strategy) -> list[Strategy]:

@@ -10,13 +10,11 @@ from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.ops import Launch
 from graphdh.ir.plan.plan import Plan
 from graphdh.ir.plan.stage import Stage
+from graphdh.ir.strides import LINE, PAGE
 
 Strides: TypeAlias = Mapping[Buffer, tuple[int, ...]]
 """In bytes, for the buffers that do not have their own."""
 
-LINE = 64
-PAGE = 4096
-"""Addresses this far apart share a set of the first-level cache."""
 _WAYS = 8
 
 
