@@ -25,6 +25,7 @@ from graphdh.host_methods import HostMethods
 from graphdh.ir.buffer import Origin, Side
 from graphdh.options import Options
 from graphdh.recording import movement
+from graphdh.recording.gates import allow_gate
 from graphdh.recording.launches import launch
 from graphdh.recording.scope import OPEN, Scope
 from graphdh.recording.snapshot import Snapshot
@@ -79,11 +80,7 @@ class GraphDataHandling(HostMethods):
         self._store = store = self._store_class(scope.recorder, self.fields)
         store.domain, store.periodicity = self.shape, self.periodicity
         store.ghost_layers, store.array_handler = _ghost_layers(self), self.array_handler
-        self._recorder, self._tape, self._index = (
-            scope.recorder,
-            scope.recorder.journal.tape,
-            store.index,
-        )
+        self._recorder, self._index = scope.recorder, store.index
         self._exchanges: dict[object, movement.Exchange] = {}
         self.__dict__.update({name: Arrays(store, side) for side, name in _ARRAYS.items()})
         if self._stock_class is None:  # it records for as long as it lives, trace or no trace
@@ -134,8 +131,7 @@ class GraphDataHandling(HostMethods):
 
     @only_recorded_calls
     def run_kernel(self, kernel_function: Any, **kwargs: Any) -> None:
-        subject = kernel_function, self._index
-        if not (self._tape.takes(subject, kwargs) or self._recorder.again(subject, kwargs)):
+        if not self._recorder.again((kernel_function, self._index), kwargs):
             if is_kernel(kernel_function):
                 launch(self._store, kernel_function, kwargs)
             else:
@@ -152,7 +148,7 @@ class GraphDataHandling(HostMethods):
     @only_recorded_calls
     def swap(self, name1: str, name2: str, gpu: bool | None = None) -> None:
         subject = name1, name2, gpu, self._index
-        if not (self._tape.takes(subject, None) or self._recorder.again(subject, None)):
+        if not self._recorder.again(subject, None):
             on_gpu = self.default_target.is_gpu() if gpu is None else gpu
             movement.swap(self._store, subject, name1, name2, Side.DEVICE if on_gpu else Side.HOST)
 
@@ -168,14 +164,7 @@ class GraphDataHandling(HostMethods):
         side = Side.DEVICE if target.is_gpu() else Side.HOST
         names = [names] if isinstance(names, str) or not hasattr(names, "__len__") else list(names)
         plans = [self._exchange(name, stencil, target, side, functor) for name in names]
-        store, recorder, tape = self._store, self._recorder, self._tape
-
-        def exchange() -> None:
-            for plan in plans:
-                if not (tape.takes(plan, None) or recorder.again(plan, None)):
-                    movement.exchange(store, plan)
-
-        return only_recorded_calls(exchange, store)
+        return movement.Synchronization(self._store, plans)
 
     def _exchange(
         self, name: str, stencil: str | None, target: Any, side: Side, functor: Any
@@ -215,7 +204,7 @@ class GraphDataHandling(HostMethods):
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         store = self._store
         store.recorder.flush()
-        ours = ("_scope", "_store", "_recorder", "_tape", "_index", "_exchanges", *_ARRAYS.values())
+        ours = ("_scope", "_store", "_recorder", "_index", "_exchanges", *_ARRAYS.values())
         state = {name: value for name, value in self.__dict__.items() if name not in ours}
         # What the script holds goes as the script holds it, so that copies share as originals do.
         arrays = [
@@ -240,6 +229,10 @@ class GraphDataHandling(HostMethods):
         for side, name, array, shared in arrays:
             origin = Origin.FOREIGN if shared else Origin.HANDLING
             self._store.replace(self._store.name(name, side), array, origin)
+
+
+allow_gate(GraphDataHandling, "run_kernel", GraphDataHandling.run_kernel)
+allow_gate(GraphDataHandling, "swap", GraphDataHandling.swap)
 
 
 def adopt(handling: Any) -> None:

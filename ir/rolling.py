@@ -9,6 +9,7 @@ follow its body, appending is one comparison.
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -40,7 +41,17 @@ Rolled: TypeAlias = tuple[S | Repeat[S], ...]
 class Roller(Generic[S]):
     """A growing sequence of symbols, stored rolled. Symbols are compared by identity."""
 
-    __slots__ = ("_at", "_cycle", "_due", "_open", "_rounds", "_stack", "_stacked", "_where")
+    __slots__ = (
+        "_at",
+        "_cycle",
+        "_due",
+        "_inner",
+        "_open",
+        "_rounds",
+        "_stack",
+        "_stacked",
+        "_where",
+    )
 
     def __init__(self) -> None:
         self._stack: list[S | Repeat[S]] = []
@@ -53,6 +64,8 @@ class Roller(Generic[S]):
         """The open loop's symbols, walked with negative indices so that 0 is the end."""
         self._at = -1
         self._rounds = 0
+        self._inner: dict[int, tuple[list[S], int]] | None = None
+        """`expected`, by `_at`, for the loops inside the open one."""
 
     def expects(self, symbol: S) -> bool:
         return self._cycle[self._at] is symbol
@@ -74,9 +87,15 @@ class Roller(Generic[S]):
             self._push(symbol, may_open=True)
 
     @property
-    def expected(self) -> list[S]:
-        """The symbols of the open loop's next iteration; none in mid-iteration."""
-        return cast("list[S]", self._cycle) if self._open and not self.mid_iteration else []
+    def expected(self) -> tuple[list[S], int]:
+        """If a loop is about to repeat: the symbols of an iteration, and how often they may follow."""
+        if self._open is None:
+            return [], 0
+        if not self.mid_iteration:
+            return cast("list[S]", self._cycle), sys.maxsize
+        if self._inner is None:
+            self._inner = dict(_repetitions(self._open.body, -self._open.period))
+        return self._inner.get(self._at, ([], 0))
 
     def advance(self, count: int) -> None:
         """Append the next `count` symbols of the open loop."""
@@ -126,7 +145,7 @@ class Roller(Generic[S]):
 
     def _close(self) -> None:
         items = self._open_items()
-        self._open, self._cycle, self._at = None, [None], -1
+        self._open, self._cycle, self._at, self._inner = None, [None], -1, None
         for item in items:
             self._push(item, may_open=False)
 
@@ -179,6 +198,19 @@ class Roller(Generic[S]):
                 del self._where[item]
             if isinstance(item, Repeat):
                 self._due[len(self._stack) + 1 + len(item.body)].pop()
+
+
+def _repetitions(body: Rolled[S], start: int) -> Iterator[tuple[int, tuple[list[S], int]]]:
+    """Where each loop in `body` starts an iteration but its first, its symbols, and those left."""
+    for item in body:
+        if isinstance(item, Repeat):
+            loop: Repeat[S] = item
+            symbols = list(unroll(loop.body))
+            for done in range(loop.count):
+                yield from _repetitions(loop.body, start + done * loop.period)
+                if done:
+                    yield start + done * loop.period, (symbols, loop.count - done)
+        start += length((item,))
 
 
 def _aligned(items: list[S | Repeat[S]]) -> Rolled[S]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,10 @@ from numpy.typing import NDArray
 
 _ALIGNMENT = 256
 
+_STAGGERED = 4
 LINE = 64
 PAGE = 4096
 """Addresses this far apart share a set of the first-level cache."""
-_APART = 17 * LINE
-"""From one array's first cell to the next one's, modulo a page. Rows of a power of two cells lie
-about a whole or half a page apart, and this is far from both."""
 
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
@@ -34,9 +33,24 @@ def strided_copy(array: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-def stagger(address: int, number: int, first_inner: int) -> int:
+def stagger(address: int, number: int, strides: Sequence[int], first_inner: int) -> int:
     """How far into a block at `address` the `number`-th array should start; less than a page.
 
-    Its byte `first_inner` then starts a cache line, in other sets than the other arrays' do.
+    `strides` are the spatial ones. The byte `first_inner` then starts a cache line, and a stencil's
+    rows lie at other places in a page than those of the arrays before and after it. A load has to
+    wait for a recent store to the same place in any page.
     """
-    return (number * _APART - first_inner - address) % PAGE
+    _, row, plane, *_ = (*sorted(map(abs, strides)), 0, 0, 0)
+    places = _places(row % PAGE, plane % PAGE)
+    return (places[number % len(places)] - first_inner - address) % PAGE
+
+
+@cache
+def _places(row: int, plane: int) -> list[int]:
+    near = np.array([-2, -1, 0, 1, 2])
+    rows = np.append(near * row, np.add.outer(near * plane, near[1:-1] * row))
+    lines, places = np.arange(0, PAGE, LINE), [0]
+    while len(places) < _STAGGERED:
+        apart = np.subtract.outer(lines, np.add.outer(places, rows).ravel()) % PAGE
+        places.append(int(lines[np.minimum(apart, PAGE - apart).min(axis=1).argmax()]))
+    return places

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from graphdh.frontend.wrapper import compiled, is_kernel
 from graphdh.ir.buffer import Side
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.foreign import IndexList
+from graphdh.recording.gates import Guard, allow_gate
 from graphdh.recording.launches import comparable, launch
 from graphdh.recording.recorder import Recorder
 from graphdh.recording.storage import locate
@@ -44,6 +46,19 @@ def boundary_patches() -> Iterator[Patch]:
     yield Patch(BoundaryDataSetter, "pdf_array", lambda _: pdf_array, loss, adds=True)
 
 
+def lbmpy_boundary_patches() -> Iterator[Patch]:
+    """lbmpy's call only notes the time step around pystencils', so a gate may skip it too."""
+    module = sys.modules.get("lbmpy.boundaries.boundaryhandling")
+    owner: Any = getattr(module, "LatticeBoltzmannBoundaryHandling", None)
+
+    def gated(stock: Callable[..., None]) -> Callable[..., None]:
+        call = wraps(stock)(lambda *arguments, **keywords: stock(*arguments, **keywords))
+        return allow_gate(owner, "__call__", call, _GUARD)
+
+    if owner and "__call__" in vars(owner):
+        yield Patch(owner, "__call__", gated, "its calls are recognised in Python")
+
+
 def boundary_store(function: Any) -> Store | None:
     """The store of a boundary handling whose call is pystencils' or lbmpy's own."""
     stock = isinstance(function, BoundaryHandling) and type(
@@ -67,6 +82,9 @@ def _lists(handling: Any) -> dict[Any, Any]:
     data = dh.custom_data_gpu if handling._target.is_gpu() else dh.custom_data_cpu
     lists: dict[Any, Any] = data[handling._index_array_name].boundary_object_to_index_list
     return lists
+
+
+_GUARD = Guard(("_dirty", "_prev_timestep"), lambda handling: _lists(handling).values())
 
 
 def _kernels(handling: Any) -> Iterator[tuple[Any, Any]]:
@@ -125,7 +143,7 @@ def _calling_by_name(stock: Callable[..., None]) -> Callable[..., None]:
                 launches is not None and given is not None and _LastCall(given, launches)
             )
 
-    return call
+    return allow_gate(BoundaryHandling, "__call__", call, _GUARD)
 
 
 def _launch_all(

@@ -8,7 +8,7 @@ from typing import Any
 
 from pystencils.jit import KernelWrapper
 
-from graphdh.frontend.boundaries import boundary_patches
+from graphdh.frontend.boundaries import boundary_patches, lbmpy_boundary_patches
 from graphdh.frontend.launch import kernel_patches
 from graphdh.frontend.patches import Patch, PatchSet
 from graphdh.frontend.periodicity import periodicity_class, periodicity_patches
@@ -34,7 +34,7 @@ def _patches() -> Iterator[Patch]:
 
 
 _PYSTENCILS = PatchSet(_patches)
-_LBMPY = PatchSet(periodicity_patches)
+_LBMPY = PatchSet(lambda: (*periodicity_patches(), *lbmpy_boundary_patches()))
 
 
 class Hooks:

@@ -17,6 +17,8 @@ from graphdh.frontend.boundaries import boundary_store
 from graphdh.frontend.patches import Patch
 from graphdh.frontend.periodicity import periodicity_store
 from graphdh.frontend.wrapper import compiled, is_kernel
+from graphdh.recording.gates import ungated
+from graphdh.recording.movement import Synchronization
 from graphdh.recording.recorder import RECORDERS, NotCapturable, Recorder
 from graphdh.recording.signals import Agree, held_signals
 from graphdh.recording.sites import current_site
@@ -185,10 +187,12 @@ def _stores(function: Any, keywords: dict[str, Any]) -> list[Store]:
     if is_kernel(function):
         places = (locate(keywords[name]) for name in compiled(function).arrays if name in keywords)
         return [store for place in places if place and (store := place.storage.store())]
+    if isinstance(function, Synchronization):
+        return [function.store]
     if isinstance(function, FunctionType):
         found = _RECORDED.get(function)
     elif isinstance(function, MethodType):
-        found = store_of(function.__self__) if function.__func__ in _RECORDED else None
+        found = store_of(function.__self__) if ungated(function.__func__) in _RECORDED else None
     else:
         found = boundary_store(function) or periodicity_store(function)
     return [found] if found else []

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from time import perf_counter
-from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphdh.ir.buffer import Operand
@@ -81,31 +80,25 @@ class Call:
     next_sample: int = field(default=0, init=False)
     _samples: list[float] = field(default_factory=list, init=False)
     _op: Op | None = field(default=None, init=False)
-
-    # How to tell that the script makes it again: the instruction, and what that passes.
-    code: CodeType | None = field(default=None, init=False)
-    lasti: int = field(default=-1, init=False)
-    subject: object = field(default=None, init=False)
     given: Mapping[str, Any] | None = field(default=None, init=False)
     """Keywords that are known to mean `scalars`."""
 
-    def assign(self, scalars: Scalars) -> None:
+    def assign(self, scalars: Scalars, uncounted: int = 0) -> None:
         """Set the scalars of the next execution, and of those after it."""
         self.given = None
         for name, value in scalars.items():
             if name not in self.streams:
                 self.streams[name] = Stream(isinstance(value, int))
-            self.streams[name].set(self.count, value)
+            self.streams[name].set(self.count + uncounted, value)
         self.scalars = scalars
 
-    def reassign(self, keywords: Mapping[str, Any] | None) -> bool:
-        """`assign` a kernel call's keywords, if they are just its scalars, and all floats."""
-        if not keywords or keywords.keys() != self.scalars.keys():
+    def takes_as_scalars(self, keywords: Mapping[str, Any]) -> bool:
+        """Whether a kernel call's keywords are just its scalars, and all floats."""
+        if keywords.keys() != self.scalars.keys():
             return False
         for name, value in keywords.items():
             if not (isinstance(value, float) and isinstance(self.scalars[name], float)):
                 return False
-        self.assign(keywords)
         return True
 
     def scalars_at(self, index: int) -> Scalars:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from contextlib import nullcontext
 from threading import get_ident
-from typing import Any
+from typing import Any, cast
 from weakref import ref
 
 from graphdh.ir.rolling import Roller
@@ -87,10 +87,14 @@ class Journal:
                 shelf[first], shelf[second] = shelf[second], shelf[first]
 
     @property
-    def cycle(self) -> list[Call]:
-        """The calls of a loop's next iteration, if a whole one is waiting: they may wait again."""
-        cycle: list[Any] = self._roller.expected
-        return cycle if cycle and len(cycle) <= len(self._roller) - self._executed else []
+    def cycle(self) -> tuple[list[Call], int]:
+        """The calls of a loop's next iteration, and how often they may follow.
+
+        There are none unless a whole iteration is waiting, which shows that they may wait again.
+        """
+        cycle, laps = self._roller.expected
+        waits = len(cycle) <= len(self._roller) - self._executed
+        return cast("list[Call]", cycle if waits else []), laps
 
     def rewind(self) -> None:
         """Catch up with the tape."""

@@ -102,7 +102,7 @@ def launch(
         if launcher is None:
             launcher = recorder.hot[hot] = _launcher(store, wrapper, given, pinned, fixed)
         call, invoke = launcher.call, launcher.call.invoke
-        call.assign(scalars)
+        recorder.assign(call, scalars)
         plain = not instead and all(isinstance(keywords[n], _NUMBERS) for n in kernel.scalars)
         if plain and not given:
             recorder.remember((wrapper, store.index), call)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 from graphdh import records
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Copy, Side
 from graphdh.ir.region import Region
 from graphdh.recording.call import Call, Scalars
+from graphdh.recording.gates import allow_gate
 from graphdh.recording.selection import indexed
 from graphdh.recording.sites import current_site
 from graphdh.recording.storage import geometry
@@ -82,7 +83,7 @@ def fill(
             call = recorder.hot[hot] = recorder.intern(
                 current_site(), key, lambda: _fill(store, array, cells, window)
             )
-        call.assign({"value": value})
+        recorder.assign(call, {"value": value})
         recorder.submit(call)
 
 
@@ -114,6 +115,26 @@ class Exchange:
     """The source and destination index of each copy; None if only `functor` knows."""
     functor: Callable[[Any], object] | None = field(default=None, repr=False)
     """Exchanges the array that it is given. None if slice copies do the same."""
+
+
+class Synchronization:
+    """What `synchronization_function` returns. It is no function, so that it can get a gate."""
+
+    __name__ = "exchange"
+
+    def __init__(self, store: Store, plans: Sequence[Exchange]) -> None:
+        self.store, self._plans = store, plans
+
+    def __call__(self) -> None:
+        for plan in self._plans:
+            if not self.store.recorder.again(plan, None):
+                exchange(self.store, plan)
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self  # as stock's closure does
+
+
+allow_gate(Synchronization, "__call__", Synchronization.__call__)
 
 
 def exchange(store: Store, plan: Exchange) -> None:

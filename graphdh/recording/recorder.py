@@ -13,6 +13,7 @@ from weakref import WeakSet
 from graphdh.ir.buffer import Operand
 from graphdh.ir.ops import Site, Window
 from graphdh.options import Options, UsageError
+from graphdh.recording import gates
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.foreign import ForeignArrays, IndexList
 from graphdh.recording.journal import Journal
@@ -75,9 +76,14 @@ class Recorder:
         """Submit the call that the caller's caller made last time, if there is one."""
         frame = _getframe(2)
         known = self.hot.get((frame.f_lasti, id(frame.f_code), subject))
-        if known is None or not (known.given == given or known.reassign(given)):
+        if known is None:
             return False
-        self.submit(known)
+        if known.given != given:
+            if not (given and known.takes_as_scalars(given)):
+                return False
+            self.assign(known, given)
+        if not (self.journal.tape.loaded and self.journal.tape.takes(known)):
+            self.submit(known)
         return True
 
     def routine(self, subject: Hashable, make: Callable[[], Call]) -> None:
@@ -85,8 +91,6 @@ class Recorder:
         self.submit(self.hot.get(self.hot_key(subject)) or self.remember(subject, make()))
 
     def remember(self, subject: Hashable, call: Call) -> Call:
-        frame = user_frame()
-        call.code, call.lasti, call.subject = frame.f_code, frame.f_lasti, subject
         self.hot[self.hot_key(subject)] = call
         return call
 
@@ -110,12 +114,17 @@ class Recorder:
 
     # Running it
 
+    def assign(self, call: Call, scalars: Scalars) -> None:
+        """Set the scalars of the call's next execution, and of those after it."""
+        with self.lock:
+            call.assign(scalars, self.journal.tape.pending(call))
+
     def submit(self, call: Call, lists: Mapping[IndexList, Any] | None = None) -> None:
         """Record a call that knows how to run, and run it now or later, with these index lists."""
         with self.lock:
             journal = self.journal
             if journal.tape.loaded:
-                if journal.tape.takes_call(call):
+                if journal.tape.takes(call):
                     return
                 journal.rewind()
             if self.sketch is not None:
@@ -203,8 +212,10 @@ class Recorder:
         if self.journal.is_full(limit):
             self.flush()
         self.journal.enqueue(call)
-        if (cycle := self.journal.cycle) and self.loans.spare(self.shelves, cycle):
-            self.journal.tape.load(cycle, limit - self.journal.waiting)
+        cycle, laps = self.journal.cycle
+        if cycle and self.loans.spare(self.shelves, cycle):
+            self.journal.tape.load(cycle, laps, limit - self.journal.waiting)
+            gates.follow(self.journal.tape, wait=self.options.compile == "always")
 
     def flush(self) -> None:
         """Run what is queued."""

@@ -143,7 +143,8 @@ def staggered(empty: Any, number: int, buffer: Buffer) -> Any:
     if not (plain and type(empty) is np.ndarray and empty.dtype.kind == "f" and root.nbytes > PAGE):
         return empty
     block = np.empty(empty.nbytes + PAGE, np.uint8)
-    offset = stagger(address_of(block), number, buffer.ghost_layers * buffer.itemsize)
+    spatial = buffer.strides[: len(buffer.shape)]
+    offset = stagger(address_of(block), number, spatial, buffer.ghost_layers * buffer.itemsize)
     return np.ndarray(empty.shape, empty.dtype, block, offset, empty.strides)
 
 

@@ -49,7 +49,8 @@ class Workspace:
         self._strides = strides
         for number, (buffer, block) in enumerate(zip(strides, self._blocks, strict=True)):
             start, first_inner = block.ctypes.data, buffer.ghost_layers * buffer.itemsize
-            self._copies[buffer] = start + stagger(start, number, first_inner)
+            spatial = strides[buffer][: len(buffer.shape)]
+            self._copies[buffer] = start + stagger(start, number, spatial, first_inner)
         return True
 
     def enter(
