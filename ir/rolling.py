@@ -88,7 +88,7 @@ class Roller(Generic[S]):
 
     @property
     def expected(self) -> tuple[list[S], int]:
-        """If a loop is about to repeat: the symbols of an iteration, and how often they may follow."""
+        """If a loop is about to repeat: an iteration's symbols, and how often they may follow."""
         if self._open is None:
             return [], 0
         if not self.mid_iteration:

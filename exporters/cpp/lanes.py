@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.kernel import Element, Role, Source
+from graphdh.ir.kernel import Arithmetic, Element, Role, Source
 from graphdh.ir.ops import Launch
 from graphdh.ir.plan.padding import Strides
 from graphdh.ir.plan.stage import Stage
@@ -23,6 +23,7 @@ _MOST_OPERATIONS = 64
 _WORTH_ALIGNING = 256
 """The cells in a row of a light kernel. Aligning its stores takes another vector or two."""
 _ELEMENT = re.compile(r"@(\d+)")
+_NAME = re.compile(r"[^\s()*/+-]+")
 _COUNTERS = ("_x", "_y", "_z")
 
 
@@ -52,7 +53,9 @@ class _Nest:
         self._source, self._arithmetic, self._axes = source, arithmetic, stage.grid.axes
         self._slow, self._fast = self._axes[0], self._axes[-1]
         self._light = (op.kernel.operations or 0) <= _MOST_OPERATIONS
-        targets, values = zip(*arithmetic.assignments, strict=True)
+        unread = {field for field, buffer in buffers.items() if buffer in stage.unread}
+        self._assignments = _without(arithmetic, unread) or arithmetic.assignments
+        targets, values = zip(*self._assignments, strict=True)
         self._stored = self._elements(targets)
         written = {buffers[element.field] for element in self._stored}
         read = self._elements(values)
@@ -80,7 +83,8 @@ class _Nest:
 
     def _accessors(self) -> Iterator[str]:
         """For each field, a function from an index to an address."""
-        for field, rank in {e.field: len(e.index) for e in self._arithmetic.elements}.items():
+        used = self._elements(text for assignment in self._assignments for text in assignment)
+        for field, rank in {each.field: len(each.index) for each in used}.items():
             own = [p for p in self._source.parameters if p.argument == field]
             terms = [p.name for p in own if p.role is Role.DATA]
             terms += [
@@ -132,7 +136,7 @@ class _Nest:
             element = self._moved(self._arithmetic.elements[int(match[1])], row)
             return names.get(element) or self._load(element)
 
-        for target, value in self._arithmetic.assignments:
+        for target, value in self._assignments:
             value = _ELEMENT.sub(read, value)
             if stored := self._elements([target]):
                 yield f"_lanes.store({self._address(self._moved(stored[0], row))}, {value});"
@@ -173,6 +177,17 @@ class _Nest:
             for counter, by in zip(counters[:rank], element.index, strict=False)
         )
         return f"_at_{element.field}({', '.join([*cell, *map(str, element.index[rank:])])})"
+
+
+def _without(arithmetic: Arithmetic, fields: set[str]) -> list[tuple[str, str]]:
+    """The assignments that matter to other fields than these."""
+    kept, needed = [], set[str]()
+    for target, value in reversed(arithmetic.assignments):
+        stored = _ELEMENT.fullmatch(target)
+        if arithmetic.elements[int(stored[1])].field not in fields if stored else target in needed:
+            kept.append((target, value))
+            needed.update(_NAME.findall(value))
+    return kept[::-1]
 
 
 def _block(opening: str, lines: Iterable[str], closing: str = "") -> Iterator[str]:

@@ -11,6 +11,7 @@ import os
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import astuple, fields
+from functools import cache
 
 from graphdh.exporters.files import write_atomically
 from graphdh.ir.plan.choices import Choices
@@ -36,6 +37,7 @@ class Tuner:
         self.best, self._beaten = self._recall() or (choices.guess(), [])
         self.rate = max(choices.nbytes / cells, 1) / _USUAL_BANDWIDTH
         """The seconds that the best takes for a unit of work."""
+        self._around = cache(choices.around)
         self._starved = False
         self._unusable: set[Strategy] = set()
         self._work, self._seconds = 0, 0.0
@@ -87,7 +89,7 @@ class Tuner:
                 self._settle(challenger, won)
 
     def _challenger(self) -> Strategy | None:
-        around = [each for each in self._choices.around(self.best) if each not in self._unusable]
+        around = [each for each in self._around(self.best) if each not in self._unusable]
         new = [each for each in around if each not in self._beaten]
         if self._starved:  # Then no other match says anything.
             new = around = [each for each in around if each.threads < self.best.threads]

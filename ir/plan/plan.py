@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from operator import attrgetter
@@ -12,6 +12,8 @@ from graphdh.ir.buffer import Buffer
 from graphdh.ir.plan.distance import distance
 from graphdh.ir.plan.stage import NotNative, Stage, Work, require_native
 from graphdh.ir.printer import format_op
+from graphdh.ir.program import walk
+from graphdh.ir.region import Region
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Plan:
 
     def __init__(self, body: Iterable[ops.Node]) -> None:
         self._numbers: dict[Stage, int] = {}
-        self.body = self._steps(body)
+        self.body = self._steps(tuple(body))
         self.stages = tuple(self._numbers)
         self.buffers: tuple[Buffer, ...] = tuple(
             dict.fromkeys(buffer for stage in self.stages for buffer in stage.buffers)
@@ -67,14 +69,17 @@ class Plan:
         """The stage that does most at a time, among the busiest steps."""
         return max((self.stages[step.stage] for step in self.busiest), key=attrgetter("work"))
 
-    def _steps(self, body: Iterable[ops.Node]) -> tuple[Step | Repeat, ...]:
+    def _steps(
+        self, body: Sequence[ops.Node], unread: frozenset[Buffer] = frozenset()
+    ) -> tuple[Step | Repeat, ...]:
         steps: list[Step | Repeat] = []
-        for node in body:
+        for at, node in enumerate(body):
             if isinstance(node, ops.Loop):
-                if inner := self._steps(node.body):
+                if inner := self._steps(node.body, unread | _unread(node, body[at + 1 :])):
                     steps.append(Repeat(node.count, inner))
             elif isinstance(node, Work):
-                stage = _stage(replace(node, scalars=tuple((n, 0) for n, _ in node.scalars)))
+                general = replace(node, scalars=tuple((n, 0) for n, _ in node.scalars))
+                stage = _stage(general, unread)
                 steps.append(Step(self._numbers.setdefault(stage, len(self._numbers)), node))
             elif node.external:
                 raise NotNative(f"'{format_op(node)}' needs Python; move it out of the loop", node)
@@ -90,14 +95,33 @@ def walk_steps(body: Iterable[Step | Repeat], times: int = 1) -> Iterator[tuple[
             yield node, times
 
 
-def _stage(op: Work) -> Stage:
+def _unread(loop: ops.Loop, after: Sequence[ops.Node]) -> frozenset[Buffer]:
+    """The buffers that a loop only writes, and the next op on which writes all that again."""
+    effects = [effect for op, _ in walk(loop.body) for effect in op.effects]
+    open_ = {e.buffer for e in effects} - {e.buffer for e in effects if e.may_read}
+    found = set()
+    for node in after:
+        if not open_ or isinstance(node, ops.Loop):
+            break
+        for buffer in open_ & {effect.buffer for effect in node.effects}:
+            open_.remove(buffer)
+            later = [effect for effect in node.effects if effect.buffer == buffer]
+            written = Region.union(e.may_write for e in effects if e.buffer == buffer)
+            kept = written - Region.union(effect.must_write for effect in later)
+            if not (kept or any(effect.may_read for effect in later)):
+                found.add(buffer)
+    return frozenset(found)
+
+
+def _stage(op: Work, unread: frozenset[Buffer]) -> Stage:
     # Buffers are equal by key, and two programs may give one key to different storage.
     described = attrgetter(*(each.name for each in fields(Buffer)))
-    return _checked_stage(op, tuple(described(effect.buffer) for effect in op.effects))
+    buffers = [effect.buffer for effect in op.effects]
+    return _checked_stage(op, unread.intersection(buffers), tuple(map(described, buffers)))
 
 
 @lru_cache(maxsize=1 << 10)
-def _checked_stage(op: Work, layouts: object) -> Stage:
-    stage = Stage(op)
+def _checked_stage(op: Work, unread: frozenset[Buffer], layouts: object) -> Stage:
+    stage = Stage(op, unread)
     require_native(stage)
     return stage

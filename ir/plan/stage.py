@@ -38,6 +38,8 @@ class NotNative(GraphdhError):
 class Stage:
     op: Work
     """Resolved. The values of its scalars mean nothing here."""
+    unread: frozenset[Buffer] = frozenset()
+    """What it writes into these is overwritten before anything reads it."""
 
     @cached_property
     def grid(self) -> Grid | None:
