@@ -99,7 +99,9 @@ class LoopFile:
         yield fixed("interface.hpp")
         yield "#ifndef GRAPHDH_INTERFACE_ONLY\n"
         yield "".join(f"#include {header}\n" for header in self._headers())
-        yield from map(fixed, ("stage.hpp", "lanes.hpp", "moves.hpp", "team.hpp", "sites.hpp"))
+        yield from map(
+            fixed, ("stage.hpp", "lanes.hpp", "moves.hpp", "shares.hpp", "team.hpp", "sites.hpp")
+        )
         yield section("Kernels")
         yield from self._definitions.kernels()
         yield "using namespace graphdh;\n\nnamespace {\n"

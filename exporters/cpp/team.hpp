@@ -12,6 +12,7 @@
 
 #include <cfenv>
 #include <cstdlib>
+#include <ctime>
 
 #include <sched.h>
 #ifdef _OPENMP
@@ -55,10 +56,12 @@ private:
 class Worker {
 public:
     const Index rank, threads;
+    double seconds = 0;  // In its own trapezoids.
 
-    Worker(Index rank, Index threads, const Strategy &strategy, Barrier &barrier, Index *lags)
-        : rank(rank), threads(threads), strategy_(strategy), barrier_(barrier), lags_(lags),
-          in_order_(threads == 1 && !strategy.rows && !strategy.tile) {}
+    Worker(Index rank, Index threads, const Strategy &strategy, Barrier &barrier,
+           const Shares &shares, Index *lags)
+        : rank(rank), threads(threads), strategy_(strategy), barrier_(barrier), shares_(shares),
+          lags_(lags), in_order_(threads == 1 && !strategy.rows && !strategy.tile) {}
 
     // Runs the call, now or later.
     void submit(const Call &call) {
@@ -94,13 +97,15 @@ public:
     void finish() {
         if (!size_) return;
         const Grid &grid = *window_[0].call.stage->grid;
-        const Index start = grid.slow.period * rank / threads;
-        const Index stop = grid.slow.period * (rank + 1) / threads;
+        const Index start = shares_.start(rank, threads, grid.slow.period, 2 * deepest_);
+        const Index stop = shares_.start(rank + 1, threads, grid.slow.period, 2 * deepest_);
         const Index tile = strategy_.tile < grid.next.period ? strategy_.tile : 0;
         const Index end = tile ? grid.next.period + 2 * deepest_ : 1;
         for (Index edge = 0; edge < end; edge += tile ? tile : end) {
             const Range across = tile ? Range{edge, edge + tile} : all;
+            const double before = now();
             sweep(grid, {start, stop}, {start, stop}, across);
+            seconds += now() - before;
             if (deepest_) barrier_.wait(threads);
             sweep(grid, {start, stop}, {stop, stop + 2 * deepest_}, across);
             barrier_.wait(threads);
@@ -116,6 +121,12 @@ private:
         Call call;
         Index lag;
     };
+
+    double now() const {
+        timespec time{};
+        if (threads > 1) clock_gettime(CLOCK_MONOTONIC, &time);
+        return time.tv_sec + 1e-9 * time.tv_nsec;
+    }
 
     // Moves the front along `path`. A call's share of the ring is `own`, turned by its lag.
     void sweep(const Grid &grid, Range own, Range path, Range across) {
@@ -149,6 +160,7 @@ private:
 
     const Strategy strategy_;
     Barrier &barrier_;
+    const Shares &shares_;
     Index *const lags_;  // By stage: 1 + its greatest lag in the window, or 0.
     const bool in_order_;
     Entry window_[capacity];
@@ -166,13 +178,16 @@ inline Index available_threads() {
 // Calls work(worker) on each thread, all in one parallel region, and finishes what they submit.
 template <class Work>
 void on_team(const Strategy &strategy, Index stage_count, Work work) {
+    static thread_local Shares callers_shares;
+    Shares &shares = callers_shares;
     Barrier barrier;
     const auto join = [&](Index rank, Index threads) {
         Index *lags = static_cast<Index *>(std::calloc(stage_count + 1, sizeof(Index)));
         if (!lags) std::abort();
-        Worker worker(rank, threads, strategy, barrier, lags);
+        Worker worker(rank, threads, strategy, barrier, shares, lags);
         work(worker);
         worker.finish();
+        if (threads > 1) shares.report(rank, worker.seconds);
         std::free(lags);
     };
 #ifdef _OPENMP
@@ -180,6 +195,7 @@ void on_team(const Strategy &strategy, Index stage_count, Work work) {
         // Whether tiny numbers are flushed to zero must not depend on the thread.
         std::fenv_t callers;
         std::fegetenv(&callers);
+        shares.fit(strategy.threads);
 #pragma omp parallel num_threads(strategy.threads)
         {
             std::fenv_t own;
@@ -188,7 +204,7 @@ void on_team(const Strategy &strategy, Index stage_count, Work work) {
             join(omp_get_thread_num(), omp_get_num_threads());
             std::fesetenv(&own);
         }
-        return;
+        return shares.adjust();
     }
 #endif
     join(0, 1);

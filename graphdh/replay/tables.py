@@ -54,7 +54,7 @@ class Runtime:
 @cache
 def _runtime_text() -> str:
     walker = files("graphdh.replay").joinpath("walker.hpp").read_text(encoding="utf-8")
-    return "\n".join([*map(fixed, ("stage.hpp", "moves.hpp", "team.hpp")), walker])
+    return "\n".join([*map(fixed, ("stage.hpp", "moves.hpp", "shares.hpp", "team.hpp")), walker])
 
 
 def runtime_library(compiler: tuple[str, ...]) -> Library:

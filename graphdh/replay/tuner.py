@@ -22,6 +22,7 @@ from graphdh.replay.cache import readable_folders, writable_folder
 _TRIAL_SECONDS = 0.006
 _MARGIN = 0.97
 _USUAL_BANDWIDTH = 2e10
+_FIRST_TOUCH_BANDWIDTH = 2e9
 _FOR_NEW_CHALLENGERS = 0.05
 """The share of the run's time that may be lost to them."""
 _FOR_REMATCHES = 0.005
@@ -94,9 +95,18 @@ class Tuner:
         if self._starved:  # Then no other match says anything.
             new = around = [each for each in around if each.threads < self.best.threads]
         share = _FOR_NEW_CHALLENGERS if new else _FOR_REMATCHES
-        stake = _EXPECTED_LOSS * (self._trial_seconds - 2 * _TRIAL_SECONDS * bool(new))
         waiting = new or [each for each in self._beaten if each in around]
-        return waiting[0] if waiting and self._lost + stake <= share * self._total else None
+        if not waiting:
+            return None
+        stake = self._stake(waiting[0], self._trial_seconds - 2 * _TRIAL_SECONDS * bool(new))
+        return waiting[0] if self._lost + stake <= share * self._total else None
+
+    def _stake(self, challenger: Strategy, seconds: float) -> float:
+        """What a match may lose, where the best would take so long."""
+        slower = 0 if self._starved else max(self.best.threads / challenger.threads - 1, 0)
+        copies = challenger.padded and not self.best.padded
+        copying = copies * self._choices.nbytes / _FIRST_TOUCH_BANDWIDTH
+        return (_EXPECTED_LOSS + slower) * seconds + copying
 
     def _settle(self, challenger: Strategy, won: bool) -> None:
         news = won or challenger not in self._beaten

@@ -15,7 +15,7 @@ _DEPTHS = (0, 1, 3, 5, 7, 11, 15, 23, 31, 47)
 _ROWS = (1, 2, 4, 8, 16, 32, 0)
 _TILES_OF_ROWS = (4, 8, 16, 32, 64, 128, 0)
 _TILES_OF_CELLS = (128, 256, 512, 1024, 2048, 0)
-STEPS_TO_PAD = (12, 96)
+STEPS_TO_PAD = (12, 500)
 """After so many steps padding pays for its copies: where strides crowd the cache, and elsewhere."""
 _FIRST_LEVEL = 32 << 10
 _BYTES_A_THREAD = 48 << 10
@@ -51,7 +51,9 @@ class Choices:
         slab, tile = self.nbytes / slow.extent, 0
         if self.nbytes <= threads * own:
             rows = _nearest(_ROWS, _FIRST_LEVEL / 2 / slab)
-            return self._plain(Strategy(threads, 31, rows if threads > 1 and rows > 2 else 0))
+            # Half of each thread's share stays clear of the seams, so that the shares can move.
+            depth = max(n for n in _DEPTHS if n < 32 and 4 * threads * n <= slow.period)
+            return self._plain(Strategy(threads, depth, rows if threads > 1 and rows > 2 else 0))
         # What lies between the front and the last stage should stay in a nearer cache.
         room = own if self.nbytes <= shared / 2 else max(shared / max(threads, 2) / 2, 2 * own)
         if self.grid.rest and others and 17 * slab > room > own:
@@ -108,9 +110,9 @@ def choices_for(plan: Plan, threads: int, caches: Caches, steps: int) -> Choices
     stages = [stage for stage in main if stage.grid == grid]
     nbytes = sum(b.nbytes for b in {b for s in stages for b in s.buffers if b != s.index_list})
     crowded = is_crowded(plan.heaviest)
-    large = nbytes > (caches.own if crowded else caches.shared / 2)
-    may_pad = steps >= STEPS_TO_PAD[0] and large and bool(padded_strides(plan))
-    pads = may_pad and (crowded or steps >= STEPS_TO_PAD[1])
+    pays = steps >= STEPS_TO_PAD[0 if crowded and nbytes > caches.own else 1]
+    may_pad = pays and bool(padded_strides(plan))
+    pads = may_pad and crowded and nbytes > caches.own
     return Choices(grid, nbytes, threads, caches, may_pad, pads)
 
 

@@ -1,0 +1,55 @@
+// How a team's threads divide an axis. Cores differ in speed, and rows in work, so a thread that
+// took longer than the others gets less the next time.
+
+#include <cmath>
+#include <cstdlib>
+
+namespace graphdh {
+
+class Shares {
+public:
+    ~Shares() { std::free(threads_); }
+
+    // To be called before a team starts. Another number of threads starts with equal shares.
+    void fit(Index count) {
+        if (count == count_) return;
+        std::free(threads_);
+        threads_ = static_cast<Thread *>(std::calloc(count + 1, sizeof(Thread)));
+        if (!threads_) std::abort();
+        count_ = count;
+        for (Index rank = 0; rank <= count; ++rank) threads_[rank].start = double(rank) / count;
+    }
+
+    // Where a share of `length` starts, if none may be shorter than `shortest`.
+    Index start(Index rank, Index count, Index length, Index shortest) const {
+        if (count != count_ || rank == count) return length * rank / count;
+        return shortest * rank + std::lround((length - shortest * count) * threads_[rank].start);
+    }
+
+    void report(Index rank, double seconds) { threads_[rank].seconds += seconds; }
+
+    // To be called after the team has ended.
+    void adjust() {
+        double mean = 0, sum = 0;
+        for (Index rank = 0; rank < count_; ++rank) mean += threads_[rank].seconds / count_;
+        if (mean < 0.002) return;
+        const double trust = std::fmin(0.3 + mean / 0.1, 1);
+        for (Thread *each = threads_; each < threads_ + count_; ++each) {
+            const double gain = std::pow(mean / std::fmax(each->seconds, mean / 2), trust);
+            const double share = (each[1].start - each->start) * count_ * gain;
+            *each = {sum, 0};
+            sum += std::fmin(std::fmax(share, 0.5), 1.5);
+        }
+        for (Index rank = 0; rank < count_; ++rank) threads_[rank].start /= sum;
+    }
+
+private:
+    struct Thread {
+        double start, seconds;
+    };
+
+    Thread *threads_ = nullptr;
+    Index count_ = 0;
+};
+
+}  // namespace graphdh
