@@ -30,11 +30,11 @@ _COUNTERS = ("_x", "_y", "_z")
 def vector_code(stage: Stage, source: Source, strides: Strides) -> str | None:
     """A function that can stand in for `source.code` in this stage, if there is one."""
     op, arithmetic = stage.op, source.arithmetic
-    if not (arithmetic and stage.grid and isinstance(op, Launch)):
+    if not (arithmetic and stage.grid and isinstance(op, Launch) and op.space):
         return None
     buffers = {argument.field: argument.effect.buffer for argument in op.arguments}
     axes = stage.grid.axes
-    if len(axes) > len(_COUNTERS) or any(span.step != 1 for span in op.space or ()):
+    if len(axes) > len(_COUNTERS) or any(span.step != 1 for span in op.space):
         return None
     for buffer in (buffers[element.field] for element in arithmetic.elements):
         if len(buffer.shape) != len(axes):
@@ -54,6 +54,7 @@ class _Nest:
         self._slow, self._fast = self._axes[0], self._axes[-1]
         self._light = (op.kernel.operations or 0) <= _MOST_OPERATIONS
         unread = {field for field, buffer in buffers.items() if buffer in stage.unread}
+        unread -= {each.field for each in self._elements(v for _, v in arithmetic.assignments)}
         self._assignments = _without(arithmetic, unread) or arithmetic.assignments
         targets, values = zip(*self._assignments, strict=True)
         self._stored = self._elements(targets)

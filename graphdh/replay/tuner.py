@@ -96,10 +96,9 @@ class Tuner:
             new = around = [each for each in around if each.threads < self.best.threads]
         share = _FOR_NEW_CHALLENGERS if new else _FOR_REMATCHES
         waiting = new or [each for each in self._beaten if each in around]
-        if not waiting:
-            return None
-        stake = self._stake(waiting[0], self._trial_seconds - 2 * _TRIAL_SECONDS * bool(new))
-        return waiting[0] if self._lost + stake <= share * self._total else None
+        seconds = self._trial_seconds - 2 * _TRIAL_SECONDS * bool(new)
+        spare = share * self._total - self._lost
+        return next((each for each in waiting if self._stake(each, seconds) <= spare), None)
 
     def _stake(self, challenger: Strategy, seconds: float) -> float:
         """What a match may lose, where the best would take so long."""

@@ -33,6 +33,21 @@ def test_unrolling_gives_back_the_symbols(text):
     assert occurrences(roller.items()) == {symbol: text.count(symbol) for symbol in set(text)}
 
 
+@given(texts)
+def test_what_is_expected_has_just_come_and_may_be_skipped(text):
+    for end in range(len(text)):
+        roller = rolled(text[:end])
+        symbols, laps = roller.expected
+        assert text[:end].endswith("".join(symbols))
+        more = "".join(symbols) * min(laps, 7)
+        roller.advance(len(more))
+        assert "".join(unroll(roller.items())) == text[:end] + more
+
+
+def test_the_rest_of_an_inner_loop_is_expected():
+    assert rolled(("ab" * 9 + "o") * 3 + "abab").expected == (["a", "b"], 7)
+
+
 @given(texts, st.data())
 def test_any_head_and_tail_can_be_cut_out(text, data):
     roller, at = rolled(text), data.draw(st.integers(0, len(text)))

@@ -58,6 +58,17 @@ def write_through_a_kept_setter(channel):
     channel.lid["vel_0"] = -0.02
 
 
+def mark_the_flags_as_changed(channel):
+    """With no look between the steps before and after."""
+    flags, flag = (
+        channel.dh.cpu_arrays[channel.walls.flag_array_name],
+        channel.walls.get_flag(NoSlip("floor")),
+    )
+    channel.run(9)
+    flags[5, 3] = flag
+    channel.walls.set_boundary_where_flag_is_set(NoSlip("floor"), flag)
+
+
 def add_an_outflow(channel):
     outflow = ExtrapolationOutflow((1, 0), stream_collide().method)
     channel.walls.set_boundary(outflow, ps.make_slice[-1, 1:-1])
@@ -65,7 +76,14 @@ def add_an_outflow(channel):
 
 @pytest.mark.parametrize("options", [{}, FAST], ids=["recorded", "fast"])
 @pytest.mark.parametrize(
-    "change", [add_an_obstacle, reinitialise, write_through_a_kept_setter, add_an_outflow]
+    "change",
+    [
+        add_an_obstacle,
+        reinitialise,
+        write_through_a_kept_setter,
+        mark_the_flags_as_changed,
+        add_an_outflow,
+    ],
 )
 @pytest.mark.parametrize("more", [0, 30])
 def test_boundaries_may_change_in_mid_run(change, options, more):

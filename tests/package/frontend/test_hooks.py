@@ -3,7 +3,10 @@ import inspect
 import sys
 
 import lbmpy.advanced_streaming  # noqa: F401
+import pystencils as ps
 import pytest
+from lbmpy import create_lb_method
+from lbmpy.boundaries import LatticeBoltzmannBoundaryHandling, NoSlip
 from pystencils import timeloop
 from support.simulations import SHAPE, Heat, assert_same, executed
 
@@ -43,6 +46,24 @@ def test_when_a_trace_ends_the_libraries_are_as_they_were():
         sys.modules["pystencils.boundaries.boundaryhandling"].BoundaryDataSetter, "pdf_array"
     )
     assert (heat.run(2).state() == Heat().run(5).state()).all()
+
+
+def test_the_gates_of_a_fast_trace_go_too():
+    def flow():
+        dh = ps.create_data_handling((6, 5))
+        dh.add_array("src", 9)
+        dh.fill("src", 0.0, ghost_layers=True)
+        walls = LatticeBoltzmannBoundaryHandling(create_lb_method(), dh, "src")
+        walls.set_boundary(NoSlip(), ps.make_slice[:, 0])
+        for _ in range(20):
+            walls()
+        return type(walls).__call__
+
+    assert inspect.isfunction(flow())
+    before = libraries()
+    with graphdh.trace(fast=True, compile="always"):
+        assert not inspect.isfunction(flow())
+    assert changes(before) == []
 
 
 def test_a_handling_takes_its_hooks_with_it():
