@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import TypeAlias
 
@@ -42,6 +41,8 @@ class UnknownSuffix(GraphdhError, ValueError):
 
 def exporter_for(path: str | os.PathLike[str]) -> Exporter:
     """The exporter with the longest suffix that ends the file's name, in any case."""
+    from importlib.metadata import EntryPoint, entry_points  # slow to import
+
     known = {name: EntryPoint(name, value, ENTRY_POINT_GROUP) for name, value in _BUILT_IN.items()}
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         known.setdefault("." + entry.name.lstrip(".").lower(), entry)

@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphdh.exporters import registry
-from graphdh.ir import trace_file
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.printer import format_program
 from graphdh.ir.program import Program
@@ -109,6 +108,8 @@ class Graph:
 
 def load(path: str | os.PathLike[str]) -> Graph:
     """Open a saved trace."""
+    from graphdh.ir import trace_file
+
     return Graph(trace_file.load(path))
 
 

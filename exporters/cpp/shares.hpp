@@ -1,7 +1,6 @@
 // How a team's threads divide an axis. Cores differ in speed, and rows in work, so a thread that
 // took longer than the others gets less the next time.
 
-#include <cmath>
 #include <cstdlib>
 
 namespace graphdh {
@@ -23,7 +22,7 @@ public:
     // Where a share of `length` starts, if none may be shorter than `shortest`.
     Index start(Index rank, Index count, Index length, Index shortest) const {
         if (count != count_ || rank == count) return length * rank / count;
-        return shortest * rank + std::lround((length - shortest * count) * threads_[rank].start);
+        return shortest * rank + Index((length - shortest * count) * threads_[rank].start + 0.5);
     }
 
     void report(Index rank, double seconds) { threads_[rank].seconds += seconds; }
@@ -33,12 +32,12 @@ public:
         double mean = 0, sum = 0;
         for (Index rank = 0; rank < count_; ++rank) mean += threads_[rank].seconds / count_;
         if (mean < 0.002) return;
-        const double trust = std::fmin(0.3 + mean / 0.1, 1);
+        const double trust = within(0.3 + mean / 0.1, 0, 1);
         for (Thread *each = threads_; each < threads_ + count_; ++each) {
-            const double gain = std::pow(mean / std::fmax(each->seconds, mean / 2), trust);
+            const double gain = 1 + trust * (1 / within(each->seconds / mean, 0.5, 2) - 1);
             const double share = (each[1].start - each->start) * count_ * gain;
             *each = {sum, 0};
-            sum += std::fmin(std::fmax(share, 0.5), 1.5);
+            sum += within(share, 0.5, 1.5);
         }
         for (Index rank = 0; rank < count_; ++rank) threads_[rank].start /= sum;
     }
@@ -47,6 +46,10 @@ private:
     struct Thread {
         double start, seconds;
     };
+
+    static double within(double x, double low, double high) {
+        return x < low ? low : x > high ? high : x;
+    }
 
     Thread *threads_ = nullptr;
     Index count_ = 0;

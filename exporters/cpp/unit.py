@@ -40,11 +40,14 @@ def kernel_unit(stage: Stage, source: Source, strides: Strides) -> tuple[str, li
     dense = stage.grid is not None and stage.index_list is None
     spell = _Numbers(dense and stage.work > _WORTH_SPECIALISING)
     call = kernels.call(stage, source, "code", strides, spell)
-    includes = "".join(f"#include {header}\n" for header in kernels.headers(source))
+    code = kernels.code(stage, source, strides)
+    # Plain arithmetic needs no header, and <cmath> takes twice as long to compile as the rest.
+    headers = [] if source.arithmetic else kernels.headers(source)
+    includes = "".join(f"#include {header}\n" for header in headers)
     text = f"""{includes}
 {fixed("stage.hpp")}
 {fixed("lanes.hpp")}
-{kernels.definition(kernels.code(stage, source, strides), "code")}
+{kernels.definition(code, "code")}
 using namespace graphdh;
 
 extern "C" __attribute__((flatten)) void {ENTRY}(const Call &call, const Part &part) {{

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
 import time
 from argparse import Namespace
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -54,7 +56,8 @@ def _run(arguments: Namespace) -> int:
     if options.mpi:
         from graphdh.distributed import ending, results
 
-    from graphdh.tracing import Trace  # imports pystencils, which a refusal need not wait for
+    with nullcontext() if "pystencils" in sys.modules else _lasting():
+        from graphdh.tracing import Trace  # imports pystencils, which a refusal need not wait for
 
     process, trace = os.getpid(), Trace(options, quiet=True)
     error = _raised(script, trace)
@@ -83,6 +86,22 @@ def _run(arguments: Namespace) -> int:
         written = outputs.write(program, say)
     failed = (findings and findings.errors) or (options.strict and program.fallbacks)
     return status or (1 if failed else 0 if written else 2)
+
+
+@contextmanager
+def _lasting() -> Iterator[None]:
+    """Keep the collector off all that exists when the block ends.
+
+    Walking over SymPy's objects again and again takes about as long as all of graphdh's start-up.
+    """
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if collects:
+            gc.enable()
 
 
 def _options(arguments: Namespace) -> Options:

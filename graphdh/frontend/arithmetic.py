@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -54,6 +55,8 @@ class _Printer(Printer):
         if not known or type(node.dtype) is not PsIeeeFloatType:
             raise _NotArithmetic
         if kind is ex.PsSymbolExpr and node.symbol.name.startswith("_"):  # as the loops' own do
+            raise _NotArithmetic
+        if kind is ex.PsConstantExpr and not math.isfinite(node.constant.value):
             raise _NotArithmetic
         self.widths.add(node.dtype.width)
         if kind is not ex.PsBufferAcc:

@@ -13,7 +13,7 @@ import ctypes
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable
-from importlib.resources import files
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, ref
@@ -135,7 +135,7 @@ class _Gates:
             ops = (call.op for call in tape.cycle)
             sources = (op.kernel.host_source for op in ops if isinstance(op, Launch))
             if compiler := next((each.compiler for each in sources if each), None):
-                text = files(__package__).joinpath("gate.hpp").read_text(encoding="utf-8")
+                text = Path(__file__).with_name("gate.hpp").read_text(encoding="utf-8")
                 folders = (sysconfig.get_path(each) for each in ("include", "platinclude"))
                 flags = (*(f"-I{each}" for each in folders), f"-DBUILT_FOR={sys.hexversion}")
                 self._library = libraries.library(text, (*compiler, *flags))

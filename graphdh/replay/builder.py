@@ -74,8 +74,10 @@ def _main() -> None:
     os.closerange(3, 4096)  # Whoever waits for the script's pipes must not wait for this.
     order = json.load(sys.stdin)
     folder = Path(order["folder"])
-    with suppress(OSError):
-        os.nice(order["niceness"])
+    if order["idle"]:
+        with suppress(OSError, AttributeError):
+            os.nice(19)
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     try:
         with ThreadPoolExecutor(order["jobs"]) as pool:
             list(pool.map(lambda unit: build(folder / unit[0], *unit[1:]), order["units"]))

@@ -107,7 +107,7 @@ class _Build:
             "folder": str(folder),
             "units": [(each.name, each.command, each.text) for each in libraries],
             "jobs": cores() if urgent else max(cores() // 2, 1),
-            "niceness": 0 if urgent else 19,
+            "idle": not urgent,
         }
         self._log, log_path = tempfile.mkstemp()
         Path(log_path).unlink()
@@ -115,13 +115,14 @@ class _Build:
             json.dump(order, file)
             file.seek(0)
             streams = enumerate((file.fileno(), self._log, self._log))
-            # In a session of its own, where the terminal's Ctrl-C does not reach it.
+            # The terminal's Ctrl-C does not reach another group. In another session, Linux would
+            # give it a fair share of the cores, whatever its priority.
             self._process: int | None = os.posix_spawn(
                 sys.executable,
                 [sys.executable, "-I", "-S", builder.__file__],
                 os.environ,
                 file_actions=[(os.POSIX_SPAWN_DUP2, ours, its) for its, ours in streams],
-                setsid=True,
+                setpgroup=0,
             )
 
     def running(self) -> bool:

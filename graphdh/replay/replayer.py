@@ -33,7 +33,7 @@ _RESHAPED = "an array has changed its shape or strides; make a new one instead"
 # Under `compile="auto"`, these keep a run within 10% and 0.3 s of stock pystencils.
 _WORTH_COMPILING = 0.01
 """Seconds on stock kernels."""
-_SHARE_FOR_WAITING = 0.04
+_SHARE_FOR_WAITING = 0.06
 _SHARE_FOR_PLANNING = 0.03
 _FREE_PLANNING = 0.15
 _PLANNING_AN_OP = 5e-4

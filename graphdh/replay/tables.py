@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ class Runtime:
 
 @cache
 def _runtime_text() -> str:
-    walker = files("graphdh.replay").joinpath("walker.hpp").read_text(encoding="utf-8")
+    walker = Path(__file__).with_name("walker.hpp").read_text(encoding="utf-8")
     return "\n".join([*map(fixed, ("stage.hpp", "moves.hpp", "shares.hpp", "team.hpp")), walker])
 
 

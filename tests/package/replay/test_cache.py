@@ -76,7 +76,7 @@ def test_eight_processes_fill_one_entry_and_compile_it_once(folder, tmp_path):
     wrapper.write_text(f"#!/bin/sh\necho >> '{tmp_path}/calls'\nexec g++ -shared -fPIC \"$@\"\n")
     wrapper.chmod(0o755)
     order = {"folder": str(folder), "units": [("a.so", [str(wrapper)], TEXT)]}
-    (tmp_path / "order").write_text(json.dumps(order | {"jobs": 1, "niceness": 0}))
+    (tmp_path / "order").write_text(json.dumps(order | {"jobs": 1, "idle": False}))
     processes = []
     for _ in range(8):
         with (tmp_path / "order").open() as given:
