@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ PAGE = 4096
 """Addresses this far apart share a set of the first-level cache."""
 
 
-def span(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+@lru_cache(maxsize=1024)
+def span(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
     """The lowest and the highest address of a cell, in bytes from the first cell."""
     reaches = [max(n - 1, 0) * stride for n, stride in zip(shape, strides, strict=True)]
     return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)

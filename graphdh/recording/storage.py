@@ -111,15 +111,21 @@ def locate(array: Any) -> Place | None:
     if storage := _BY_ARRAY.get(id(memory)):
         return Place(storage, None)
     root = root_of(memory)
-    candidates = (root.storage,) if isinstance(root, Lease) else _BY_ROOT.get(id(root), ())
+    leased = type(root) is Lease
+    candidates = (root.storage,) if leased else _BY_ROOT.get(id(root))
     if not candidates or not is_array(memory):
         return None
-    address = address_of(memory)
-    for storage in sorted(candidates, key=lambda each: abs(each.address - address)):
+    address, found = address_of(memory), None
+    for storage in candidates:
         offset = address - storage.address
-        if isinstance(root, Lease) or lies_in(storage.buffer, offset, memory):
-            return Place(storage, window_on(storage.buffer, offset, memory))
-    return None
+        whole = storage.memory.shape, storage.memory.strides
+        if not offset and (memory.shape, memory.strides) == whole:
+            return Place(storage, None)
+        window = Window(offset, tuple(memory.shape), tuple(memory.strides))
+        nearer = found is None or abs(offset) < abs(found[1].offset)
+        if nearer and (leased or lies_in(storage.buffer, offset, memory)):
+            found = storage, window
+    return found and Place(*found)
 
 
 def window_on(buffer: Buffer, offset: int, view: Any) -> Window | None:
