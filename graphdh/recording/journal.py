@@ -72,8 +72,15 @@ class Journal:
     # Calls that wait
 
     def is_full(self, limit: float) -> bool:
-        """A queue may grow until its iteration ends, so that it is one clean loop."""
-        return self.waiting >= (2 * limit if self._roller.mid_iteration else limit)
+        """A queue may grow to an even number of whole iterations.
+
+        It is then one clean loop, and the next one mostly has the same buffers and the same plan.
+        """
+        if not limit <= self.waiting < 2 * limit:
+            return self.waiting >= limit
+        if cycle := self._roller.expected[0]:
+            return (len(self._roller) - self._executed) // len(cycle) % 2 == 0
+        return not self._roller.mid_iteration
 
     def enqueue(self, call: Call) -> None:
         if not self.waiting:

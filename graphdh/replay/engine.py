@@ -107,7 +107,8 @@ class Engine:
     ) -> tuple[int, Strategy]:
         """Returns the rounds that ran, which are fewer after `stop()`, and the best strategy.
 
-        With `wait`, it waits for the compiler where padding needs other code.
+        With `wait`, it waits for the compiler where padding needs other code, unless that is only
+        on trial.
         """
         runtime, job = self._runtime, self._job
         assert runtime
@@ -118,7 +119,8 @@ class Engine:
         try:
             while not job.finished:
                 wanted = self._forced or tuner.strategy
-                strategy = self._possible(wanted, runtime, wait)
+                trial = not self._forced and wanted != tuner.best
+                strategy = self._possible(wanted, runtime, wait and not trial)
                 if stop:
                     rounds = job.cut_short(SETTLED) if stop() else rounds
                     sweeps = int(_LONGEST_SWEEP / (tuner.rate * self._plan.heaviest.work))

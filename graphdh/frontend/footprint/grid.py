@@ -149,7 +149,8 @@ class Grid:
         lows = [column.min() for column in columns]
         digits = [column - low for column, low in zip(columns, lows, strict=True)]
         bases = [digit.max() + 1 for digit in digits]
-        codes = np.unique(np.ravel_multi_index(digits, bases))
+        codes = np.sort(np.ravel_multi_index(digits, bases), axis=None)
+        codes = codes[np.diff(codes, prepend=-1) > 0]  # np.unique would import numpy.ma: 30 ms
         return list(map(tuple, (np.transpose(np.unravel_index(codes, bases)) + lows).tolist()))
 
     def _too_many(self, *terms: Term) -> bool:
