@@ -10,8 +10,8 @@ from graphdh.ir.analysis.halo import trimmed
 from graphdh.ir.analysis.liveness import Live, Liveness
 from graphdh.ir.ops import Exchange, Loop, Op
 from graphdh.ir.passes.rewrite import specialize
-from graphdh.ir.plan.fragment import swap_period
 from graphdh.ir.program import Program, walk
+from graphdh.ir.renaming import swap_period
 from graphdh.ir.resolve import Names, resolve
 
 Phase: TypeAlias = tuple[Op, ...]

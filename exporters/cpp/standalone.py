@@ -22,11 +22,12 @@ from graphdh.ir.column import Column
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Bind, Loop
 from graphdh.ir.plan.choices import Caches, choices_for
-from graphdh.ir.plan.fragment import Reader, renaming, site_number, swap_period
+from graphdh.ir.plan.fragment import Reader, site_number
 from graphdh.ir.plan.padding import extent
 from graphdh.ir.plan.plan import Plan, Repeat, Step, walk_steps
 from graphdh.ir.plan.recipe import SETTLED, Recipe
 from graphdh.ir.program import Program, walk
+from graphdh.ir.renaming import renaming, swap_period
 from graphdh.ir.resolve import resolve
 
 _MOST_SCALARS = 10**6
@@ -77,7 +78,7 @@ class LoopFile:
         self._plan = Plan([Loop(1, self._recipe.body), *phases])
 
         self._names = {b.buffer: b.name for b in binds if isinstance(b, Bind) and b.buffer}
-        self._swapped = {new: was for new, was in renaming(loop.body).items() if new != was}
+        self._swapped = renaming(loop.body)
         used = [*self._plan.buffers, *(b for b, n in self._names.items() if n in self._swapped)]
         self._lists = [buffer for buffer in dict.fromkeys(used) if _is_listed(buffer)]
         self._arrays = [buffer for buffer in dict.fromkeys(used) if not _is_listed(buffer)]

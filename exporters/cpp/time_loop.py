@@ -8,9 +8,9 @@ from dataclasses import replace
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.loops import iteration
 from graphdh.ir.ops import Allocate, Bind, Launch, Loop, Node, Op, View
-from graphdh.ir.plan.fragment import renaming, swap_period
 from graphdh.ir.printer import format_op, format_site
 from graphdh.ir.program import Program, walk
+from graphdh.ir.renaming import renaming, swap_period
 from graphdh.ir.resolve import Names
 
 

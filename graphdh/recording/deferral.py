@@ -16,6 +16,7 @@ from graphdh.ir.ops import Launch
 from graphdh.ir.printer import format_site
 from graphdh.ir.program import Program
 from graphdh.ir.rates import moved_bytes
+from graphdh.ir.renaming import Renaming, inverse
 from graphdh.ir.rolling import Repeat, unroll
 from graphdh.ir.totals import counts
 from graphdh.options import Options
@@ -24,7 +25,7 @@ from graphdh.recording.call import Call, Items
 from graphdh.recording.foreign import IndexList
 from graphdh.recording.loans import Loan
 from graphdh.recording.lowering import executions
-from graphdh.recording.shelves import Renaming, Shelves
+from graphdh.recording.shelves import Shelves
 from graphdh.recording.sites import current_site
 from graphdh.recording.snapshot import Replay
 from graphdh.recording.storage import overlap
@@ -109,7 +110,7 @@ class Deferral:
     def run(self, shelves: Shelves, items: Items, estimate: float) -> None:
         times = executions(items)
         first = {call: call.count - count for call, count in times.items()}
-        undo = fragment.inverse(fragment.renaming(items))
+        undo = inverse(fragment.renaming(items))
         lists, self.lists = self.lists, {}
         insists = self.options.compile == "always" or self.options.strict
         short = times.total() < _SHORT and estimate < _SHORT_SECONDS and not insists

@@ -8,10 +8,11 @@ from typing import Any
 from graphdh.ir.buffer import Buffer, Name
 from graphdh.ir.ops import Bind, Launch, Swap, Transfer
 from graphdh.ir.program import Program
+from graphdh.ir.renaming import Renaming, then
 from graphdh.ir.rolling import Repeat
 from graphdh.recording.call import Call, Items
 from graphdh.recording.lowering import lower
-from graphdh.recording.shelves import Renaming, Shelves
+from graphdh.recording.shelves import Shelves
 from graphdh.replay.interpreter import Resources
 
 
@@ -20,22 +21,10 @@ def renaming(items: Items) -> Renaming:
     total: Renaming = {}
     for item in items:
         if isinstance(item, Repeat):
-            step, count = renaming(item.body), item.count
-            while step and count:
-                total = _then(total, step) if count % 2 else total
-                step, count = _then(step, step), count // 2
+            total = then(total, renaming(item.body), item.count)
         elif isinstance(item, Call) and item.swaps and isinstance(swap := item.op, Swap):
-            total = _then(total, {swap.first: swap.second, swap.second: swap.first})
+            total = then(total, {swap.first: swap.second, swap.second: swap.first})
     return total
-
-
-def inverse(change: Renaming) -> Renaming:
-    return {before: after for after, before in change.items()}
-
-
-def _then(first: Renaming, second: Renaming) -> Renaming:
-    both = first | {name: first.get(source, source) for name, source in second.items()}
-    return {name: source for name, source in both.items() if name != source}
 
 
 def bound(

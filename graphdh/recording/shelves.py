@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from graphdh.ir.buffer import Name, Operand, Side
+from graphdh.ir.renaming import Renaming
 from graphdh.recording.call import Shelf
 from graphdh.recording.foreign import Generations
 from graphdh.recording.storage import Storage
-
-Renaming: TypeAlias = dict[Name, Name]
-"""For each name, the name that its buffer bore before."""
 
 
 class Shelves:

@@ -9,9 +9,10 @@ from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdh.ir.buffer import Buffer, Origin
+from graphdh.ir.renaming import inverse
 from graphdh.ir.rolling import Repeat
 from graphdh.recording.call import Call, Scalars
-from graphdh.recording.fragment import inverse, renaming
+from graphdh.recording.fragment import renaming
 from graphdh.recording.signals import held_signals
 from graphdh.recording.storage import geometry, overlap
 

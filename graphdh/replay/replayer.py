@@ -12,12 +12,13 @@ from time import perf_counter
 
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Launch, Loop, Site, Transfer
-from graphdh.ir.plan.fragment import Fragment, Reader, swap_period
+from graphdh.ir.plan.fragment import Fragment, Reader
 from graphdh.ir.plan.recipe import Recipe
 from graphdh.ir.plan.stage import NotNative
 from graphdh.ir.plan.strategy import Strategy
 from graphdh.ir.printer import format_site
 from graphdh.ir.program import Fallback, Program, walk
+from graphdh.ir.renaming import swap_period
 from graphdh.ir.resolve import resolve
 from graphdh.ir.totals import COUNTS, counts
 from graphdh.options import Options

@@ -5,7 +5,6 @@ The numbers are the values of the scalars, and the count of the longest loop.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, get_args
@@ -13,10 +12,10 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from graphdh.ir.buffer import Name
 from graphdh.ir.column import Column
-from graphdh.ir.ops import Bind, Loop, Node, Op, Swap
+from graphdh.ir.ops import Bind, Loop, Node, Op
 from graphdh.ir.program import Program
+from graphdh.ir.renaming import swap_period
 
 _ENDLESS = 720_720 << 20
 """Stands for the count of a long loop, in swap periods. All small numbers divide it."""
@@ -133,36 +132,6 @@ def is_long(count: int) -> bool:
 def site_number(op: Op) -> int:
     """Of an op from a template; -1 if it has no scalars."""
     return next((number for _, number in op.scalars if isinstance(number, int)), -1)
-
-
-def swap_period(loop: Loop) -> int:
-    """After how many iterations each name denotes again the buffer that it did."""
-    return _period(renaming(loop.body))
-
-
-def _period(was: dict[Name, Name]) -> int:
-    period = 1
-    for start in was:
-        name, length = was[start], 1
-        while name != start:
-            name, length = was[name], length + 1
-        period = math.lcm(period, length)
-    return period
-
-
-def renaming(body: Iterable[Node]) -> dict[Name, Name]:
-    """For each swapped name, the name that its buffer bore before `body`."""
-    was: dict[Name, Name] = {}
-    for node in body:
-        steps = []
-        if isinstance(node, Swap):
-            steps = [{node.first: node.second, node.second: node.first}]
-        elif isinstance(node, Loop):
-            inner = renaming(node.body)
-            steps = [inner] * (node.count % _period(inner))
-        for step in steps:
-            was |= {name: was.get(before, before) for name, before in step.items()}
-    return was
 
 
 def _with_scalars(op: Op, value: int) -> Op:
