@@ -15,7 +15,7 @@ from graphdh.frontend.wrapper import compiled, is_kernel
 from graphdh.ir.buffer import Side
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.foreign import IndexList
-from graphdh.recording.gates import Guard, allow_gate
+from graphdh.recording.gates import Conditions, allow_gate, may_be_gated
 from graphdh.recording.launches import comparable, launch
 from graphdh.recording.recorder import Recorder
 from graphdh.recording.storage import locate
@@ -51,11 +51,19 @@ def lbmpy_boundary_patches() -> Iterator[Patch]:
     module = sys.modules.get("lbmpy.boundaries.boundaryhandling")
     owner: Any = getattr(module, "LatticeBoltzmannBoundaryHandling", None)
 
+    def alone(handling: Any) -> Conditions | None:
+        """Unless the script has put code of its own between the two."""
+        order = type(handling).__mro__
+        below = next(each for each in order[order.index(owner) + 1 :] if "__call__" in vars(each))
+        attributes, lists = _conditions(handling)
+        ours = may_be_gated(below.__call__)
+        return Conditions((*attributes, (below, "__call__")), lists) if ours else None
+
     def gated(stock: Callable[..., None]) -> Callable[..., None]:
         call = wraps(stock)(lambda *arguments, **keywords: stock(*arguments, **keywords))
-        return allow_gate(owner, "__call__", call, _GUARD)
+        return allow_gate(owner, "__call__", call, alone)
 
-    if owner and "__call__" in vars(owner):
+    if module and getattr(owner and owner.__call__, "__globals__", None) is vars(module):
         yield Patch(owner, "__call__", gated, "its calls are recognised in Python")
 
 
@@ -84,7 +92,9 @@ def _lists(handling: Any) -> dict[Any, Any]:
     return lists
 
 
-_GUARD = Guard(("_dirty", "_prev_timestep"), lambda handling: _lists(handling).values())
+def _conditions(handling: Any) -> Conditions:
+    names = [name for name in ("_dirty", "_prev_timestep") if hasattr(handling, name)]
+    return Conditions([(handling, name) for name in names], list(_lists(handling).values()))
 
 
 def _kernels(handling: Any) -> Iterator[tuple[Any, Any]]:
@@ -143,7 +153,7 @@ def _calling_by_name(stock: Callable[..., None]) -> Callable[..., None]:
                 launches is not None and given is not None and _LastCall(given, launches)
             )
 
-    return allow_gate(BoundaryHandling, "__call__", call, _GUARD)
+    return allow_gate(BoundaryHandling, "__call__", call, _conditions)
 
 
 def _launch_all(

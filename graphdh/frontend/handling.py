@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn
 
+from pystencils.datahandling import serial_datahandling
 from pystencils.datahandling.blockiteration import SerialBlock
 from pystencils.gpu.gpu_array_handler import GPUNotAvailableHandler
 
@@ -34,3 +36,8 @@ class LazyBlock(SerialBlock):  # type: ignore[misc]
 
 def lacks_device(handling: Any) -> bool:
     return type(handling.array_handler) is GPUNotAvailableHandler
+
+
+def allocates_empty(frame: FrameType) -> bool:
+    """Whether this is pystencils' own `add_array`, whose arrays hold no values yet."""
+    return frame.f_code.co_name == "add_array" and frame.f_globals is vars(serial_datahandling)

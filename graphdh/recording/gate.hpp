@@ -90,14 +90,15 @@ bool make_swap(PyObject *swap) {
 
 PyObject *as_tuple(PyObject *const *values, Py_ssize_t count) {
     PyObject *tuple = PyTuple_New(count);
-    for (Py_ssize_t n = 0; tuple && n < count; ++n) PyTuple_SET_ITEM(tuple, n, Py_NewRef(values[n]));
+    for (Py_ssize_t n = 0; tuple && n < count; ++n)
+        PyTuple_SET_ITEM(tuple, n, Py_NewRef(values[n]));
     return tuple;
 }
 
 struct Gate {
     PyObject_HEAD
     vectorcallfunc call;
-    PyObject *function;
+    PyObject *function, *weak_references;
 };
 
 PyObject *call(PyObject *self, PyObject *const *values, size_t flags, PyObject *names) {
@@ -110,7 +111,8 @@ PyObject *call(PyObject *self, PyObject *const *values, size_t flags, PyObject *
     const Py_ssize_t period = PyList_GET_SIZE(shortcuts), count = PyVectorcall_NARGS(flags);
     const std::int64_t before = *left;
     if (period == 0) return PyObject_Vectorcall(function, values, flags, names);
-    const Reference shortcut = Py_NewRef(PyList_GET_ITEM(shortcuts, period - 1 - (before - 1) % period));
+    const Py_ssize_t place = period - 1 - (before - 1) % period;
+    const Reference shortcut = Py_NewRef(PyList_GET_ITEM(shortcuts, place));
     const auto is_loaded = [&] { return load == shortcuts && PyList_GET_SIZE(shortcuts); };
 
     if (PyTuple_Check(shortcut.object) && applies(shortcut, function, values, count, names)) {
@@ -138,24 +140,26 @@ PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *) {
     PyObject *function;
     if (!PyArg_ParseTuple(arguments, "O", &function)) return nullptr;
     Gate *gate = PyObject_New(Gate, type);
-    if (gate) gate->call = call, gate->function = Py_NewRef(function);
+    if (gate)
+        gate->call = call, gate->function = Py_NewRef(function), gate->weak_references = nullptr;
     return reinterpret_cast<PyObject *>(gate);
 }
 
 void destroy(PyObject *self) {
     const Reference type = Py_TYPE(self), function = reinterpret_cast<Gate *>(self)->function;
+    PyObject_ClearWeakRefs(self);
     PyObject_Free(self);
 }
 
 PyObject *bind(PyObject *self, PyObject *instance, PyObject *) {
-    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+    if (instance && instance != Py_None) return PyMethod_New(self, instance);
+    return Py_NewRef(reinterpret_cast<Gate *>(self)->function);
 }
 
-// It has its function's name and documentation.
+// To whoever inspects it, it is its function.
 PyObject *attribute(PyObject *self, PyObject *name) {
     PyObject *function = reinterpret_cast<Gate *>(self)->function;
     if (PyUnicode_CompareWithASCIIString(name, "__wrapped__") == 0) return Py_NewRef(function);
-    if (PyUnicode_CompareWithASCIIString(name, "__class__") == 0) return PyObject_Type(self);
     return PyObject_GetAttr(function, name);
 }
 
@@ -163,11 +167,17 @@ PyObject *attribute(PyObject *self, PyObject *name) {
 
 // Returns the class of the gates. `learner` is told of each call that the tape took in Python.
 extern "C" PyObject *graphdh_gate_class(PyObject *learner) {
-    static PyMemberDef members[]{{"__vectorcalloffset__", T_PYSSIZET, offsetof(Gate, call), READONLY}, {}};
+    static PyMemberDef members[]{
+        {"__vectorcalloffset__", T_PYSSIZET, offsetof(Gate, call), READONLY},
+        {"__weaklistoffset__", T_PYSSIZET, offsetof(Gate, weak_references), READONLY},
+        {}};
     static PyType_Slot slots[]{
-        {Py_tp_new, (void *)create},          {Py_tp_dealloc, (void *)destroy},
-        {Py_tp_call, (void *)PyVectorcall_Call}, {Py_tp_descr_get, (void *)bind},
-        {Py_tp_getattro, (void *)attribute},  {Py_tp_members, members},
+        {Py_tp_new, (void *)create},
+        {Py_tp_dealloc, (void *)destroy},
+        {Py_tp_call, (void *)PyVectorcall_Call},
+        {Py_tp_descr_get, (void *)bind},
+        {Py_tp_getattro, (void *)attribute},
+        {Py_tp_members, members},
         {}};
     static PyType_Spec spec{"graphdh.Gate", sizeof(Gate), 0,
                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE |

@@ -9,13 +9,15 @@ and only the speed differs.
 
 from __future__ import annotations
 
+import copyreg
 import ctypes
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from operator import getitem
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary, ref
 
 import numpy as np
@@ -32,14 +34,16 @@ _WORTH_COMPILING = 256
 _IMMUTABLE = (float, int, str, np.number, np.bool_, type(None))
 
 
-class Guard(NamedTuple):
+class Conditions(NamedTuple):
     """What else a method's calls depend on."""
 
-    attributes: tuple[str, ...] = ()
-    """Of its object."""
-    arrays: Callable[[Any], Iterable[Any]] = lambda owner: ()
-    """Given its object, those whose contents matter."""
+    attributes: Sequence[tuple[object, str]] = ()
+    arrays: Sequence[Any] = ()
+    """Those whose contents matter."""
 
+
+Guard: TypeAlias = Callable[[Any], Conditions | None]
+"""Gets the method's object. None if the method must run each time."""
 
 _PLACES: set[tuple[type, str]] = set()
 _GUARDS: WeakKeyDictionary[Callable[..., None], Guard] = WeakKeyDictionary()
@@ -63,8 +67,12 @@ class Shortcut(NamedTuple):
 def allow_gate(owner: type, name: str, method: F, guard: Guard | None = None) -> F:
     """Declare that what the method submits depends only on its arguments, and on `guard`."""
     _PLACES.add((owner, name))
-    _GUARDS[method] = guard or Guard()
+    _GUARDS[method] = guard or (lambda _: Conditions())
     return method
+
+
+def may_be_gated(method: Any) -> bool:
+    return method in _GUARDS
 
 
 def ungated(function: Any) -> Any:
@@ -75,7 +83,7 @@ def follow(tape: Tape, wait: bool) -> None:
     """Have the gates serve a tape that was just loaded. With `wait`, they are compiled first."""
     if _GATES.kind or _GATES.load(tape, wait):
         for owner, name in _PLACES:
-            if (method := vars(owner)[name]) in _GUARDS:
+            if may_be_gated(method := vars(owner)[name]):
                 setattr(owner, name, _GATES.kind(method))
         _GATES.follow(tape, tape.shortcuts, ctypes.byref(tape.left), tape.thread)
 
@@ -88,28 +96,25 @@ def _learn(
     if not left:  # It has run out, or another thread has unloaded it.
         return
     calls = [cycle[-n % len(cycle)] for n in range(before, left, -1)]
-    owner, guard, keywords = given[0], _GUARDS[function], names or ()
-    arrays = list(map(memory_of, guard.arrays(owner)))
-    steady = all(isinstance(value, _IMMUTABLE) for value in given[len(given) - len(keywords) :])
-    steady &= all(isinstance(each, np.ndarray) and each.flags.c_contiguous for each in arrays)
-    shortcut = steady and Shortcut(
-        function,
-        _frames(sys._getframe(1), user_frame()),
-        ref(owner),
-        given[1:],
-        keywords,
-        (
-            *(
-                (None, name, getattr(owner, name))
-                for name in guard.attributes
-                if hasattr(owner, name)
-            ),
-            *((call, "scalars", call.scalars) for call in calls if call.scalars),
-        ),
-        tuple((each.data, each.tobytes()) for each in arrays),
-        len(calls),
-        tuple(call.swaps for call in calls if call.swaps),
-    )
+    (owner, *arguments), keywords = given, names or ()
+    conditions = _GUARDS[function](owner)
+    shortcut: Shortcut | bool = False
+    values = given[len(given) - len(keywords) :]
+    if conditions and all(isinstance(value, _IMMUTABLE) for value in values):
+        watched = (*conditions.attributes, *((call, "scalars") for call in calls if call.scalars))
+        arrays = list(map(memory_of, conditions.arrays))
+        dense = all(isinstance(each, np.ndarray) and each.flags.c_contiguous for each in arrays)
+        shortcut = dense and Shortcut(
+            function,
+            _frames(sys._getframe(1), user_frame()),
+            ref(owner),
+            tuple(arguments),
+            keywords,
+            tuple((None if it is owner else it, name, getattr(it, name)) for it, name in watched),
+            tuple((each.data, each.tobytes()) for each in arrays),
+            len(calls),
+            tuple(call.swaps for call in calls if call.swaps),
+        )
     place = -before % len(cycle)
     if shortcuts:
         shortcuts[place] = shortcut
@@ -154,6 +159,7 @@ class _Gates:
             follows = prototype(None, any_object, any_object, ctypes.c_void_p, ctypes.c_ulong)
             self.follow = follows(("graphdh_follow", loaded))
             self.kind = prototype(any_object, any_object)(("graphdh_gate_class", loaded))(_learn)
+            copyreg.pickle(self.kind, lambda gate: (getitem, ([gate.__wrapped__], 0)))
         return bool(loaded)
 
 

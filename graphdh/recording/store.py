@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from sys import _getframe
 from threading import get_ident
 from typing import Any, TypeVar
 from weakref import finalize
@@ -10,6 +11,7 @@ from weakref import finalize
 import numpy as np
 from pystencils.utils import DotDict
 
+from graphdh.frontend.handling import allocates_empty
 from graphdh.frontend.launch import Passed
 from graphdh.frontend.wrapper import compiled
 from graphdh.ir.buffer import Buffer, Name, Origin, Side
@@ -94,12 +96,12 @@ class Store:
         arrays = (storage.array for storage in self.shelves[side].values() if side is Side.DEVICE)
         return getattr(getattr(next(arrays, None), "device", None), "synchronize", None)
 
-    def allocate(self, name: Name, array: Any) -> None:
-        """Take over an array that nothing else refers to, and that holds no values yet."""
+    def allocate(self, name: Name, array: Any, empty: bool = False) -> None:
+        """Take over an array that nothing else refers to."""
         recorder, fields = self.recorder, self.fields
         recorder.before()
         buffer = recorder.shelves.generations.new(self._describe(name, array, Origin.HANDLING))
-        if recorder.options.fast:
+        if empty and recorder.options.fast:
             array = staggered(array, len(self.shelves[name.side]), buffer)
         self._shelve(name, self._storage(buffer, array))
         kind = DataTransferKind[f"{name.side.name}_ALLOC"]
@@ -187,8 +189,11 @@ class Arrays(MutableMapping[str, Any]):
             return
         if not is_array(array):
             raise TypeError(f"{name!r} must be an array, not {type(array).__name__}")
-        take = store.allocate if store.trusted == get_ident() else store.replace
-        take(store.name(name, self._side), array)
+        if store.trusted == get_ident():
+            empty = allocates_empty(_getframe(1))
+            store.allocate(store.name(name, self._side), array, empty)
+        else:
+            store.replace(store.name(name, self._side), array)
 
     def __delitem__(self, name: str) -> None:
         if name not in self:

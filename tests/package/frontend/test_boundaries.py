@@ -1,5 +1,6 @@
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, wraps
+from unittest import mock
 
 import numpy as np
 import pystencils as ps
@@ -7,6 +8,7 @@ import pytest
 from lbmpy import LBMConfig, LBStencil, Stencil, create_lb_function
 from lbmpy.advanced_streaming import LBMPeriodicityHandling, Timestep
 from lbmpy.boundaries import UBB, ExtrapolationOutflow, LatticeBoltzmannBoundaryHandling, NoSlip
+from pystencils.boundaries import BoundaryHandling
 from pystencils.slicing import slice_from_direction
 from support.devices import hooked
 from support.simulations import executed, fallbacks
@@ -24,12 +26,12 @@ def stream_collide():
 
 
 class Channel:
-    def __init__(self):
+    def __init__(self, kind=LatticeBoltzmannBoundaryHandling):
         self.dh = dh = ps.create_data_handling((10, 6), periodicity=(True, False))
         for name in ("src", "dst"):
             dh.add_array(name, STENCIL.Q)
             dh.fill(name, 0.0, ghost_layers=True)
-        self.walls = LatticeBoltzmannBoundaryHandling(stream_collide().method, dh, "src")
+        self.walls = kind(stream_collide().method, dh, "src")
         self.walls.set_boundary(NoSlip("floor"), slice_from_direction("S", 2))
         self.walls.set_boundary(UBB(self.move_lid, dim=2, name="lid"), slice_from_direction("N", 2))
         self.exchange = dh.synchronization_function(["src"])
@@ -96,6 +98,31 @@ def test_boundaries_may_change_in_mid_run(change, options, more):
             channel.run(more)
             results.append(channel.dh.cpu_arrays["src"].copy())
     np.testing.assert_allclose(results[1], results[0], rtol=0, atol=1e-15 * bool(options))
+
+
+@pytest.mark.parametrize("place", ["mixin", "lbmpy's class", "pystencils' class, in mid-run"])
+def test_the_scripts_own_code_around_a_boundary_call_runs_in_every_step(place):
+    calls = []
+
+    def counting(stock):
+        return wraps(stock)(lambda *given, **named: calls.append(1) or stock(*given, **named))
+
+    def patched(owner):
+        return mock.patch.object(owner, "__call__", counting(owner.__call__))
+
+    class Counting(BoundaryHandling):
+        __call__ = counting(lambda self: BoundaryHandling.__call__(self))
+
+    class Mixed(LatticeBoltzmannBoundaryHandling, Counting):
+        pass
+
+    before = patched(LatticeBoltzmannBoundaryHandling) if "lbmpy" in place else nullcontext()
+    with before, graphdh.trace(**FAST):
+        channel = Channel(Mixed) if place == "mixin" else Channel()
+        for step in range(60):
+            with patched(BoundaryHandling) if "mid" in place and step >= 30 else nullcontext():
+                channel.run(1)
+    assert len(calls) == (30 if "mid" in place else 60)
 
 
 def test_a_boundary_handling_holds_no_view_and_its_step_stands_once():

@@ -57,12 +57,12 @@ def test_the_gates_of_a_fast_trace_go_too():
         walls.set_boundary(NoSlip(), ps.make_slice[:, 0])
         for _ in range(20):
             walls()
-        return type(walls).__call__
+        return type(vars(type(walls))["__call__"]).__name__
 
-    assert inspect.isfunction(flow())
+    assert flow() == "function"
     before = libraries()
     with graphdh.trace(fast=True, compile="always"):
-        assert not inspect.isfunction(flow())
+        assert flow() == "Gate"
     assert changes(before) == []
 
 

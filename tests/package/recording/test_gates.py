@@ -2,8 +2,10 @@
 
 import gc
 import inspect
+import pickle
 import threading
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -108,7 +110,12 @@ def test_one_line_may_serve_two_handlings_in_turn():
 
 def test_a_gated_method_still_reads_as_the_method():
     dh = fast().run(9).dh
-    assert not inspect.isfunction(dh.swap.__func__)
+    assert type(dh.swap.__func__).__name__ == "Gate"
+    assert weakref.WeakMethod(dh.swap)() == dh.swap
+    assert pickle.loads(pickle.dumps(dh.swap.__func__)) is type(dh).swap
+    with mock.patch.object(type(dh), "swap", autospec=True) as spy:
+        dh.swap("u", "v")
+    spy.assert_called_once_with(dh, "u", "v")
     assert dh.swap.__name__ == "swap"
     assert list(inspect.signature(dh.swap).parameters) == ["name1", "name2", "gpu"]
     with pytest.raises(TypeError, match="missing 1 required"):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from matplotlib.animation import FuncAnimation
 from matplotlib.figure import Figure
+from pystencils.datahandling import SerialDataHandling
 from support.simulations import Heat, assert_same, diffusion
 
 import graphdh
@@ -126,3 +127,23 @@ def test_an_array_that_the_script_brought_stays_the_scripts():
             own[3, 3] += 1
             heat.step()
     assert_same(mine, stock)
+
+
+def test_fast_arrays_are_staggered_but_keep_values_that_a_subclass_gives_them():
+    class Ones(SerialDataHandling):
+        def add_array(self, name):
+            field = super().add_array(name)
+            self.cpu_arrays[name] = np.ones(field.shape, order="F")
+
+    class Both(graphdh.GraphDataHandling, Ones):
+        pass
+
+    dh = Both((64, 64), fast=True)
+    dh.add_array("u")
+    assert (dh.cpu_arrays["u"] == 1).all()
+
+    dh = graphdh.GraphDataHandling((64, 64), fast=True)
+    dh.add_arrays("u, v")
+    first, second = (dh.cpu_arrays[name][1:].ctypes.data % 4096 for name in "uv")
+    assert first % 64 == second % 64 == 0
+    assert first != second
