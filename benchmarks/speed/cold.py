@@ -2,7 +2,8 @@
 
     python benchmarks/speed/cold.py ["SCRIPT ARGUMENTS" ...]
 
-pystencils' own cache is filled first. The limit is 10% and 0.3 s more than stock.
+pystencils' own cache is filled first. The limit is 10% and 0.3 s more than stock. Times are those of
+the middle one of three pairs of runs. Memory is the peak of a run in which every loop is native.
 """
 
 import os
@@ -44,8 +45,14 @@ print(f"{'':44}{'stock s':>9}{'--fast s':>10}{'limit s':>9}{'memory':>8}")
 for run in sys.argv[1:] or RUNS:
     script, *arguments = run.split()
     command = [str(WORKLOADS / script), *arguments]
+    fast = ["-m", "graphdh", "run", "--fast"]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-        measure([*command, "--steps", "3"], cache)
-        stock, stock_peak = measure(command, cache)
-        fast, peak = measure(["-m", "graphdh", "run", "--fast", *command], cache)
-    print(f"{run:44}{stock:9.2f}{fast:10.2f}{1.1 * stock + 0.3:9.2f}{peak / stock_peak:7.2f}×")
+        for _ in range(2):  # The compiler's own memory would count too.
+            _, peak = measure([*fast, "--compile", "always", *command], cache)
+        pairs = []
+        for number in range(3):
+            stock, stock_peak = measure(command, cache)
+            pairs.append((stock, measure([*fast, *command], f"{cache}/{number}")[0]))
+            time.sleep(1.5)  # for the compiler to finish
+    stock, cold = sorted(pairs, key=lambda pair: pair[1] / pair[0])[1]
+    print(f"{run:44}{stock:9.2f}{cold:10.2f}{1.1 * stock + 0.3:9.2f}{peak / stock_peak:7.2f}×")

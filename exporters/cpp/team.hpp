@@ -175,6 +175,28 @@ inline Index available_threads() {
 #endif
 }
 
+// Linux may start a thread on its maker's core, and take 30 ms to move it to an idle one.
+class CallersCore {
+#ifdef __linux__
+public:
+    void leave() const {
+        cpu_set_t allowed;
+        if (core_ < 0 || sched_getcpu() != core_) return;
+        if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+        cpu_set_t others = allowed;
+        CPU_CLR(core_, &others);
+        if (sched_setaffinity(0, sizeof others, &others) == 0)
+            sched_setaffinity(0, sizeof allowed, &allowed);
+    }
+
+private:
+    const int core_ = sched_getcpu();
+#else
+public:
+    void leave() const {}
+#endif
+};
+
 // Calls work(worker) on each thread, all in one parallel region, and finishes what they submit.
 template <class Work>
 void on_team(const Strategy &strategy, Index stage_count, Work work) {
@@ -196,11 +218,14 @@ void on_team(const Strategy &strategy, Index stage_count, Work work) {
         std::fenv_t callers;
         std::fegetenv(&callers);
         shares.fit(strategy.threads);
+        const CallersCore core{};
 #pragma omp parallel num_threads(strategy.threads)
         {
             std::fenv_t own;
             std::fegetenv(&own);
             std::fesetenv(&callers);
+            if (omp_get_thread_num() > 0) core.leave();
+            barrier.wait(omp_get_num_threads());
             join(omp_get_thread_num(), omp_get_num_threads());
             std::fesetenv(&own);
         }

@@ -130,8 +130,8 @@ class Deferral:
         finally:
             for action in restore:
                 action()
-        if estimate > self.limit / 2:
-            self.limit = min(4 * self.limit, estimate * _QUEUED_SECONDS / (perf_counter() - start))
+        if estimate > self.limit / 8:
+            self.limit = min(16 * self.limit, estimate * _QUEUED_SECONDS / (perf_counter() - start))
 
     def repeat(
         self,

@@ -11,7 +11,7 @@ from graphdh.ir.plan.padding import is_crowded, padded_strides
 from graphdh.ir.plan.plan import Plan
 from graphdh.ir.plan.strategy import Strategy
 
-_DEPTHS = (0, 1, 3, 5, 7, 11, 15, 23, 31, 47)
+_DEPTHS = (0, 1, 3, 5, 7, 11, 15, 23, 31, 47, 63)
 _ROWS = (1, 2, 4, 8, 16, 32, 0)
 _TILES_OF_ROWS = (4, 8, 16, 32, 64, 128, 0)
 _TILES_OF_CELLS = (128, 256, 512, 1024, 2048, 0)
@@ -50,7 +50,7 @@ class Choices:
         own, shared = self.caches
         slab, tile = self.nbytes / slow.extent, 0
         if self.nbytes <= threads * own:
-            rows = _nearest(_ROWS, _FIRST_LEVEL / 2 / slab)
+            rows = _nearest(_ROWS, _FIRST_LEVEL / slab)
             # Half of each thread's share stays clear of the seams, so that the shares can move.
             depth = max(n for n in _DEPTHS if n < 32 and 4 * threads * n <= slow.period)
             return self._plain(Strategy(threads, depth, rows if threads > 1 and rows > 2 else 0))
@@ -60,9 +60,11 @@ class Choices:
             row = slab / others[0].extent
             tile = max(_nearest(_TILES_OF_ROWS, room / 32 / row), 16)
             slab = tile * row
-        depth = max(n for n in _DEPTHS if not n or (n < 32 and (n + 2) * slab <= room))
+        # A sweep that spills a little from the shared cache still beats a shallower one.
+        fits = room / slab * (1.4 if room > own else 1) - 2
+        depth = max(n for n in _DEPTHS if not n or n <= fits)
         # A small stencil shares its loads between two rows.
-        rows = 2 if room > own and depth > 11 else _nearest(_ROWS, room / 32 / slab)
+        rows = 2 if room > own else max(_nearest(_ROWS, room / 8 / slab), 2)
         return self._plain(Strategy(threads, depth, rows, tile, self.pads))
 
     def around(self, best: Strategy) -> list[Strategy]:
