@@ -2,7 +2,7 @@
 
     python benchmarks/speed/cold.py ["SCRIPT ARGUMENTS" ...]
 
-pystencils' own cache is filled first. The limit is 10% and 0.3 s more than stock. Times are those of
+pystencils' own cache is filled first. The limit is 10% and 0.3 s more than stock. Times are of
 the middle one of three pairs of runs. Memory is the peak of a run in which every loop is native.
 """
 

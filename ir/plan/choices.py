@@ -11,7 +11,7 @@ from graphdh.ir.plan.padding import is_crowded, padded_strides
 from graphdh.ir.plan.plan import Plan
 from graphdh.ir.plan.strategy import Strategy
 
-_DEPTHS = (0, 1, 3, 5, 7, 11, 15, 23, 31, 47, 63)
+_DEPTHS = (0, 1, 3, 5, 7, 11, 15, 31, 63)
 _ROWS = (1, 2, 4, 8, 16, 32, 0)
 _TILES_OF_ROWS = (4, 8, 16, 32, 64, 128, 0)
 _TILES_OF_CELLS = (128, 256, 512, 1024, 2048, 0)
