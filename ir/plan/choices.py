@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from graphdh.ir.ops import Launch
 from graphdh.ir.plan.grid import Grid
 from graphdh.ir.plan.padding import is_crowded, padded_strides
 from graphdh.ir.plan.plan import Plan
@@ -53,7 +54,8 @@ class Choices:
             rows = _nearest(_ROWS, _FIRST_LEVEL / slab)
             # Half of each thread's share stays clear of the seams, so that the shares can move.
             depth = max(n for n in _DEPTHS if n < 32 and 4 * threads * n <= slow.period)
-            return self._plain(Strategy(threads, depth, rows if threads > 1 and rows > 2 else 0))
+            rows = rows if threads > 1 and rows > 2 else 0
+            return self._plain(Strategy(threads, depth, rows, padded=self.pads))
         # What lies between the front and the last stage should stay in a nearer cache.
         room = own if self.nbytes <= shared / 2 else max(shared / max(threads, 2) / 2, 2 * own)
         if self.grid.rest and others and 17 * slab > room > own:
@@ -111,10 +113,15 @@ def choices_for(plan: Plan, threads: int, caches: Caches, steps: int) -> Choices
     grid = plan.heaviest.grid or next((stage.grid for stage in main if stage.grid), None)
     stages = [stage for stage in main if stage.grid == grid]
     nbytes = sum(b.nbytes for b in {b for s in stages for b in s.buffers if b != s.index_list})
-    crowded = is_crowded(plan.heaviest)
-    pays = steps >= STEPS_TO_PAD[0 if crowded and nbytes > caches.own else 1]
-    may_pad = pays and bool(padded_strides(plan))
-    pads = may_pad and crowded and nbytes > caches.own
+    operations = sum(
+        s.work * (s.op.kernel.operations or 0) for s in stages if isinstance(s.op, Launch)
+    )
+    # Starting a thread can take longer than a whole run on a tiny grid.
+    threads = min(threads, max(4 * max(nbytes, operations) // _BYTES_A_THREAD, 1))
+    crowded = is_crowded(plan.heaviest) and nbytes > caches.own
+    may_pad = steps >= STEPS_TO_PAD[0 if crowded else 1] and bool(padded_strides(plan))
+    # Short rows are aligned only in padded copies, and those of a small grid cost next to nothing.
+    pads = may_pad and (crowded or 2 * _BYTES_A_THREAD < nbytes <= threads * caches.own)
     return Choices(grid, nbytes, threads, caches, may_pad, pads)
 
 
