@@ -70,7 +70,8 @@ class _Watch:
         twins = [name.twin for name in pair]
         writers = {twin: self.results[twin] for twin in twins if twin in self.results}
         if writers and not any(answered) and self._used.issuperset(twins):
-            self._suspects |= dict.fromkeys(pair, _Suspect(step, pair, writers))
+            shipped = not self._shipped.isdisjoint(writers)
+            self._suspects |= dict.fromkeys(pair, _Suspect(step, pair, writers, shipped))
         elif self._used.issuperset(twins) and (pair in self._guilty or self._fed.isdisjoint(pair)):
             self._idle[id(step.op)] = step
         for name in pair:
@@ -96,7 +97,7 @@ class _Watch:
 
     def end(self) -> Iterator[Sighting]:
         for suspect in dict.fromkeys(self._suspects.values()):
-            if self._shipped.isdisjoint(suspect.writers):
+            if not suspect.shipped:
                 yield self._sighting(suspect, 1)
 
     def _drop(self, name: Name) -> _Suspect | None:
@@ -116,6 +117,8 @@ class _Suspect:
     step: Step
     names: tuple[Name, Name]
     writers: dict[Name, ops.Launch]
+    shipped: bool = False
+    """Whether a result had reached the side of the swap, which then had a use for it."""
 
 
 def _finding(suspect: _Suspect) -> Finding:
