@@ -245,6 +245,8 @@ class View(_OnTarget):
     """The cells whose values changed; None unless the values were compared."""
     mirrored: Region = EMPTY
     """Where `changed` is not empty: the ghost cells that then equalled the cells they mirror."""
+    matched: Region = EMPTY
+    """Cells that were then seen to equal the other side's, as after a transfer by hand."""
 
     external = True
 

@@ -155,8 +155,8 @@ def _op_fault(op: ops.Op) -> str | None:
             for copy in copies:
                 if copy.peer is None and not _congruent(copy.source, copy.destination):
                     return "copies between regions of different shapes"
-        case ops.View() if not _within(op.mirrored, op.cells):
-            return "has mirrored cells outside its buffer"
+        case ops.View() if not (_within(op.mirrored, op.cells) and _within(op.matched, op.cells)):
+            return "has mirrored or matched cells outside its buffer"
         case ops.Launch():
             return _launch_fault(op)
     return None

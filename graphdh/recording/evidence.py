@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.region import Region
+from graphdh.ir.region import EMPTY, Region
 from graphdh.recording.storage import Storage, on_host
 
 _MOST_EDGES = 100_000
@@ -33,6 +33,15 @@ def compare(storage: Storage, before: NDArray[Any]) -> tuple[Region, Region]:
     return changed, Region.union(mirrored)
 
 
+def matching(storage: Storage, twin: Storage) -> Region:
+    """The cells that have the same values on both sides."""
+    ours, theirs = _bits(storage), _bits(twin)
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        return EMPTY
+    equal = _components_first(ours == theirs, storage.buffer)
+    return EMPTY if _is_scattered(equal) else Region.of_mask(equal)
+
+
 def _bits(storage: Storage) -> NDArray[Any]:
     """The values as integers, so that NaN equals itself."""
     values = on_host(storage.array)
@@ -48,8 +57,13 @@ def _slices(box: tuple[range, ...]) -> tuple[slice, ...]:
     return tuple(slice(axis.start, axis.stop) for axis in box)
 
 
+def _is_scattered(mask: NDArray[np.bool_]) -> bool:
+    edges = np.count_nonzero(mask[..., 1:] != mask[..., :-1])
+    return bool(edges > _MOST_EDGES + 2 * mask[..., 0].size)
+
+
 def _region(mask: NDArray[np.bool_]) -> Region:
-    if np.count_nonzero(mask[..., 1:] != mask[..., :-1]) <= _MOST_EDGES + 2 * mask[..., 0].size:
+    if not _is_scattered(mask):
         return Region.of_mask(mask)
     axes = range(mask.ndim)
     present = (np.flatnonzero(mask.any(axis=tuple(a for a in axes if a != axis))) for axis in axes)

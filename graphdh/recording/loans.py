@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphdh.ir.buffer import Name, Operand
 from graphdh.ir.ops import Site, View, assigns_all
-from graphdh.ir.region import EMPTY
+from graphdh.ir.region import EMPTY, Region
 from graphdh.recording import evidence
 from graphdh.recording.call import Call
 from graphdh.recording.shelves import Shelves
@@ -63,6 +63,7 @@ class Loans(dict[Storage, Loan]):
         touched: Sequence[Storage | None] | None = None
         twins: Sequence[Storage | None] = ()
         held = []
+        taken = [s for s, loan in self.items() if loan.fresh] if recorder.options.check else ()
         for storage, loan in list(self.items()):
             leased = storage.leased
             if touched is None and leased:
@@ -74,7 +75,7 @@ class Loans(dict[Storage, Loan]):
             needed = loan.writable if loan.fresh else not leased or used or storage in twins
             if needed:
                 recorder.flush()
-                recorder.journal.append(_view(recorder, loan))
+                recorder.journal.append(_view(recorder, loan, taken))
             loan.fresh = False
             if not leased:
                 del self[storage]
@@ -85,31 +86,47 @@ class Loans(dict[Storage, Loan]):
         return held
 
 
-def _view(recorder: Recorder, loan: Loan) -> Call:
+def _view(recorder: Recorder, loan: Loan, taken: Sequence[Storage]) -> Call:
+    """`taken` are the arrays that the script took since the last call."""
     if loan.snapshot is not None:
-        return _new_view(recorder, loan)
+        return _new_view(recorder, loan, taken)
     storage = loan.storage
     key = id(loan.site), recorder.shelves.bearer(storage), loan.writable, loan.fresh
     if key not in storage.views:
-        storage.views[key] = _new_view(recorder, loan), loan.site
+        storage.views[key] = _new_view(recorder, loan, taken), loan.site
     call: Call = storage.views[key][0]
     return call
 
 
-def _new_view(recorder: Recorder, loan: Loan) -> Call:
+def _new_view(recorder: Recorder, loan: Loan, taken: Sequence[Storage]) -> Call:
     storage, writable, held = loan.storage, loan.writable, not loan.fresh
     buffer = storage.buffer
     name = recorder.shelves.name_of(storage)
     target: Operand = name if name and not held else buffer
-    changed, mirrored = None, EMPTY
+    changed, mirrored, matched = None, EMPTY, EMPTY
     if loan.snapshot is not None:
         changed, mirrored = evidence.compare(storage, loan.snapshot)
+        matched = _matched(storage, recorder.shelves.twin(storage), changed, taken)
 
     def build() -> Call:
-        op = View(target, buffer.cells, writable, held, changed, mirrored)
+        op = View(target, buffer.cells, writable, held, changed, mirrored, matched)
         field = recorder.shelves.field(name or Name(buffer.handling, buffer.array, buffer.side))
         record = HostAccess(field, "held view" if held else "view", writable)
         return Call(frozenset([buffer.handling]), (target,), lambda: op, lambda _: record)
 
-    key = (View, target, name, buffer.cells, writable, held, changed, mirrored)
+    key = (View, target, name, buffer.cells, writable, held, changed, mirrored, matched)
     return recorder.intern(loan.site, key, build)
+
+
+def _matched(
+    storage: Storage, twin: Storage | None, changed: Region, taken: Sequence[Storage]
+) -> Region:
+    """The cells that the script may have transferred by hand.
+
+    Unless it took both copies, a few equal values are chance, and would only blur a finding.
+    """
+    if twin and storage in taken and twin in taken:
+        return evidence.matching(storage, twin)
+    if twin and changed and evidence.matching(storage, twin) is storage.buffer.cells:
+        return storage.buffer.cells
+    return EMPTY

@@ -27,7 +27,6 @@ class Sides:
         self._clock = count(1)
         self._written_at = Counter[Buffer]()
         self._excused_at = Counter[Buffer]()
-        self._taken: dict[Buffer, ops.View] = {}
         self._as_new_as: dict[Buffer, int] = {}
         """For a buffer that was just fetched, or that the script may have written: a swap on the
         other side outdates it only by bringing up something written later than this."""
@@ -80,7 +79,6 @@ class Sides:
 
     def read(self, effect: ops.Effect, found: State) -> None:
         self._as_new_as.pop(effect.buffer, None)
-        self._taken.pop(effect.buffer, None)
         if effect.may_read and found.ahead and not found.consumed:
             self._states.change(effect.buffer, consumed=True)
         if found.mate and found.behind & effect.must_read & effect.buffer.inner:
@@ -125,15 +123,11 @@ class Sides:
             if strongly or self._states[other].consumed:
                 self._excuse(buffer, other)
 
-    def take(self, view: ops.View, buffer: Buffer) -> None:
-        """A line that takes both copies and changes one of them is a transfer by hand."""
-        twin = self._names.twin_of(buffer)
-        other = self._taken.pop(twin, None) if twin else None
-        if twin and other and other.site == view.site and (other.changed or view.changed):
-            for each in (buffer, twin):
-                self._states.change(each, behind=EMPTY, ahead=EMPTY)
-        elif view.site:
-            self._taken[buffer] = view
+    def match(self, buffer: Buffer, cells: Region) -> None:
+        """The cells hold the same values on both sides, so neither side leads there."""
+        for each in filter(None, (buffer, self._names.twin_of(buffer))):
+            state = self._states[each]
+            self._states.change(each, behind=state.behind - cells, ahead=state.ahead - cells)
 
     def part(self, buffer: Buffer, cells: Region) -> None:
         """The cells may no longer equal the mate's."""

@@ -123,8 +123,8 @@ class Validity:
             self._sides.rewrite(buffer)
         else:
             self._sides.doubt(buffer, strongly=not (op.held or op.changed))
-        if not op.held:
-            self._sides.take(op, buffer)
+        if op.matched:
+            self._sides.match(buffer, op.matched)
 
     def _compute(self, op: ops.Op, states: tuple[State, ...]) -> None:
         for effect, state in zip(op.effects, states, strict=True):

@@ -183,6 +183,16 @@ def test_swapping_on_the_host_between_transfers_is_correct(gpu):
     assert gpu.errors == []
 
 
+def test_swapping_a_download_is_correct_whatever_the_device_does_next(gpu):
+    gpu.exchange()
+    gpu.run("smooth")
+    gpu.dh.all_to_cpu()
+    gpu.dh.swap("u", "v", gpu=False)
+    gpu.dh.gather_array("u")
+    gpu.dh.run_kernel(ps.create_kernel(ps.Assignment(v.center, 0.0), target=GPU).compile())
+    assert gpu.errors == []
+
+
 def test_one_swap_on_the_wrong_side_is_found(gpu):
     for step in range(20):
         gpu.exchange()
@@ -273,14 +283,62 @@ def test_a_last_upload_over_scratch_that_was_read_is_correct(gpu):
     assert gpu.errors == []
 
 
-def test_a_transfer_by_hand_counts_even_where_it_changes_nothing(gpu):
+def with_the_handler(dh, upload):
+    copy = dh.array_handler.upload if upload else dh.array_handler.download
+    copy(dh.gpu_arrays["u"], dh.cpu_arrays["u"])
+
+
+def over_several_lines(dh, upload):
+    device = dh.gpu_arrays["u"]
+    host = dh.cpu_arrays["u"]
+    if upload:
+        device.set(host)
+    else:
+        device.get(out=host)
+
+
+@pytest.mark.parametrize("transfer", [with_the_handler, over_several_lines])
+def test_a_transfer_by_hand_counts_even_where_it_changes_nothing(gpu, transfer):
     dh = gpu.dh
-    dh.cpu_arrays["u"][:6] = 0.0
-    dh.array_handler.upload(dh.gpu_arrays["u"], dh.cpu_arrays["u"])
-    gpu.steps(2)
-    dh.array_handler.download(dh.gpu_arrays["u"], dh.cpu_arrays["u"])
-    dh.gather_array("u")
+    for steps in (0, 2, 3, 0):
+        dh.cpu_arrays["u"][:6] = steps
+        transfer(dh, upload=True)
+        gpu.steps(steps)
+        transfer(dh, upload=False)
+        dh.gather_array("u")
+    for _ in range(2):
+        gpu.run("copy_back", margin=1)
+        transfer(dh, upload=False)
+        dh.gather_array("u")
     assert gpu.errors == []
+
+
+def test_a_transfer_by_hand_counts_through_views_that_were_kept(gpu):
+    device, host = gpu.dh.gpu_arrays["u"], gpu.dh.cpu_arrays["u"]
+    for _ in range(3):
+        gpu.steps(2)
+        device.get(out=host)
+        gpu.dh.gather_array("u")
+        host[3, 3] += 1.0
+        device.set(host)
+    assert gpu.errors == []
+
+
+def test_a_transfer_by_hand_counts_for_the_cells_that_it_covers(gpu):
+    gpu.steps(2)
+    gpu.dh.cpu_arrays["u"][:5] = gpu.dh.gpu_arrays["u"][:5].get()
+    gpu.dh.gather_array("u", ps.make_slice[:4, :])
+    assert gpu.errors == []
+    gpu.dh.gather_array("u")
+    assert gpu.errors == [("stale-host", "u", 1)]
+
+
+def test_taking_both_copies_is_no_transfer(gpu):
+    device, host = gpu.dh.gpu_arrays["u"], gpu.dh.cpu_arrays["u"]
+    host[3, 3] = float(device[3, 3]) + 1.0
+    del device, host
+    gpu.steps(1)
+    assert gpu.errors == [("stale-device", "u", 1)]
 
 
 def test_a_missing_upload_is_that_alone_whatever_fresh_memory_held(device):
