@@ -18,6 +18,7 @@ from graphdh.cli.outputs import Outputs
 from graphdh.cli.script import Script, exit_status
 from graphdh.cli.summary import say, say_findings, summarize
 from graphdh.graph import Graph
+from graphdh.ir.collector import without_collection
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.program import Program
 from graphdh.options import Options, UsageError
@@ -94,14 +95,11 @@ def _lasting() -> Iterator[None]:
 
     Walking over SymPy's objects again and again takes about as long as all of graphdh's start-up.
     """
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        if collects:
-            gc.enable()
+    with without_collection():
+        try:
+            yield
+        finally:
+            gc.freeze()
 
 
 def _options(arguments: Namespace) -> Options:

@@ -118,10 +118,8 @@ def locate(array: Any) -> Place | None:
     address, found = address_of(memory), None
     for storage in candidates:
         offset = address - storage.address
-        whole = storage.memory.shape, storage.memory.strides
-        if not offset and (memory.shape, memory.strides) == whole:
+        if (window := window_on(storage.buffer, offset, memory)) is None:
             return Place(storage, None)
-        window = Window(offset, tuple(memory.shape), tuple(memory.strides))
         nearer = found is None or abs(offset) < abs(found[1].offset)
         if nearer and (leased or lies_in(storage.buffer, offset, memory)):
             found = storage, window
