@@ -31,7 +31,7 @@ class Definitions:
             for n, buffer in enumerate(buffers)
         }
         self.stages = [_named(f"stage{n}", _title(stage)) for n, stage in enumerate(plan.stages)]
-        self._namespaces: dict[str, str] = {}
+        self._namespaces: dict[Stage, str] = {}
 
     def address(self, buffer: Buffer, offset: int) -> str:
         shift = f" + {offset}" if offset else ""
@@ -41,11 +41,13 @@ class Definitions:
         return str(value)
 
     def kernels(self) -> Iterator[str]:
+        defined: dict[str, str] = {}
         for stage in self._plan.stages:
-            code = stage.source and kernels.code(stage, stage.source, {})
-            if code and code not in self._namespaces:
-                self._namespaces[code] = _named(f"kernel{len(self._namespaces)}", _title(stage))
-                yield kernels.definition(code, self._namespaces[code])
+            if code := stage.source and kernels.code(stage, stage.source, {}):
+                if code not in defined:
+                    defined[code] = _named(f"kernel{len(defined)}", _title(stage))
+                    yield kernels.definition(code, defined[code])
+                self._namespaces[stage] = defined[code]
 
     def all_stages(self) -> Iterator[str]:
         grids = {
@@ -77,8 +79,7 @@ class Definitions:
         yield f"__attribute__((flatten)) void {name}(const Call &call, const Part{part}) {{"
         if isinstance(stage.op, Launch):
             assert stage.source
-            namespace = self._namespaces[kernels.code(stage, stage.source, {})]
-            yield kernels.call(stage, stage.source, namespace, {}, self)
+            yield kernels.call(stage, stage.source, self._namespaces[stage], {}, self)
         elif listed := moves(stage.op, {}):
             yield "    static const Move moves[]{"
             for move in listed:
