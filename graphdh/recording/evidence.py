@@ -33,13 +33,15 @@ def compare(storage: Storage, before: NDArray[Any]) -> tuple[Region, Region]:
     return changed, Region.union(mirrored)
 
 
-def matching(storage: Storage, twin: Storage) -> Region:
-    """The cells that have the same values on both sides."""
+def matching(storage: Storage, twin: Storage, *, partly: bool) -> Region:
+    """The cells that have the same values on both sides: all or none, unless `partly`."""
     ours, theirs = _bits(storage), _bits(twin)
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return EMPTY
     equal = _components_first(ours == theirs, storage.buffer)
-    return EMPTY if _is_scattered(equal) else Region.of_mask(equal)
+    if equal.all():
+        return storage.buffer.cells
+    return Region.of_mask(equal) if partly and not _is_scattered(equal) else EMPTY
 
 
 def _bits(storage: Storage) -> NDArray[Any]:

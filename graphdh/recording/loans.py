@@ -125,8 +125,5 @@ def _matched(
 
     Unless it took both copies, a few equal values are chance, and would only blur a finding.
     """
-    if twin and storage in taken and twin in taken:
-        return evidence.matching(storage, twin)
-    if twin and changed and evidence.matching(storage, twin) is storage.buffer.cells:
-        return storage.buffer.cells
-    return EMPTY
+    both = storage in taken and twin in taken
+    return evidence.matching(storage, twin, partly=both) if twin and (both or changed) else EMPTY
