@@ -20,7 +20,8 @@ def _adopting(stock: Callable[..., None]) -> Callable[..., None]:
     # The constructor is patched, and not the class's name, which lbmpy and scripts import early.
     @wraps(stock)
     def initialize(handling: Any, *arguments: Any, **keywords: Any) -> None:
-        if isinstance(handling, GraphDataHandling):
+        # A script's own patch over this one can keep it in after the last trace has ended.
+        if isinstance(handling, GraphDataHandling) or not OPEN:
             if OPEN and OPEN[-1].distributes:
                 from graphdh.distributed.handling import distribute
 

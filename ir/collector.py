@@ -1,4 +1,4 @@
-"""Pausing Python's cycle collector while a large program is built or walked."""
+"""Pausing Python's cycle collector."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """The collector would take a fifth of the time, to find that all is still in use."""
+    """On a large program it would take a fifth of the time, to find that all is still in use."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,8 +1,10 @@
+import gc
 import os
 import signal
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # Idle OpenMP threads would otherwise spin, and starve the tests that run beside them.
@@ -23,3 +25,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def unpatched_libraries():
+    """An earlier test's handling in a reference cycle would keep its hooks in for this one."""
+    from graphdh.frontend.hooks import _PYSTENCILS  # OpenMP must load after its settings above
+
+    if _PYSTENCILS.active:
+        gc.collect()

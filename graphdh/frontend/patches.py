@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from inspect import unwrap
 from typing import Any
 
+from graphdh.ir.collector import without_collection
+from graphdh.recording.gates import ungated
+
 _ABSENT = object()
 _LOCK = threading.RLock()
 
@@ -28,13 +31,46 @@ class Patch:
     """The private attributes of the owner's instances on which the replacement relies."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Applied:
+    patch: Patch
+    original: Any
+    replacement: Any
+
+    def undo(self) -> bool:
+        """Unless something else has been put over the replacement."""
+        owner, attribute = self.patch.owner, self.patch.attribute
+        if ungated(vars(owner).get(attribute)) is not self.replacement:
+            return False
+        if self.original is _ABSENT:
+            delattr(owner, attribute)
+        else:
+            setattr(owner, attribute, self.original)
+        return True
+
+
+_RELEASED: list[_Applied] = []
+"""Those that nothing needs, but that lie under another set's patch or a script's own.
+
+The collector releases a dropped handling's patches at any moment, so no order can be relied on.
+"""
+
+
+def _undo_released() -> None:
+    while undone := next((each for each in _RELEASED[::-1] if each.undo()), None):
+        _RELEASED.remove(undone)
+
+
 class PatchSet:
-    """Patches that go in at the first `acquire` and come out at the last `release`."""
+    """Patches that go in at the first `acquire` and come out at the last `release`.
+
+    The collector is paused in both, or it could release another set halfway through a change.
+    """
 
     def __init__(self, patches: Callable[[], Iterable[Patch]]) -> None:
         self._patches = patches
         self._holders = 0
-        self._originals: list[tuple[Patch, Any]] = []
+        self._applied: list[_Applied] = []
         self.missing: dict[str, str] = {}
         """The loss from each attribute that could not be patched."""
 
@@ -43,21 +79,20 @@ class PatchSet:
         return self._holders > 0
 
     def acquire(self) -> None:
-        with _LOCK:
+        with _LOCK, without_collection():
             self._holders += 1
             if self._holders == 1:
+                _undo_released()
                 for patch in self._patches():
                     self._apply(patch)
 
     def release(self) -> None:
-        with _LOCK:
+        with _LOCK, without_collection():
             self._holders -= 1
-            while self._holders == 0 and self._originals:
-                patch, original = self._originals.pop()
-                if original is _ABSENT:
-                    delattr(patch.owner, patch.attribute)
-                else:
-                    setattr(patch.owner, patch.attribute, original)
+            if self._holders == 0:
+                _RELEASED.extend(self._applied)
+                self._applied.clear()
+                _undo_released()
 
     def _apply(self, patch: Patch) -> None:
         original = getattr(patch.owner, patch.attribute, None)
@@ -69,8 +104,9 @@ class PatchSet:
                 message = f"graphdh: this version's {owner} has no {lacking[0]}, so {patch.loss}"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             return
-        self._originals.append((patch, vars(patch.owner).get(patch.attribute, _ABSENT)))
-        setattr(patch.owner, patch.attribute, patch.wrap(original))
+        own, replacement = vars(patch.owner).get(patch.attribute, _ABSENT), patch.wrap(original)
+        self._applied.append(_Applied(patch, own, replacement))
+        setattr(patch.owner, patch.attribute, replacement)
 
 
 def _lacking(patch: Patch) -> list[str]:

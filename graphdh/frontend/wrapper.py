@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from inspect import unwrap
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +12,8 @@ from pystencils.jit import KernelWrapper
 from graphdh.frontend.launch import shaping_scalars
 from graphdh.frontend.naming import name_on_stack
 from graphdh.frontend.signature import scalar_types, signature
+
+_STOCK_CALL = KernelWrapper.__call__
 
 
 class Compiled:
@@ -40,10 +41,7 @@ class Compiled:
 
     def invoke(self, wrapper: Any) -> Callable[..., None]:
         """Calls the kernel, past the hook."""
-        invoke: Callable[..., None] = (
-            wrapper._invocable if self._bare else partial(unwrap(KernelWrapper.__call__), wrapper)
-        )
-        return invoke
+        return wrapper._invocable if self._bare else partial(_STOCK_CALL, wrapper)
 
 
 _COMPILED: WeakKeyDictionary[Any, Compiled] = WeakKeyDictionary()

@@ -1,13 +1,19 @@
 import gc
 import inspect
+import itertools
 import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import lbmpy.advanced_streaming  # noqa: F401
+import numpy as np
 import pystencils as ps
 import pytest
 from lbmpy import create_lb_method
 from lbmpy.boundaries import LatticeBoltzmannBoundaryHandling, NoSlip
 from pystencils import timeloop
+from pystencils.datahandling import SerialDataHandling
+from pystencils.jit import KernelWrapper
 from support.simulations import SHAPE, Heat, assert_same, executed
 
 import graphdh
@@ -74,10 +80,77 @@ def test_a_handling_takes_its_hooks_with_it():
     assert changes(before) == []
 
 
+@contextmanager
+def spying(owner, name):
+    """A script's own patch, which does not say what it wraps."""
+    calls, below = [], getattr(owner, name)
+    setattr(owner, name, lambda *given, **named: calls.append(below(*given, **named)))
+    try:
+        yield calls
+    finally:
+        setattr(owner, name, below)
+
+
+def test_a_scripts_own_patch_outlasts_a_handling_that_is_collected_under_it():
+    Heat()
+    before = libraries()
+    dh = graphdh.GraphDataHandling(SHAPE)
+    dh.itself = dh
+    with spying(KernelWrapper, "__call__") as calls:
+        del dh
+        gc.collect()
+        Heat().run(3)
+    assert len(calls) == 3
+    with graphdh.trace() as trace:
+        Heat().run(2)
+    assert executed(trace)["kernel_calls"] == 2
+    assert changes(before) == []
+
+
+def test_a_trace_that_ended_under_a_scripts_own_patch_adopts_no_more():
+    before = libraries()
+    trace = graphdh.trace().__enter__()
+    with spying(SerialDataHandling, "__init__") as calls:
+        trace.__exit__()
+        assert type(ps.create_data_handling(SHAPE)) is SerialDataHandling
+    assert len(calls) == 1
+    with graphdh.trace():
+        assert isinstance(ps.create_data_handling(SHAPE), graphdh.GraphDataHandling)
+    assert changes(before) == []
+
+
+def test_a_kernel_that_takes_views_runs_once_under_a_scripts_own_patch():
+    f = ps.grids.TensorField("f", 2, ghost_layers=0)
+
+    @ps.flow.block
+    def update(let):
+        let.store[f()] = 2
+
+    kernel, array = ps.create_kernel(update).compile(), np.zeros(SHAPE)
+    with graphdh.trace(), spying(KernelWrapper, "__call__") as calls:
+        kernel(f=array)
+    assert len(calls) == 1
+    assert (array == 2).all()
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations("abc")), ids="".join)
+def test_patches_of_one_attribute_come_out_in_any_order(order):
+    def appending(letter):
+        return PatchSet(lambda: [Patch(library, "f", lambda below: lambda: below() + letter, "")])
+
+    library = SimpleNamespace(f=str)
+    held = {letter: appending(letter) for letter in "abc"}
+    for patches in held.values():
+        patches.acquire()
+    for letter in order:
+        held.pop(letter).release()
+        assert set(library.f()) >= set(held)
+    assert library.f is str
+
+
 def test_a_time_loop_whose_insides_changed_runs_on_stock_and_is_still_recorded(monkeypatch):
     source = inspect.getsource(timeloop).replace("_call_data", "_calls")
     exec(compile(source, timeloop.__file__, "exec"), changed := {})
-    gc.collect()
     monkeypatch.setattr("graphdh.frontend.timeloop.TimeLoop", changed["TimeLoop"])
     with pytest.warns(RuntimeWarning, match="has no _call_data"), graphdh.trace(fast=True) as trace:
         heat = Heat()
