@@ -28,9 +28,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def unpatched_libraries():
-    """An earlier test's handling in a reference cycle would keep its hooks in for this one."""
-    from graphdh.frontend.hooks import _PYSTENCILS  # OpenMP must load after its settings above
+def nothing_left_by_earlier_tests():
+    """Which tests ran before in this process differs from run to run under xdist."""
+    from graphdh.frontend import hooks, wrapper  # OpenMP must load after its settings above
 
-    if _PYSTENCILS.active:
+    if hooks._PYSTENCILS.active:  # held by a handling in a reference cycle
         gc.collect()
+    wrapper._COMPILED.clear()  # A shared kernel keeps the name that its first caller had for it.
