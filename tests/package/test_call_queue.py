@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 
 import pytest
@@ -65,7 +66,10 @@ def growth(step, steps):
         for _ in range(2):
             for index in range(steps):
                 step(heat, index)
-            sizes.append((tracemalloc.get_traced_memory()[0], len(encode(heat.dh.graph().program))))
+            # Memory is read last, so that both readings hold what a first encoding leaves behind.
+            file = len(encode(heat.dh.graph().program))
+            gc.collect()
+            sizes.append((tracemalloc.get_traced_memory()[0], file))
     finally:
         tracemalloc.stop()
     return [(after - before) / steps for before, after in zip(*sizes, strict=True)]
@@ -77,7 +81,6 @@ def test_constant_steps_with_output_cost_nothing():
         if index % 100 == 99:
             heat.dh.gather_array("u")
 
-    growth(step, 200)
     memory, file = growth(step, 10_000)
     assert memory < 2
     assert abs(file) < 0.01

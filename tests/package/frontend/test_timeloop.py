@@ -46,9 +46,9 @@ def test_bound_arguments_put_no_view_between_the_steps():
     assert str(heat.dh.graph()).splitlines()[-5:] == [
         "loop 50 (100 steps):",
         "  exchange u (224 B)",
-        "  kernel diffuse @u -> @v rate=0.1",
+        "  kernel update_v @u -> @v rate=0.1",
         "  exchange v (224 B)",
-        "  kernel diffuse @v -> @u rate=0.1",
+        "  kernel update_v @v -> @u rate=0.1",
     ]
     assert executed(heat.dh)["native_kernel_calls"] == 100
 
