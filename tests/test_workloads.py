@@ -1,12 +1,12 @@
 import runpy
 import sys
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from pystencils.jit import KernelWrapper
 from support.command import WORKLOADS
 from support.simulations import executed
+from support.spies import spying
 
 import graphdh
 
@@ -27,19 +27,9 @@ def final_state(tmp_path, monkeypatch):
     return run
 
 
-@contextmanager
-def counting_kernel_calls():
-    calls, stock = [], KernelWrapper.__call__
-    KernelWrapper.__call__ = lambda wrapper, **arguments: calls.append(stock(wrapper, **arguments))
-    try:
-        yield calls
-    finally:
-        KernelWrapper.__call__ = stock
-
-
 @pytest.mark.parametrize("name", ON_THE_CPU)
 def test_a_workload_gives_stocks_result_recorded_and_fast(name, final_state):
-    with counting_kernel_calls() as calls:
+    with spying(KernelWrapper, "__call__") as calls:
         stock = final_state(name)
     with graphdh.trace() as trace:
         assert (final_state(name) == stock).all()

@@ -2,7 +2,6 @@ import gc
 import inspect
 import itertools
 import sys
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import lbmpy.advanced_streaming  # noqa: F401
@@ -15,6 +14,7 @@ from pystencils import timeloop
 from pystencils.datahandling import SerialDataHandling
 from pystencils.jit import KernelWrapper
 from support.simulations import SHAPE, Heat, assert_same, executed
+from support.spies import spying
 
 import graphdh
 from graphdh.frontend.patches import Patch, PatchSet
@@ -78,17 +78,6 @@ def test_a_handling_takes_its_hooks_with_it():
     assert "__call__" in changes(before)
     del dh
     assert changes(before) == []
-
-
-@contextmanager
-def spying(owner, name):
-    """A script's own patch, which does not say what it wraps."""
-    calls, below = [], getattr(owner, name)
-    setattr(owner, name, lambda *given, **named: calls.append(below(*given, **named)))
-    try:
-        yield calls
-    finally:
-        setattr(owner, name, below)
 
 
 def test_a_scripts_own_patch_outlasts_a_handling_that_is_collected_under_it():
