@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -78,7 +79,7 @@ class Source:
     parameters: tuple[Parameter, ...]
     headers: tuple[str, ...] = ()
     compiler: tuple[str, ...] = ()
-    """The command and flags that pystencils builds it with on the host, less paths and files."""
+    """The command and flags that built it on the host, less files. Empty if they are unknown."""
     arithmetic: Arithmetic | None = None
     """The body of a partial source's loops, if it is that plain."""
 
@@ -86,6 +87,13 @@ class Source:
     def partial(self) -> bool:
         """Whether a call says which cells to visit. Such code takes any strides, and no threads."""
         return any(parameter.role is Role.START for parameter in self.parameters)
+
+
+def is_fast_math(flags: Sequence[str]) -> bool:
+    """Whether a compiler with these flags may regroup floating-point arithmetic."""
+    switches = [flag for flag in flags if flag in ("-ffast-math", "-fno-fast-math")]
+    levels = [flag for flag in flags if flag.startswith("-O")]
+    return (switches or levels or [""])[-1] in ("-ffast-math", "-Ofast")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphdh.exporters.cpp import kernels
+from graphdh.exporters.cpp.flags import Flags
 from graphdh.exporters.cpp.moves import Place, moves
 from graphdh.exporters.cpp.scalars import WORD, scalar_rows, scalar_types
 from graphdh.exporters.cpp.text import comment, identifier, literal
@@ -40,14 +41,21 @@ class Definitions:
     def number(self, value: int) -> str:
         return str(value)
 
-    def kernels(self) -> Iterator[str]:
-        defined: dict[str, str] = {}
+    def kernels(self, flags: Flags) -> Iterator[str]:
+        defined: dict[tuple[str, tuple[str, ...]], str] = {}
         for stage in self._plan.stages:
-            if code := stage.source and kernels.code(stage, stage.source, {}):
-                if code not in defined:
-                    defined[code] = _named(f"kernel{len(defined)}", _title(stage))
-                    yield kernels.definition(code, defined[code])
-                self._namespaces[stage] = defined[code]
+            if source := stage.source:
+                options = flags.own_options(source.compiler)
+                # Vector code calls templates, which would keep the options of the whole file.
+                code = kernels.code(
+                    stage, replace(source, arithmetic=None) if options else source, {}
+                )
+                if (key := (code, options)) not in defined:
+                    defined[key] = _named(f"kernel{len(defined)}", _title(stage))
+                    if options:
+                        code = f"__attribute__((noinline)) {code}"
+                    yield flags.under(options, kernels.definition(code, defined[key]))
+                self._namespaces[stage] = defined[key]
 
     def all_stages(self) -> Iterator[str]:
         grids = {

@@ -15,6 +15,7 @@ from graphdh.exporters.cpp.definitions import (
     filled,
     site_definition,
 )
+from graphdh.exporters.cpp.flags import Flags
 from graphdh.exporters.cpp.text import comment, fixed, literal
 from graphdh.exporters.cpp.time_loop import time_loop
 from graphdh.ir.buffer import Buffer, Name, Origin
@@ -96,15 +97,17 @@ class LoopFile:
             raise CannotExport(f"array {odd.array!r} is stored backwards: copy it first")
 
     def parts(self) -> Iterator[str]:
-        yield self._heading()
+        flags = Flags(stage.source.compiler for stage in self._plan.stages if stage.source)
+        yield self._heading(f"{flags.command} -c this_file.cpp")
         yield fixed("interface.hpp")
         yield "#ifndef GRAPHDH_INTERFACE_ONLY\n"
+        yield flags.preamble()
         yield "".join(f"#include {header}\n" for header in self._headers())
         yield from map(
             fixed, ("stage.hpp", "lanes.hpp", "moves.hpp", "shares.hpp", "team.hpp", "sites.hpp")
         )
         yield section("Kernels")
-        yield from self._definitions.kernels()
+        yield from self._definitions.kernels(flags)
         yield "using namespace graphdh;\n\nnamespace {\n"
         yield section("Arrays and scalars")
         yield from self._data()
@@ -114,15 +117,15 @@ class LoopFile:
         yield "\n".join(self._time_loop())
         yield "}  // namespace\n"
         yield "\n".join(self._interface())
-        yield "#endif\n"
+        yield flags.ending() + "#endif\n"
 
-    def _heading(self) -> str:
+    def _heading(self, command: str) -> str:
         steps = f"; one makes {self._loop.steps} time steps" if (self._loop.steps or 1) > 1 else ""
         lines = [
             f"The time loop of {self._title or 'a simulation'}, written by graphdh.",
             f"The script ran {self._loop.count} iterations{steps}.",
             "",
-            "    c++ -std=c++17 -Ofast -march=native -fopenmp -c this_file.cpp",
+            f"    {command}",
             "",
             "To use it as a header, in C or C++, define GRAPHDH_INTERFACE_ONLY.",
         ]

@@ -51,7 +51,7 @@ class CudaFile(LoopFile):
         nodes = Nodes(self._definitions)
         graphs = ["\n".join(self._graph(n, nodes)) for n in range(len(self.schedules))]
         scalars = max((len(site.op.scalars) for site in self._sites), default=1)
-        yield self._heading()
+        yield self._heading("nvcc -std=c++17 -O3 -arch=native -c this_file.cu")
         yield fixed("interface.hpp")
         yield _own("error.cuh")
         yield "#ifndef GRAPHDH_INTERFACE_ONLY\n"
@@ -71,11 +71,6 @@ class CudaFile(LoopFile):
         yield "std::string last_error;\n\n}  // namespace\n"
         yield from self._interface()
         yield "#endif\n"
-
-    def _heading(self) -> str:
-        lines = super()._heading().splitlines(keepends=True)
-        command = comment("    nvcc -std=c++17 -O3 -arch=native -c this_file.cu") + "\n"
-        return "".join(command if line.endswith("this_file.cpp\n") else line for line in lines)
 
     def _steps(self, steps: Iterable[Step | Repeat], depth: int) -> Iterator[str]:
         for is_loop, run in groupby(steps, lambda step: isinstance(step, Repeat)):

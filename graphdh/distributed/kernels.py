@@ -16,6 +16,7 @@ from graphdh.distributed.messages import Messages
 from graphdh.distributed.selection import overlap
 from graphdh.distributed.world import MPI, RANK, together
 from graphdh.frontend import localize
+from graphdh.frontend.compiler import compiler_of
 from graphdh.frontend.footprint.update import Unanalysable
 from graphdh.frontend.launch import Passed, lower_launch
 from graphdh.frontend.signature import signature
@@ -34,22 +35,24 @@ _NEUTRAL = dict.fromkeys("+-", 0) | dict.fromkeys("*/", 1)
 _LOCAL: WeakKeyDictionary[Any, dict[Hashable, LocalKernel]] = WeakKeyDictionary()
 
 
-def local_kernel(kernel: Any, passed: Mapping[str, Passed]) -> LocalKernel:
+def local_kernel(wrapper: Any, passed: Mapping[str, Passed]) -> LocalKernel:
     """`passed` may leave out index lists and the results of reductions."""
+    kernel = wrapper.kernel
     arrays = {
         field.name: passed[field.name]
         for field in sorted(kernel.get_fields(), key=lambda field: field.name)
         if field.name in passed and passed[field.name].buffer.origin is not Origin.INDEX_LIST
     }
     key = tuple((p.buffer.block, geometry(p.buffer), p.window) for p in arrays.values())
-    known = _LOCAL.setdefault(kernel, {})
-    return known.get(key) or known.setdefault(key, LocalKernel(kernel, arrays))
+    known = _LOCAL.setdefault(wrapper, {})
+    return known.get(key) or known.setdefault(key, LocalKernel(wrapper, arrays))
 
 
 class LocalKernel:
     """Call it as the serial kernel would be called, with this rank's arrays."""
 
-    def __init__(self, serial: Any, arrays: Mapping[str, Passed]) -> None:
+    def __init__(self, wrapper: Any, arrays: Mapping[str, Passed]) -> None:
+        serial, jit = wrapper.kernel, compiler_of(wrapper).jit
         self._buffers = {name: p.buffer for name, p in arrays.items() if p.buffer.block}
         first = next(iter(self._buffers.values()))
         assert first.block
@@ -65,15 +68,15 @@ class LocalKernel:
         self._reductions: dict[str, str] = {}
         self.kernel = None
         """None if the serial kernel serves. This must not keep that one alive."""
-        if localize.can_regenerate(serial):
+        if jit and localize.can_regenerate(serial):
             layouts = {name: _layout(each) for name, each in arrays.items()}
             placement = localize.Placement(layouts, self._block, self._window)
             try:
                 self.kernel, self._loops, self._reductions = localize.regenerate(serial, placement)
             except Unanalysable as error:
                 self._refuse(str(error))
-            wrapper = self.kernel.compile()
-            self.invoke = compiled(wrapper).invoke(wrapper)
+            local = jit.compile(self.kernel)
+            self.invoke = compiled(local).invoke(local)
         else:
             self._require_placeless(serial)
         self._homeward = self._homeward_copies()
@@ -212,7 +215,10 @@ class LocalKernel:
             or any(max(ends[axis]) > self._layers for axis in self._block.split)
             or any(field.has_fixed_shape or field.name not in self._buffers for field in fields)
         ):
-            self._refuse("depends on its place in the domain. Create it after the data handling")
+            remedy = "Create it after the data handling"
+            if localize.can_regenerate(serial):
+                remedy = "Pass its JIT to create_kernel, so that it can be compiled for each block"
+            self._refuse(f"depends on its place in the domain. {remedy}")
 
     def _require_independent_cells(self, launch: Callable[[], Launch]) -> None:
         pairs = [
@@ -250,7 +256,7 @@ class Invocation:
 
 def executable(wrapper: Any, passed: Mapping[str, Passed]) -> tuple[Any, Invocation]:
     """The kernel that does this rank's part of a call, and the function that calls it."""
-    local = local_kernel(wrapper.kernel, passed)
+    local = local_kernel(wrapper, passed)
     kernel = local.kernel or wrapper.kernel
     invoke = local.invoke if local.kernel else compiled(wrapper).invoke(wrapper)
     return kernel, local.bound(invoke, partial(lower_launch, kernel, None, passed, {}))

@@ -76,8 +76,9 @@ class DistributedStore(Store):
         return any(entries is listed for each in data for _, listed in index_lists(each))
 
 
-def prepare(kernel: Any) -> None:
+def prepare(wrapper: Any) -> None:
     """Compile a kernel for each handling that has its arrays, so that no time step pays for it."""
+    kernel = wrapper.kernel
     takes = signature(kernel)
     names = {field.name for field in kernel.get_fields()} - takes.index_lists
     for store in _STORES:
@@ -85,7 +86,7 @@ def prepare(kernel: Any) -> None:
         if names and names <= shelf.keys():
             passed = {n: Passed(shelf[n].buffer, shelf[n].buffer, False, None) for n in names}
             with suppress(Exception):  # It may be meant for other arrays. If not, its call raises.
-                kernels.local_kernel(kernel, passed)
+                kernels.local_kernel(wrapper, passed)
 
 
 class DistributedArrays(Arrays):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from graphdh.frontend.compiler import compiler_patches, own_compiler
 from graphdh.frontend.cupy_arguments import cupy_argument_patches
 from graphdh.frontend.footprint.regions import Footprint, Footprints
 from graphdh.frontend.footprint.update import Unanalysable, kept_update, update_patches
@@ -47,12 +48,17 @@ class Passed:
 
 
 def lower_launch(
-    kernel: Any, name: str | None, passed: Mapping[str, Passed], scalars: Mapping[str, int | float]
+    kernel: Any,
+    name: str | None,
+    passed: Mapping[str, Passed],
+    scalars: Mapping[str, int | float],
+    compiler: tuple[str, ...] | None = None,
 ) -> Launch:
     """The op for a call of a pystencils kernel, without its scalars, site and obstacles.
 
     `name` is what the script calls the kernel, if that is known, and `scalars` holds the values
-    of its `shaping_scalars`. It never raises: what cannot be analysed becomes a barrier.
+    of its `shaping_scalars`. `compiler` is the command that built it, by default that of its own
+    JIT. It never raises: what cannot be analysed becomes a barrier.
     """
     analysis = _analysis(kernel)
     found, opaque = analysis.footprints(passed, scalars)
@@ -64,7 +70,8 @@ def lower_launch(
         arguments.append(
             Argument(field, effect, given.pinned, given.window, cells.outside, cells.points)
         )
-    described = analysis.describe(kernel, name, opaque)
+    command = own_compiler(kernel).command if compiler is None else compiler
+    described = analysis.describe(kernel, name, opaque, command)
     return Launch(described, tuple(arguments), found.space, found.visits)
 
 
@@ -75,7 +82,7 @@ def shaping_scalars(kernel: Any) -> frozenset[str]:
 
 def kernel_patches() -> list[Patch]:
     """The hooks that keep, on each new kernel, what `lower_launch` and a replay need."""
-    return [*update_patches(), *source_patches(), *cupy_argument_patches()]
+    return [*update_patches(), *source_patches(), *compiler_patches(), *cupy_argument_patches()]
 
 
 class _Analysis:
@@ -84,8 +91,9 @@ class _Analysis:
     def __init__(self, kernel: Any) -> None:
         self._takes = takes = signature(kernel)
         self._footprints: dict[Hashable, tuple[Footprints, str | None]] = {}
-        self._described: dict[tuple[str | None, str | None], Kernel] = {}
+        self._described: dict[Hashable, Kernel] = {}
         self._kernel = Kernel(kernel.name, takes.side)
+        self._compiler: tuple[str, ...] | None = None
         self._stencil: Stencil | None = None
         self.shaping: frozenset[str] = frozenset()
         try:
@@ -103,13 +111,16 @@ class _Analysis:
         except Exception as error:
             self._kernel = replace(self._kernel, opaque=_reason(error))
 
-    def describe(self, kernel: Any, name: str | None, opaque: str | None) -> Kernel:
-        if (name, opaque) not in self._described:
-            if self._kernel.source is None:
-                self._kernel = _with_sources(self._kernel, kernel)
+    def describe(
+        self, kernel: Any, name: str | None, opaque: str | None, compiler: tuple[str, ...]
+    ) -> Kernel:
+        if (key := (name, opaque, compiler)) not in self._described:
+            if self._compiler != compiler:
+                self._kernel = _with_sources(self._kernel, kernel, compiler)
+                self._compiler = compiler
             title = name or (self._made_up_name() if kernel.name == "kernel" else kernel.name)
-            self._described[name, opaque] = replace(self._kernel, name=title, opaque=opaque)
-        return self._described[name, opaque]
+            self._described[key] = replace(self._kernel, name=title, opaque=opaque)
+        return self._described[key]
 
     def _made_up_name(self) -> str:
         stencil, takes = self._kernel.stencil, self._takes
@@ -166,11 +177,13 @@ def _analysis(kernel: Any) -> _Analysis:
     return _ANALYSES[kernel]
 
 
-def _with_sources(described: Kernel, kernel: Any) -> Kernel:
+def _with_sources(described: Kernel, kernel: Any, compiler: tuple[str, ...]) -> Kernel:
     """A kernel whose text cannot be had still runs, on stock pystencils."""
     with suppress(Exception):
-        described = replace(described, source=source(kernel))
-        described = replace(described, host_source=host_source(host_twin(kernel) or kernel))
+        described = replace(described, source=source(kernel, compiler))
+        if twin := host_twin(kernel):
+            kernel, compiler = twin, own_compiler(twin).command
+        described = replace(described, host_source=host_source(kernel, compiler))
     return described
 
 

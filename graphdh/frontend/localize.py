@@ -24,6 +24,7 @@ from pystencils.codegen.driver import DefaultKernelCreationDriver
 from pystencils.codegen.properties import FieldShape
 from pystencils.jit import CpuJit, KernelWrapper
 
+from graphdh.frontend.compiler import note_compiler
 from graphdh.frontend.footprint.lowered import recovered_update
 from graphdh.frontend.footprint.stencil import Stencil
 from graphdh.frontend.footprint.update import Unanalysable, kept_update
@@ -261,8 +262,10 @@ def _lazily(stock: Callable[..., Any], prepare: Callable[[Any], None]) -> Callab
     def compile(jit: Any, kernel: Any) -> Any:
         if kernel not in _RECIPES:
             return stock(jit, kernel)
-        prepare(kernel)
-        return _Uncompiled(kernel, lambda: stock(jit, kernel))
+        wrapper = _Uncompiled(kernel, lambda: stock(jit, kernel))
+        note_compiler(wrapper, jit)
+        prepare(wrapper)
+        return wrapper
 
     return compile
 

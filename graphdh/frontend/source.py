@@ -16,13 +16,13 @@ from graphdh.ir.kernel import Arithmetic, Element, Parameter, Role, Source
 _LOOP_NEST = "graphdh.loop_nest"
 
 
-def source(kernel: Any) -> Source:
+def source(kernel: Any, compiler: tuple[str, ...] = ()) -> Source:
     """The code that pystencils compiles."""
     headers = tuple(sorted(kernel.required_headers))
-    return Source(kernel.name, _code(kernel), parameters(kernel), headers, _compiler(kernel))
+    return Source(kernel.name, _code(kernel), parameters(kernel), headers, compiler)
 
 
-def host_source(kernel: Any) -> Source | None:
+def host_source(kernel: Any, compiler: tuple[str, ...] = ()) -> Source | None:
     """The code that a native loop runs on the host; None if there is none.
 
     It is `partial` for a kernel without reductions that was made while `source_patches` were in.
@@ -33,13 +33,13 @@ def host_source(kernel: Any) -> Source | None:
     loops, added, free, body = kernel.metadata.get(_LOOP_NEST) or ("", (), (), None)
     own = {parameter.name: parameter for parameter in parameters(kernel)}
     if not (loops and own.keys() >= set(free)):
-        return source(kernel)
+        return source(kernel, compiler)
     takes = tuple(own[name] for name in free)
     takes += tuple(Parameter(name, ctype, Role(role), *rest) for name, ctype, role, *rest in added)
     declared = ",\n".join(f"   {parameter.ctype} {parameter.name}" for parameter in takes)
     code = f"void {kernel.name}(\n{declared})\n{{\n{loops}\n}}"
     headers = tuple(sorted(_scalar_headers(kernel)))
-    return Source(kernel.name, code, takes, headers, _compiler(kernel), body and _arithmetic(*body))
+    return Source(kernel.name, code, takes, headers, compiler, body and _arithmetic(*body))
 
 
 def source_patches() -> list[Patch]:
@@ -77,10 +77,3 @@ def _code(kernel: Any) -> str:
 def _scalar_headers(kernel: Any) -> set[str]:
     vector = ("x86", "neon", "sve", "intrin")
     return {name for name in kernel.required_headers if not any(part in name for part in vector)}
-
-
-def _compiler(kernel: Any) -> tuple[str, ...]:
-    info = getattr(getattr(kernel, "_jit", None), "_compiler_info", None)
-    if info is None or not kernel.target.is_cpu():
-        return ()
-    return (info.cxx(), *info.cxxflags(), *info.linker_flags())

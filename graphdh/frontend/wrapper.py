@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from pystencils.jit import KernelWrapper
 
+from graphdh.frontend.compiler import compiler_of
 from graphdh.frontend.launch import shaping_scalars
 from graphdh.frontend.naming import name_on_stack
 from graphdh.frontend.signature import scalar_types, signature
@@ -27,6 +28,7 @@ class Compiled:
         """The arrays that take the results of reductions."""
         self.scalars = scalar_types(wrapper.kernel)
         self.shaping = shaping_scalars(wrapper.kernel)
+        self.compiler = compiler_of(wrapper).command
         self.name: str | None = None
         self._christened = wrapper.kernel.name != "kernel"
         self._bare = getattr(wrapper, "_view_mappings", None) == {} and hasattr(

@@ -192,7 +192,7 @@ def _launcher(
     code, invoke = store.executable(wrapper, passed, given)
 
     def lower() -> Launch:
-        op = lower_launch(code, label, passed, fixed)
+        op = lower_launch(code, label, passed, fixed, kernel.compiler)
         return replace(op, obstacles=obstacles, scalars=tuple(fixed.items()))
 
     def run(scalars: Scalars) -> None:

@@ -22,6 +22,9 @@ from graphdh.replay import builder
 from graphdh.replay.cache import cache_folder, entry_name, readable_folders, writable_folder
 from graphdh.replay.machine import cores
 
+_FENV_BYTES = 256
+"""More than `fenv_t` takes on any platform."""
+
 
 class BuildError(GraphdhError):
     """A library cannot be had. The message says why, and what would help."""
@@ -45,7 +48,7 @@ class Library:
                 with suppress(OSError):
                     os.utime(path)
                 try:
-                    self._loaded = ctypes.CDLL(str(path))
+                    self._loaded = _load(path)
                 except OSError as error:
                     remedy = "set GRAPHDH_CACHE_DIR to a folder that may hold programs"
                     raise BuildError(f"cannot load a compiled loop ({error}); {remedy}") from error
@@ -69,8 +72,6 @@ def build(libraries: Iterable[Library], *, urgent: bool) -> None:
     """Start on those that are neither built nor being built. Unless urgent, on idle cores only."""
     missing = [each for each in dict.fromkeys(libraries) if not (each.load() or each.build)]
     for each in missing:
-        if not each.command:
-            raise BuildError("a kernel has a JIT of its own; compile it with pystencils' CpuJit")
         if not shutil.which(each.command[0]):
             raise BuildError(f"there is no C++ compiler {each.command[0]!r}; put it on the PATH")
     if missing:
@@ -88,6 +89,16 @@ def wait(libraries: Iterable[Library], seconds: float) -> None:
     for each in libraries:
         while each.build and each.build.running() and time.monotonic() < end:
             time.sleep(0.002)
+
+
+def _load(path: Path) -> ctypes.CDLL:
+    """GCC before 13 makes a fast-math library switch on flush-to-zero as it loads. Undo that."""
+    process, environment = ctypes.CDLL(None), ctypes.create_string_buffer(_FENV_BYTES)
+    process.fegetenv(environment)
+    try:
+        return ctypes.CDLL(str(path))
+    finally:
+        process.fesetenv(environment)
 
 
 def _installed(compiler: str = "") -> list[str]:

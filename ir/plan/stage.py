@@ -213,6 +213,12 @@ def _require_callable(stage: Stage, op: Launch) -> None:
             "create it for the CPU, from the fields of a data handling",
             op,
         )
+    if op.kernel.side is Side.HOST and not source.compiler:
+        raise NotNative(
+            f"the compiler and flags that built kernel {name!r} are unknown; "
+            "compile it with pystencils' own CpuJit, after the trace has begun",
+            op,
+        )
     given = {argument.field for argument in op.arguments} | {name for name, _ in op.scalars}
     bounds = (Role.START, Role.STOP, Role.STEP)
     if missing := {p.argument for p in source.parameters if p.role not in bounds} - given:

@@ -40,7 +40,7 @@ def launch(reads, writes, space=(range(1, 11),) * 2):
         )
         arguments.append(Argument(buffer.array, Effect.exact(buffer, read, written)))
     stencil = tuple(Access(buffer.array, *rest) for buffer, *rest in accesses)
-    code = Source("kernel", "", BOUNDS)
+    code = Source("kernel", "", BOUNDS, compiler=("g++",))
     kernel = Kernel("kernel", stencil=stencil, source=code, host_source=code)
     return Launch(kernel, tuple(arguments), space, 100)
 
@@ -104,7 +104,9 @@ def test_a_list_is_cut_only_if_no_two_cells_write_the_same_one(rows, may_be_cut)
         Argument("u", Effect.exact(U, write=written), points=points),
         Argument("list", Effect.exact(entries, entries.cells)),
     )
-    code = Source("kernel", "", (BOUNDS[0], Parameter("", "", Role.ORDER, "list")))
+    code = Source(
+        "kernel", "", (BOUNDS[0], Parameter("", "", Role.ORDER, "list")), compiler=("g++",)
+    )
     assert bool(Stage(Launch(Kernel("wall", host_source=code), arguments)).grid) == may_be_cut
 
 

@@ -348,3 +348,16 @@ def boundary(name, pattern, step):
             len(links), np.dtype([("F_0", "f8"), ("F_1", "f8")], True)
         )
     return Call(kernel, arrays, rank=2, noise=(0.1, 0.9))
+
+
+def compensated_sum(total, lost):
+    """Adds `tiny` to `total`, and keeps in `lost` what rounding drops. Fast math loses that."""
+    tiny, term, before, after, gained = sp.symbols("tiny term before after gained")
+    return [
+        ps.Assignment(before, total.center),
+        ps.Assignment(term, tiny + lost.center),
+        ps.Assignment(after, before + term),
+        ps.Assignment(gained, after - before),
+        ps.Assignment(lost.center, term - gained),
+        ps.Assignment(total.center, after),
+    ]

@@ -11,8 +11,11 @@ import pystencils as ps
 import sympy as sp
 from pystencils import make_slice, x_, y_
 from pystencils.boundaries import BoundaryHandling, Dirichlet, Neumann
+from pystencils.jit import CpuJit
+from pystencils.jit.cpu import GccInfo
 from pystencils.sympyextensions.integer_functions import int_rem
 from pystencils.timeloop import TimeLoop
+from support.kernels import compensated_sum
 
 
 def _handling(shape=(9, 8), periodicity=True, names="uv", **options):
@@ -211,6 +214,15 @@ def reductions():
     results = {"total": np.array([10.0]), "most": np.array([0.0])}
     dh.run_kernel(_compiled(update, ghost_layers=0), **results)
     return results
+
+
+def own_compiler_flags():
+    dh, total, lost = _handling(names=["total", "lost"])
+    dh.fill("total", 1.0, ghost_layers=True)
+    dh.fill("lost", 0.0, ghost_layers=True)
+    kernel = CpuJit(GccInfo(optlevel="2")).compile(ps.create_kernel(compensated_sum(total, lost)))
+    _loop((dh.run_kernel, {"kernel_function": kernel, "tiny": 1e-17})).run(100)
+    return {"gained": np.float64(dh.min("total") > 1)}
 
 
 def generic_fields():

@@ -13,6 +13,7 @@ from graphdh.distributed.scaling import Scaling
 
 AS_SERIAL = ["exchanges", "slices", "restarted", "time_loop", "time_loop+fast"]
 AS_SERIAL += ["coordinates", "reductions", "walls_before_the_exchange+auto"]
+AS_SERIAL += ["own_compiler_flags+fast"]
 OTHERS = ["conventions", "saved", "refusals", "forgotten_exchange", "interrupted+fast", "timed"]
 
 
