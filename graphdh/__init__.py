@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from graphdh.schedule import Machine
     from graphdh.tracing import trace
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Communication",
     "CustomData",
@@ -66,4 +68,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return [*__all__, "__version__"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from graphdh.ir.coverage import reason_for
 from graphdh.ir.ops import Site
 from graphdh.ir.passes.pipeline import optimize
 from graphdh.ir.program import Program, walk
@@ -19,11 +20,12 @@ def report(program: Program, findings: Iterable[Finding]) -> dict[str, Any]:
     """Under MPI the totals are rank 0's, and "ranks" lists those of every rank."""
     everyone = [_totals(each) for each in (program, *program.ranks)]
     unseen = dict.fromkeys((op.unseen, op.site) for op, _ in walk(program.body) if op.unseen)
+    unrecorded = [_entry(reason_for(each), each.site) for each in program.unrecorded]
     return {
         "findings": [finding.as_dict() for finding in findings],
         **everyone[0],
         "fallbacks": [_entry(each.reason, each.site) for each in program.fallbacks],
-        "unseen": [_entry(reason, site) for reason, site in unseen],
+        "unseen": [_entry(reason, site) for reason, site in unseen] + unrecorded,
     } | ({"ranks": everyone} if program.ranks else {})
 
 

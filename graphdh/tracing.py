@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any, Literal, Self
 
@@ -14,6 +15,7 @@ from graphdh.handling import GraphDataHandling, adopt
 from graphdh.options import Options, UsageError
 from graphdh.recording.scope import OPEN, Scope
 from graphdh.recording.snapshot import Snapshot
+from graphdh.recording.unrecorded import GapLog
 
 
 def _adopting(stock: Callable[..., None]) -> Callable[..., None]:
@@ -46,6 +48,7 @@ class Trace:
         self._options, self._quiet = options, quiet
         self._scope: Scope | None = None
         self._final: Snapshot | None = None
+        self._gaps = GapLog()
 
     def __enter__(self) -> Self:
         if self._scope:
@@ -54,10 +57,12 @@ class Trace:
         self._scope.prints_errors &= not self._quiet
         OPEN.append(self._scope)
         _ADOPTION.acquire()
+        self._gaps.open()
         return self
 
     def __exit__(self, *_: object) -> None:
         assert self._scope
+        self._gaps.close()
         _ADOPTION.release()
         OPEN.remove(self._scope)
         try:
@@ -75,7 +80,8 @@ class Trace:
     def _snapshot(self) -> Snapshot:
         if self._scope is None:
             raise UsageError("nothing is recorded yet: write `with graphdh.trace() as t:`")
-        return self._final or self._scope.recorder.snapshot()
+        snapshot = self._final or self._scope.recorder.snapshot()
+        return replace(snapshot, unrecorded=self._gaps.entries())
 
 
 def trace(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op, Site
@@ -17,6 +18,24 @@ class Fallback:
     site: Site | None = None
 
 
+class Gap(StrEnum):
+    """A way in which a kernel call escapes a trace."""
+
+    BARE_ARRAYS = "bare-arrays"
+    CHILD_PROCESS = "child-process"
+    INNER_TRACE = "inner-trace"
+
+
+@dataclass(frozen=True)
+class Unrecorded:
+    """Kernel calls that one line made, or may have led to, and that the program lacks."""
+
+    gap: Gap
+    site: Site | None = None
+    calls: int | None = None
+    """None where they cannot be counted."""
+
+
 @dataclass(frozen=True)
 class Program:
     body: tuple[Node, ...] = ()
@@ -28,6 +47,7 @@ class Program:
     """Whether the device was the simulated one, whose times are no GPU's."""
     ranks: tuple[Program, ...] = field(default=(), compare=False)
     """Under MPI, the programs of ranks 1, 2, and so on. This one is rank 0's."""
+    unrecorded: tuple[Unrecorded, ...] = field(default=(), compare=False)
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:

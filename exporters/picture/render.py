@@ -18,6 +18,10 @@ from graphdh.ir.errors import GraphdhError
 
 TIME_LIMIT_SECONDS = 60
 _PNG_DPI = 144
+_NO_RENDERER = (
+    "there is no `dot` on PATH, and no pygraphviz: install Graphviz, as with "
+    "`apt install graphviz` or `conda install -c conda-forge graphviz`"
+)
 
 
 class RenderError(GraphdhError, RuntimeError):
@@ -26,7 +30,7 @@ class RenderError(GraphdhError, RuntimeError):
 
 def rendered(sketch: Sketch, file_format: str) -> bytes:
     """The picture as "svg", "png" or "pdf"; the same bytes each time, on one machine."""
-    cause = "neither Graphviz's dot nor pygraphviz is installed"
+    cause = _NO_RENDERER
     for name, command in _renderers():
         try:
             places = placed(sketch, _run(command, "dot", "json0", unframed(sketch)))

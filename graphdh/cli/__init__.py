@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from io import TextIOWrapper
 from typing import NoReturn
 
+from graphdh import __version__
 from graphdh.ir.errors import GraphdhError
 from graphdh.options import UsageError
 
@@ -42,8 +45,18 @@ def complain(error: object) -> None:
     print(f"graphdh: error: {error}", file=sys.stderr)
 
 
+def _trace(flags: str, path: str) -> str:
+    """Refuse a script in place of a trace, and name the `flags` of `run` that were meant."""
+    if path.lower().endswith(".py"):
+        command = f"graphdh run {flags} {shlex.quote(path)}"
+        # Not a UsageError: that is a ValueError, whose text argparse would replace.
+        raise GraphdhError(f"{path!r} is a script, not a saved trace: use `{command}`")
+    return path
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="graphdh", description="See, check and speed up pystencils simulations.")
+    parser.add_argument("--version", action="version", version=f"graphdh {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
 
     def command(name: str, module: str, summary: str, usage: str | None = None) -> _Parser:
@@ -95,18 +108,21 @@ def _parser() -> _Parser:
         ("--mpi", "distribute every data handling over the MPI ranks"),
     ):
         run.add_argument(flag, action="store_true", help=meaning)
+    options = (action for action in run._actions if action.dest != "help")
+    # For each flag, whether it takes a value.
+    run.set_defaults(own_flags={flag: o.nargs != 0 for o in options for flag in o.option_strings})
     run.add_argument(
         "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m"
     )
     run.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
     export = command("export", "saved", "write a saved trace in other formats")
-    export.add_argument("trace", metavar="TRACE")
+    export.add_argument("trace", metavar="TRACE", type=partial(_trace, "-o PATH"))
     outputs(export, required=True)
     export.add_argument("--optimize", action="store_true", help="export it after the passes")
 
     check = command("check", "saved", "look for mistakes in a saved trace")
-    check.add_argument("trace", metavar="TRACE")
+    check.add_argument("trace", metavar="TRACE", type=partial(_trace, "--check"))
     ignore(check)
 
     report = command("report", "table", "tabulate many saved traces")

@@ -14,11 +14,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from graphdh.cli import complain
+from graphdh.cli.mistakes import is_first_rank, likely_mistakes
 from graphdh.cli.outputs import Outputs
 from graphdh.cli.script import Script, exit_status
 from graphdh.cli.summary import say, say_findings, summarize
 from graphdh.graph import Graph
 from graphdh.ir.collector import without_collection
+from graphdh.ir.coverage import coverage
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.program import Program
 from graphdh.options import Options, UsageError
@@ -27,15 +29,12 @@ if TYPE_CHECKING:
     from graphdh.ir.checks.finding import Findings
     from graphdh.tracing import Trace
 
-_RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
-"""How launchers tell a process its rank. MPI itself may be what is missing."""
-
 
 def run(arguments: Namespace) -> int:
     try:
         return _run(arguments)
     except GraphdhError:
-        if arguments.mpi and any(os.environ.get(name, "0") != "0" for name in _RANK_VARIABLES):
+        if arguments.mpi and not is_first_rank():
             time.sleep(1)  # The root says the same, unless the launcher ends it for our failure.
             return 2
         raise
@@ -56,6 +55,8 @@ def _run(arguments: Namespace) -> int:
         validate_ignore(arguments.ignore)
     if options.mpi:
         from graphdh.distributed import ending, results
+    for warning in likely_mistakes(arguments, script):
+        say(f"warning: {warning}")
 
     with nullcontext() if "pystencils" in sys.modules else _lasting():
         from graphdh.tracing import Trace  # imports pystencils, which a refusal need not wait for
@@ -79,14 +80,19 @@ def _run(arguments: Namespace) -> int:
     summarize(program, snapshot.replay, options)
     for line in results.summary(program, checked=options.check) if options.mpi else ():
         say(line)
+    covered = coverage(program)
     try:
         if options.check:
             findings = Graph(program).check(arguments.ignore)
-            say_findings(findings)
+            say_findings(findings, covered)
+        elif options.strict and covered.is_empty:
+            say(f"--strict had no kernel call to replay: {covered.why_empty}")
     finally:
         written = outputs.write(program, say)
-    failed = (findings and findings.errors) or (options.strict and program.fallbacks)
-    return status or (1 if failed else 0 if written else 2)
+    differed = snapshot.replay and snapshot.replay.compared.differing  # the script may catch it
+    failed = (findings and findings.errors) or (options.strict and program.fallbacks) or differed
+    saw_nothing = (options.check or options.strict) and covered.is_empty
+    return status or (1 if failed else 2 if saw_nothing or not written else 0)
 
 
 @contextmanager

@@ -6,8 +6,9 @@ import sys
 from argparse import Namespace
 
 from graphdh.cli.outputs import Outputs
-from graphdh.cli.summary import say, tally
+from graphdh.cli.summary import say, verdict
 from graphdh.graph import load
+from graphdh.ir.coverage import coverage
 from graphdh.ir.printer import format_bytes
 
 
@@ -22,11 +23,12 @@ def export(arguments: Namespace) -> int:
 
 
 def check(arguments: Namespace) -> int:
-    findings = load(arguments.trace).check(arguments.ignore)
+    graph = load(arguments.trace)
+    findings, covered = graph.check(arguments.ignore), coverage(graph.program)
     for finding in findings:
         print(finding, end="\n\n")
-    print(tally(findings))
-    return 1 if findings.errors else 0
+    print(verdict(findings, covered))
+    return 1 if findings.errors else 2 if covered.is_empty else 0
 
 
 def cache(arguments: Namespace) -> int:

@@ -27,8 +27,9 @@ class Script:
     def __init__(self, command: Sequence[str], is_module: bool) -> None:
         if not command:
             raise UsageError("name a script, or a module after -m (see graphdh run --help)")
-        self.name, *self._arguments = command
-        self._is_module = is_module
+        self.name, *self.arguments = command
+        self.is_module = is_module
+        self._source = b""
         path = Path(self.name)
         if is_module:
             sys.path[0] = str(Path.cwd())
@@ -45,14 +46,18 @@ class Script:
 
     @property
     def title(self) -> str:
-        return self.name if self._is_module else Path(self.name).name
+        return self.name if self.is_module else Path(self.name).name
+
+    def spells_out(self, text: str) -> bool:
+        """Whether the script is one file that has this string literal."""
+        return any(f"{quote}{text}{quote}".encode() in self._source for quote in "'\"")
 
     def run(self) -> None:
         """Run it to the end of its last thread. What it raises passes through."""
-        sys.argv = [self.name, *self._arguments]
+        sys.argv = [self.name, *self.arguments]
         _raise_on_sigterm()
         try:
-            if self._is_module:
+            if self.is_module:
                 self._require_module(self.name)
                 runpy.run_module(self.name, run_name="__main__", alter_sys=True)
             elif Path(self.name).is_dir() or zipfile.is_zipfile(self.name):

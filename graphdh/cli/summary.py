@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from graphdh.ir.ops import Launch, Op, Site, View
-from graphdh.ir.printer import format_bytes, format_op, format_seconds, format_site, format_text
+from graphdh.cli.times import time_table
+from graphdh.ir.coverage import Coverage, coverage, reason_for
+from graphdh.ir.ops import Launch, Site, View
+from graphdh.ir.printer import format_bytes, format_site, format_text
 from graphdh.ir.program import Program, walk
-from graphdh.ir.rates import bytes_per_second, updates_per_second
 from graphdh.ir.totals import counts
 from graphdh.ir.words import counted
 from graphdh.options import Options
@@ -29,29 +29,38 @@ def say(text: str) -> None:
 
 def summarize(program: Program, replay: Replay | None, options: Options) -> None:
     if not program.body:
-        say("nothing was recorded: the script added no array to a data handling, or traces itself")
+        # A check, or --strict, goes on to give the reason itself.
+        if not (options.check or options.strict):
+            say(f"nothing was recorded: {coverage(program).why_empty}")
+        if options.verify:
+            say("--verify compared nothing")
         return
     lines = [_totals(counts(program.body)) + ", on the simulated device" * program.simulated]
     if not options.fast:
-        lines += _times(program)
+        lines += time_table(program)
     if options.fast or replay:
-        lines += _replay(program, replay)
+        lines += _replay(program, replay, options)
+    if options.verify or (replay and replay.options.verify):
+        lines.append(_verified(program, replay))
     if not options.check:  # else they are among the notes
         lines += _unseen(program)
     say("\n  ".join(lines))
 
 
-def say_findings(findings: Findings) -> None:
+def say_findings(findings: Findings, covered: Coverage) -> None:
     for finding in findings:
         print(f"\n{finding}", file=sys.stderr)
     print(end="\n" * bool(findings), file=sys.stderr)
-    say(tally(findings))
+    say(verdict(findings, covered))
 
 
-def tally(findings: Findings) -> str:
+def verdict(findings: Findings, covered: Coverage) -> str:
+    """The last line of a check. It does not say "0 errors" of a run without a kernel call."""
+    if covered.is_empty and not findings.errors:
+        return f"no verdict, since 0 kernel calls were checked: {covered.why_empty}"
     unseen = sum(finding.code == "unseen" for finding in findings)
     text = f"{counted(len(findings.errors), 'error')}, {counted(len(findings.notes), 'note')}"
-    return text + (f"; {counted(unseen, 'place')} could not be seen" if unseen else "")
+    return f"{text}; {covered}" + f"; {counted(unseen, 'place')} could not be seen" * bool(unseen)
 
 
 def _totals(total: Counter[str]) -> str:
@@ -60,43 +69,13 @@ def _totals(total: Counter[str]) -> str:
         parts.append(
             f"{counted(total['exchanges'], 'exchange')} ({format_bytes(total['exchange_bytes'])})"
         )
-    if total["uploads"] or total["downloads"]:
-        ways = (
-            f"{counted(total['uploads'], 'upload')} and {counted(total['downloads'], 'download')}"
-        )
-        parts.append(f"{ways} ({format_bytes(total['transfer_bytes'])})")
+    if ways := [counted(total[f"{w}s"], w) for w in ("upload", "download") if total[f"{w}s"]]:
+        size = format_bytes(total["transfer_bytes"]) + " in all" * (len(ways) > 1)
+        parts.append(f"{' and '.join(ways)} ({size})")
     return ", ".join(parts + [counted(total["swaps"], "swap")] * bool(total["swaps"]))
 
 
-def _times(program: Program) -> Iterator[str]:
-    spent: dict[tuple[str, Site | None], list[tuple[Op, int]]] = {}
-    for op, times in walk(program.body):
-        if op.seconds:
-            name = (
-                f"kernel {format_text(op.kernel.name)}" if isinstance(op, Launch) else format_op(op)
-            )
-            spent.setdefault((re.split(r" [\[(]", name)[0][:40], op.site), []).append((op, times))
-    seconds = {key: sum((op.seconds or 0) * n for op, n in ops) for key, ops in spent.items()}
-    total = sum(seconds.values())
-    slowest = [
-        key for key in sorted(seconds, key=lambda k: -seconds[k]) if seconds[key] >= total / 100
-    ]
-    width = max((len(name) for name, _ in slowest[:_SHOWN]), default=0)
-    if slowest:
-        yield f"where the time goes ({format_seconds(total)} in these calls, from samples):"
-    for name, site in slowest[:_SHOWN]:
-        op = max(spent[name, site], key=lambda entry: entry[1])[0]
-        rate, updates = bytes_per_second(op), updates_per_second(op)
-        share, each = seconds[name, site] / total, format_seconds(op.seconds or 0)
-        yield (
-            f"{share:6.0%}  {name:{width}}  {each:>8}"
-            + (f"  {rate / 1e9:6.2f} GB/s" if rate else " " * 13)
-            + (f"  {updates / 1e6:7,.1f} M cells/s" if updates else " " * 19)
-            + (f"  {format_site(site)}" if site else "")
-        )
-
-
-def _replay(program: Program, replay: Replay | None) -> Iterator[str]:
+def _replay(program: Program, replay: Replay | None, options: Options) -> Iterator[str]:
     ran = Counter(dict(program.executed))
     native, calls = ran["native_kernel_calls"], ran["kernel_calls"]
     if any(ran[key] != count for key, count in counts(program.body).items()):
@@ -110,13 +89,42 @@ def _replay(program: Program, replay: Replay | None) -> Iterator[str]:
     if 2 * native < calls and any(buffer.block for buffer in program.buffers):
         yield "  under MPI only a TimeLoop or a dh.capture() is replayed, once its code is compiled"
     elif 2 * native < calls and not program.fallbacks:
-        yield "  the rest was too brief to pay for compiling; --compile always compiles it anyway"
+        yield f"  {_why_not_native(program, replay, replay.options if replay else options)}"
+
+
+def _why_not_native(program: Program, replay: Replay | None, options: Options) -> str:
+    """For a run without a fallback, most of whose kernel calls ran on stock kernels."""
+    launches = [times for op, times in walk(program.body) if isinstance(op, Launch)]
+    if replay and replay.outran_compiler:
+        flags = "--compile always" if options.fast else "--fast --compile always"
+        return f"a loop ran on stock kernels while it was being compiled; {flags} waits for that"
+    if not options.fast:
+        return "without --fast, only a dh.capture() is replayed, and only where compiling pays"
+    if options.compile == "always" or 2 * launches.count(1) > sum(launches):
+        return "the rest was not repeated often enough to be compiled as a loop"
+    return "the rest was too brief to pay for compiling; --compile always compiles it anyway"
+
+
+def _verified(program: Program, replay: Replay | None) -> str:
+    if not (replay and replay.compared.kernel_calls + replay.compared.differing):
+        return "--verify compared no kernel call, since none was replayed"
+    compared, calls = replay.compared, counts(program.body)["kernel_calls"]
+    arrays = ", ".join(map(format_text, sorted(compared.arrays)))
+    text = (
+        f"--verify compared {compared.kernel_calls:,} of {counted(calls, 'kernel call')} with "
+        f"stock pystencils, in {counted(compared.replays, 'replay')}: "
+    )
+    if compared.differing:
+        return f"{text}{compared.differing:,} differed"
+    untested = ", but no native code was among them" * (not replay.native)
+    return f"{text}every cell of {arrays} agreed{untested}"
 
 
 def _unseen(program: Program) -> Iterator[str]:
     # Every script sets its arrays up through views. Only a check is the worse for not seeing that.
     ops = (op for op, _ in walk(program.body) if not isinstance(op, View))
-    places = list(dict.fromkeys((op.unseen, op.site) for op in ops if op.unseen))
+    places = [(reason_for(each), each.site) for each in program.unrecorded]
+    places += dict.fromkeys((op.unseen, op.site) for op in ops if op.unseen)
     for reason, site in places[:3]:
         yield f"not seen{_at(site)}: {reason}"
     if len(places) > 3:

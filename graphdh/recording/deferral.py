@@ -31,7 +31,7 @@ from graphdh.recording.snapshot import Replay
 from graphdh.recording.storage import overlap
 from graphdh.replay.interpreter import Resources
 from graphdh.replay.replayer import Replayer
-from graphdh.replay.verify import verified
+from graphdh.replay.verify import Comparisons, verified
 
 _QUEUED_SECONDS = 0.8
 _SHORT = 24
@@ -57,6 +57,7 @@ class Deferral:
         self.replayer = replayer or Replayer(options)
         self.handed_over: Counter[str] = Counter()
         """The recorded totals of all that the replayer was given."""
+        self.compared = Comparisons()
         self.lists: dict[IndexList, Any] = {}
         """The index lists that the queue reads, each with its array."""
         self.limit = _QUEUED_SECONDS
@@ -97,7 +98,8 @@ class Deferral:
         correction = Counter(replayer.executed)
         correction.subtract(self.handed_over)
         native = tuple((loop.site, loop.calls, str(loop.strategy)) for loop in replayer.native)
-        return Replay(correction, tuple(replayer.fallbacks), native)
+        fallbacks, outran = tuple(replayer.fallbacks), replayer.outran_compiler
+        return Replay(correction, fallbacks, native, self.options, replace(self.compared), outran)
 
     def look(self) -> None:
         """The host looks at an array. While it keeps doing so, deferring gains nothing."""
@@ -152,7 +154,7 @@ class Deferral:
 
     def _replay(self, program: Program, resources: Resources, how: Callable[..., Any]) -> Any:
         if self.options.verify:
-            return verified(program, resources, how, self.options)
+            return verified(program, resources, how, self.options, self.compared)
         return how(program, resources)
 
 

@@ -23,6 +23,7 @@ from graphdh.recording.recorder import RECORDERS, NotCapturable, Recorder
 from graphdh.recording.sites import current_site
 from graphdh.recording.storage import geometry, is_array, locate, memory_of
 from graphdh.recording.store import Store
+from graphdh.recording.unrecorded import note_bare_call
 from graphdh.records import Arguments, HostAccess, KernelCall
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
@@ -53,6 +54,8 @@ def call_directly(wrapper: Any, keywords: dict[str, Any]) -> None:
     stores = {store.recorder: store for each in storages if (store := each.store())}
     if not stores and any(r.sketch and r.thread == get_ident() for r in list(RECORDERS)):
         raise NotCapturable("dh.capture() cannot hold a kernel call on no array of the handling")
+    if not stores:
+        note_bare_call()
     action: Callable[[], object] = partial(kernel.invoke(wrapper), **keywords)
     if not any(all(each in recorder.enclosed for each in storages) for recorder in stores):
         for store in stores.values():

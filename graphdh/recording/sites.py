@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 
 from graphdh.ir.ops import Site
 
-_LIBRARIES = ("graphdh", "pystencils", "lbmpy")
+_LIBRARIES = ("graphdh", "pystencils", "lbmpy", "joblib")
 
 
 class _Owners(dict[str, str]):
@@ -38,7 +38,7 @@ _SITES_KEPT = 1 << 16
 
 
 def is_users(frame: FrameType) -> bool:
-    """Whether the frame is outside graphdh, pystencils, lbmpy and the standard library."""
+    """Whether the frame is outside the standard library and those in `_LIBRARIES`."""
     return not _OWNERS[frame.f_code.co_filename]
 
 

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from graphdh.ir.ops import Site
-from graphdh.ir.program import Fallback, Program
+from graphdh.ir.program import Fallback, Program, Unrecorded
 from graphdh.ir.totals import counts
+from graphdh.options import Options
 from graphdh.recording.call import Items
 from graphdh.recording.lowering import lower, of_handling
+
+if TYPE_CHECKING:
+    from graphdh.replay.verify import Comparisons
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,11 @@ class Replay:
     fallbacks: tuple[Fallback, ...]
     native: tuple[tuple[Site | None, int, str], ...]
     """Each compiled loop's first line, its kernel calls, and its strategy in words."""
+    options: Options
+    """Those of the trace and of its handlings together."""
+    compared: Comparisons
+    outran_compiler: bool
+    """Whether a loop ran on stock kernels while its code was being compiled."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,7 @@ class Snapshot:
     simulated: bool
     replay: Replay | None
     whole: bool = True
+    unrecorded: tuple[Unrecorded, ...] = ()
 
     def of(self, handling: int) -> Snapshot:
         if self.handlings == 1:
@@ -45,4 +56,4 @@ class Snapshot:
         # The handlings of a trace are replayed together, so one alone has no such totals.
         known = tuple(executed.items()) if self.whole or not self.replay else ()
         fallbacks = self.replay.fallbacks if self.replay else ()
-        return Program(body, title, known, fallbacks, self.simulated)
+        return Program(body, title, known, fallbacks, self.simulated, unrecorded=self.unrecorded)

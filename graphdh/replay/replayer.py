@@ -83,6 +83,8 @@ class Replayer:
         self.executed = Counter(dict.fromkeys((*COUNTS, "native_kernel_calls"), 0))
         """Running totals of what really ran."""
         self.fallbacks: list[Fallback] = []
+        self.outran_compiler = False
+        """Whether a loop ran on stock kernels while its code was being compiled."""
         self._native: dict[Site | None, NativeLoop] = {}
         self._reader, self._shared = Reader(), Shared()
         self._forms: dict[Hashable, _Form] = {}
@@ -212,6 +214,7 @@ class Replayer:
                 break
             libraries.wait(engine.libraries, min(end - perf_counter(), _POLL_SECONDS))
         self._waited += perf_counter() - start
+        self.outran_compiler |= not engine.linked
 
     def _execute(self, task: _Task, resources: Resources, stop: Callable[[], bool] | None) -> int:
         """Returns how many iterations of the long loop were left out, because of `stop()`."""

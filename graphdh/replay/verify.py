@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from graphdh.ir.printer import format_op, format_site
 from graphdh.ir.program import Program, walk
 from graphdh.ir.resolve import resolve
 from graphdh.ir.strides import strided_copy
+from graphdh.ir.totals import counts
 from graphdh.options import Options, UsageError
 from graphdh.replay.interpreter import Resources, interpret
 from graphdh.replay.replayer import Replayer
@@ -27,11 +28,31 @@ class VerificationError(GraphdhError):
     """A replay differed from stock pystencils. The arrays hold stock's values."""
 
 
+@dataclass
+class Comparisons:
+    """Running totals of what `verified` has compared with stock pystencils."""
+
+    replays: int = 0
+    kernel_calls: int = 0
+    arrays: frozenset[str] = frozenset()
+    """The names of those that the replays wrote."""
+    differing: int = 0
+    """The replays that did not agree."""
+
+    def add(self, program: Program, agreed: bool) -> None:
+        effects = (effect for op, _ in walk(program.body) for effect in op.effects)
+        self.replays += 1
+        self.kernel_calls += counts(program.body)["kernel_calls"]
+        self.arrays |= {effect.operand.array for effect in effects if effect.may_write}
+        self.differing += not agreed
+
+
 def verified(
     program: Program,
     resources: Resources,
     replay: Callable[[Program, Resources], int | None],
     options: Options,
+    compared: Comparisons,
 ) -> int | None:
     """`replay(program, resources)`, checked. It may give how many iterations of its loop it ran."""
     if not all(isinstance(array, np.ndarray | DeviceArray) for array in resources.arrays.values()):
@@ -43,7 +64,9 @@ def verified(
     if done is not None and isinstance(loop := program.body[-1], Loop):
         program = replace(program, body=program.body[:-1] + iterations(loop, 0, done))
     expected = _on_stock(program, before)
-    if difference := _difference(resources.arrays, expected):
+    difference = _difference(resources.arrays, expected)
+    compared.add(program, agreed=not difference)
+    if difference:
         for buffer, array in resources.arrays.items():
             array[...] = expected[buffer]
         raise VerificationError(_first_to_differ(program, before, options, difference))

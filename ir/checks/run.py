@@ -16,7 +16,7 @@ from graphdh.ir.checks.stale_ghost import stale_ghost
 from graphdh.ir.checks.stale_side import stale_side
 from graphdh.ir.checks.steps import Sighting, steps_of
 from graphdh.ir.checks.uninitialized_read import uninitialized_read
-from graphdh.ir.checks.unseen import unseen
+from graphdh.ir.checks.unseen import unrecorded, unseen
 from graphdh.ir.checks.unused_array import unused_array
 from graphdh.ir.checks.waste import REPEATED_WORK, WASTE, waste
 from graphdh.ir.checks.wrong_side_swap import wrong_side_swap
@@ -62,6 +62,7 @@ def check(
     ranks = [_on_one_rank(program, ignore, changes)]
     ranks += (_on_one_rank(other, ignore, None) for other in program.ranks)
     findings = {key: finding for rank in ranks[::-1] for key, finding in rank.items()}
+    findings |= _merged(unrecorded(program), ignore)
     kept = (
         finding
         for key, finding in findings.items()

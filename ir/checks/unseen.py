@@ -6,8 +6,27 @@ from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Origin
+from graphdh.ir.checks.finding import Finding
 from graphdh.ir.checks.steps import Sighting, Step
 from graphdh.ir.checks.wording import at, transfer_call
+from graphdh.ir.coverage import coverage, reason_for
+from graphdh.ir.program import Gap, Program
+
+_REMEDIES = {
+    Gap.BARE_ARRAYS: "keep the arrays in a data handling that is made while graphdh records",
+    Gap.CHILD_PROCESS: "to check their work, run one case in the main process",
+    Gap.INNER_TRACE: "call .graph().check() on that trace, or take it out",
+}
+
+
+def unrecorded(program: Program) -> Iterator[Sighting]:
+    """Kernel calls that are not in the program; or, with no better reason, that it has none."""
+    for each in program.unrecorded:
+        message, remedy = reason_for(each), _REMEDIES[each.gap]
+        yield Sighting(Finding("unseen", None, each.site, message, each.calls or 1, help=remedy))
+    if not program.unrecorded and (covered := coverage(program)).is_empty:
+        message = "no kernel call was recorded, so none was checked"
+        yield Sighting(Finding("unseen", None, None, message, cause=covered.why_empty))
 
 
 def unseen(steps: Sequence[Step]) -> Iterator[Sighting]:

@@ -106,8 +106,8 @@ def test_calls_that_lbmpy_makes_get_no_note():
         again = exchange(host("u"), site=ops.Site("flow.py", 3, "flow.run(9)", via))
         return Program((*allocate(host("u")), fill(host("u")), again, gather(host("u"))))
 
-    assert [note.code for note in check(twice(""))] == ["redundant-exchange"]
-    assert not check(twice("lbmpy"))
+    assert [note.code for note in check(twice(""), ["unseen"])] == ["redundant-exchange"]
+    assert not check(twice("lbmpy"), ["unseen"])
 
 
 def test_errors_come_first_and_the_sequence_is_read_only():
@@ -129,6 +129,6 @@ def test_the_users_text_stays_text():
 
 def test_an_error_on_any_rank_counts_and_waste_only_on_all():
     idle = Program(tuple(allocate(host("a"))))
-    assert [f.code for f in check(replace(idle, ranks=(idle,)))] == ["unused-array"]
+    assert [f.code for f in check(replace(idle, ranks=(idle,)), ["unseen"])] == ["unused-array"]
     found = check(replace(idle, ranks=(forgetful(3), forgetful(5))))
     assert [(f.code, f.count) for f in found] == [("stale-ghost", 3)]

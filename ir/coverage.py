@@ -1,0 +1,66 @@
+"""How many of a run's kernel calls the checks can look at, and why not at the others."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from graphdh.ir.ops import Launch
+from graphdh.ir.program import Gap, Program, Unrecorded, walk
+from graphdh.ir.words import counted
+
+_WHERE = {
+    Gap.BARE_ARRAYS: "on arrays of no recorded data handling",
+    Gap.CHILD_PROCESS: "in child processes, such as a pool's workers",
+    Gap.INNER_TRACE: "in the script's own graphdh.trace()",
+}
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Under MPI the numbers are rank 0's, like all totals."""
+
+    checked: int
+    opaque: int
+    """Calls that are recorded, but of kernels that could not be analysed."""
+    unrecorded: tuple[Unrecorded, ...]
+    is_empty: bool
+    """Whether no rank recorded any kernel call."""
+
+    def __str__(self) -> str:
+        missed = self.opaque + sum(each.calls or 0 for each in self.unrecorded)
+        reasons = [f"{self.opaque:,} of kernels that could not be analysed"] * bool(self.opaque)
+        text = f"{counted(self.checked, 'kernel call')} checked, {missed:,} not checked"
+        reasons += (f"{calls:,} {_WHERE[gap]}" for gap, calls in self._by_gap().items() if calls)
+        uncounted = (f", nor any {_WHERE[gap]}" for gap, n in self._by_gap().items() if not n)
+        return text + (f" ({', '.join(reasons)})" if reasons else "") + "".join(uncounted)
+
+    @property
+    def why_empty(self) -> str:
+        """Why no kernel call was recorded, if none was."""
+        reasons = [
+            reason_for(Unrecorded(gap, None, n or None)) for gap, n in self._by_gap().items()
+        ]
+        return "; ".join(reasons) or "this process called no kernel on a recorded data handling"
+
+    def _by_gap(self) -> Counter[Gap]:
+        calls: Counter[Gap] = Counter()
+        for each in self.unrecorded:
+            calls[each.gap] += each.calls or 0
+        return calls
+
+
+def coverage(program: Program) -> Coverage:
+    launches = [(op, times) for op, times in walk(program.body) if isinstance(op, Launch)]
+    opaque = sum(times for op, times in launches if op.unseen)
+    checked = sum(times for _, times in launches) - opaque
+    is_empty = not launches and all(coverage(rank).is_empty for rank in program.ranks)
+    return Coverage(checked, opaque, program.unrecorded, is_empty)
+
+
+def reason_for(unrecorded: Unrecorded) -> str:
+    """What is missing from the trace, as a clause."""
+    where = _WHERE[unrecorded.gap]
+    if unrecorded.calls is None:
+        return f"graphdh does not see kernel calls made {where}"
+    return f"{counted(unrecorded.calls, 'kernel call')} ran {where}"
