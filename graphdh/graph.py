@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from graphdh.ir.checks.finding import Findings
     from graphdh.ir.passes.changes import Change
+    from graphdh.ir.passes.pipeline import Skipped
     from graphdh.ir.passes.protocol import Pass
     from graphdh.schedule import Schedule
 
@@ -24,10 +25,14 @@ if TYPE_CHECKING:
 class Graph:
     """A snapshot: calls made after it was taken are not in it."""
 
-    def __init__(self, program: Program, changes: Sequence[Change] = ()) -> None:
+    def __init__(
+        self, program: Program, changes: Sequence[Change] = (), skipped: Sequence[Skipped] = ()
+    ) -> None:
         self.program = program
         self.changes = tuple(changes)
         """What each pass changed, if `optimize` made this graph."""
+        self.skipped = tuple(skipped)
+        """The passes that ran out of their budget then."""
 
     def to_networkx(self) -> nx.MultiDiGraph[Any]:
         """Op nodes and data nodes, with each loop's body once."""
@@ -58,7 +63,7 @@ class Graph:
             [passes] if isinstance(passes, str) else passes,
             [outputs] if isinstance(outputs, str) else outputs,
         )
-        return Graph(optimized.program, optimized.changes)
+        return Graph(optimized.program, optimized.changes, optimized.skipped)
 
     def schedule(self, streams: int = 2, **options: Any) -> Schedule:
         """The ops placed on the host, the streams and the copy engines."""

@@ -29,15 +29,16 @@ def report(program: Program, findings: Iterable[Finding]) -> dict[str, Any]:
     } | ({"ranks": everyone} if program.ranks else {})
 
 
-def _totals(program: Program) -> dict[str, dict[str, int]]:
-    recorded, ran, optimized = totals(program), dict(program.executed), optimize(program).program
+def _totals(program: Program) -> dict[str, Any]:
+    recorded, ran, result = totals(program), dict(program.executed), optimize(program)
+    optimized, skipped = result.program, [_entry(each.reason, each.site) for each in result.skipped]
     if any(buffer.block for buffer in program.buffers):
         optimized = trim_receives(optimized)
     return {
         "recorded": recorded,
         "optimized": totals(optimized),
         "executed": {"peak_bytes": recorded["peak_bytes"], **ran} if ran else {},
-    }
+    } | ({"skipped": skipped} if skipped else {})
 
 
 def _entry(reason: str | None, site: Site | None) -> dict[str, Any]:

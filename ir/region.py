@@ -28,10 +28,12 @@ class Region:
     (the first ghost cell is 0). `EMPTY` combines with regions of any rank.
     """
 
-    __slots__ = ("__weakref__", "bands", "rank", "size")
+    __slots__ = ("__weakref__", "bands", "rank", "size", "width")
 
     def __init__(self, bands: tuple[Band, ...], rank: int, size: int) -> None:
         self.bands, self.rank, self.size = bands, rank, size
+        self.width: int = len(bands) + max([rest.width for _, _, rest in bands], default=0)
+        """The most bands that adding or removing one cell rebuilds."""
 
     @staticmethod
     def of_bands(bands: Iterable[Band]) -> Region:

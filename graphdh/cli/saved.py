@@ -17,7 +17,7 @@ def export(arguments: Namespace) -> int:
     graph = load(arguments.trace)
     if arguments.optimize:
         graph = graph.optimize()
-        for change in graph.changes:
+        for change in (*graph.changes, *graph.skipped):
             print(change, file=sys.stderr)
     return 0 if outputs.write(graph.program, say) else 2
 

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
+from weakref import ReferenceType, WeakSet, ref
 
 from graphdh.ir.buffer import Name, Operand
 from graphdh.ir.ops import Site, View, assigns_all
@@ -24,9 +28,13 @@ class Loan:
     storage: Storage
     site: Site
     writable: bool
+    serial: int
+    """Orders the loans by when they were opened."""
     fresh: bool = True
     """Whether no call was made since the script took the view."""
     snapshot: Any = None
+    watch: object = None
+    """Kept alive so that it reports the end of one of the storage's leases."""
 
     def remember_values(self) -> None:
         if self.writable:
@@ -34,12 +42,26 @@ class Loan:
 
 
 class Loans(dict[Storage, Loan]):
-    """The arrays that the script has, or has had since the last op on them."""
+    """The arrays that the script has, or has had since the last op on them.
+
+    A sweep may keep thousands, so an op looks only at the loans on its own operands and at those
+    that are *due*: the new ones, and those that have lost a lease.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._due: dict[ReferenceType[Storage], object] = {}
+        self._of_handling: dict[int, WeakSet[Storage]] = {}
+        self._serials = count()
 
     def open(self, storage: Storage, site: Site, writable: bool, check: bool) -> None:
+        self._due[ref(storage)] = None
         loan = self.get(storage)
         if loan is None:
-            loan = self[storage] = Loan(storage, site, writable)
+            loan = self[storage] = Loan(storage, site, writable, next(self._serials))
+            if storage.buffer.handling not in self._of_handling:
+                self._of_handling[storage.buffer.handling] = WeakSet()
+            self._of_handling[storage.buffer.handling].add(storage)
         elif writable:
             # Views taken between two calls are one op. A line that stores it all says the most.
             keeps = check and loan.fresh and loan.writable and assigns_all(loan.site)
@@ -47,30 +69,34 @@ class Loans(dict[Storage, Loan]):
         if check and loan.snapshot is None:
             loan.remember_values()
 
+    def forget(self, handling: int) -> None:
+        for storage in self._of_handling.pop(handling, ()):
+            self.pop(storage, None)
+
     def spare(self, shelves: Shelves, calls: Sequence[Call]) -> bool:
         """Whether the calls, however often repeated, stay clear of every array on loan."""
         if not self:
             return True
-        used = {operand.array for call in calls for operand in call.operands}
-        used.update(name for call in calls if call.swaps for name in call.swaps[1:])
-        return not any(shelves.bearer(storage) in used for storage in self)
+        used = {shelves.storage(operand) for call in calls for operand in call.operands}
+        used.update(call.swaps[0][name] for call in calls if call.swaps for name in call.swaps[1:])
+        return not any(each in self or shelves.twin(each) in self for each in used if each)
 
     def settle(self, recorder: Recorder, operands: Iterable[Operand]) -> list[Loan]:
         """Record what the script may have done, before an op on `operands`.
 
         Returns the loans on those operands that stay open.
         """
-        touched: Sequence[Storage | None] | None = None
-        twins: Sequence[Storage | None] = ()
+        check = recorder.options.check
+        touched = [each for each in map(recorder.shelves.storage, operands) if each]
+        # For the checks, it matters whether the host or the device wrote first.
+        twins = list(map(recorder.shelves.twin, touched)) if check else []
+        loans = self._concerned([*touched, *twins])
+        taken = [loan.storage for loan in loans if loan.fresh] if check else ()
         held = []
-        taken = [s for s, loan in self.items() if loan.fresh] if recorder.options.check else ()
-        for storage, loan in list(self.items()):
+        for loan in loans:
+            storage = loan.storage
             leased = storage.leased
-            if touched is None and leased:
-                touched = [recorder.shelves.storage(operand) for operand in operands]
-                if recorder.options.check:  # it matters whether the host or the device wrote first
-                    twins = [recorder.shelves.twin(each) for each in touched if each]
-            used = leased and storage in (touched or ())
+            used = leased and storage in touched
             # The op that lent a read-only view has said what that shows.
             needed = loan.writable if loan.fresh else not leased or used or storage in twins
             if needed:
@@ -78,12 +104,33 @@ class Loans(dict[Storage, Loan]):
                 recorder.journal.append(_view(recorder, loan, taken))
             loan.fresh = False
             if not leased:
-                del self[storage]
-            elif used:
+                self.pop(storage, None)
+                continue
+            if ref(storage) in self._due:
+                self._watch(loan)
+            if used:
                 held.append(loan)
             elif needed and loan.snapshot is not None:
                 loan.remember_values()
         return held
+
+    def _concerned(self, storages: list[Storage | None]) -> list[Loan]:
+        """The loans on these storages and those that are due, oldest first."""
+        for key in list(self._due):
+            if (storage := key()) in self:
+                storages.append(storage)
+            else:
+                self._due.pop(key, None)
+        loans = [self[each] for each in set(storages) if each in self]
+        return sorted(loans, key=attrgetter("serial"))
+
+    def _watch(self, loan: Loan) -> None:
+        """Leave the loan alone until a lease ends. If others live then, one of those is watched."""
+        key = ref(loan.storage)
+        self._due.pop(key, None)
+        loan.watch = loan.storage.watch_lease(partial(self._due.__setitem__, key))
+        if not loan.storage.leased:  # the last lease ended just now
+            self._due[key] = None
 
 
 def _view(recorder: Recorder, loan: Loan, taken: Sequence[Storage]) -> Call:

@@ -299,9 +299,8 @@ class Recorder:
         try:
             self.flush()
         finally:
-            for storage in [each for each in self.loans if each.buffer.handling in retired]:
-                del self.loans[storage]
             for handling in retired:
+                self.loans.forget(handling)
                 self.shelves.clear(handling)
 
     def snapshot(self) -> Snapshot:

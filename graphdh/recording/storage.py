@@ -54,6 +54,11 @@ class Storage:
     def leased(self) -> bool:
         return self._exposed or bool(self._leases)
 
+    def watch_lease(self, ended: Callable[[object], object]) -> object:
+        """Call `ended` when some lease that lives now has ended, if the result is still held."""
+        lease = next(filter(None, (each() for each in self._leases.copy())), None)
+        return lease and ref(lease, ended)
+
     def lend(self, window: Window | None = None, writable: bool = True) -> Any:
         """The array, or a view of it, for the script."""
         self.lendings += writable

@@ -10,9 +10,11 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from time import perf_counter
 
+from graphdh.ir.budget import OverBudget, budget
 from graphdh.ir.errors import GraphdhError
-from graphdh.ir.ops import Launch, Loop, Site, Transfer
+from graphdh.ir.ops import Bind, Launch, Loop, Site, Transfer
 from graphdh.ir.plan.fragment import Fragment, Reader
+from graphdh.ir.plan.pieces import PIECE, is_sprawling, pieces
 from graphdh.ir.plan.recipe import Recipe
 from graphdh.ir.plan.stage import NotNative
 from graphdh.ir.plan.strategy import Strategy
@@ -30,6 +32,10 @@ from graphdh.replay.stock import run_on_stock
 _POLL_SECONDS = 0.2
 _FORMS_KEPT = 128
 _RESHAPED = "an array has changed its shape or strides; make a new one instead"
+_INTRICATE = (
+    "planning this loop takes too much work, because it makes so many different calls on one "
+    "array: join them into fewer kernels"
+)
 
 # Under `compile="auto"`, these keep a run within 10% and 0.3 s of stock pystencils.
 _WORTH_COMPILING = 0.01
@@ -109,10 +115,17 @@ class Replayer:
 
         The program binds its names first, and has no external op.
         """
-        task = self._task(program, resources, _never)
-        self._execute(task, resources, None)
-        if task.refusal:
-            self.fall_back(task.refusal.reason, task.refusal.site)
+        refusals = []
+        cut = is_sprawling(program)
+        for piece in pieces(program) if cut else [program]:
+            if cut and not self._is_worth_planning(piece):
+                task = _Task(None, Fragment(piece, None, []), 0)
+            else:
+                task = self._task(piece, resources, _never)
+            self._execute(task, resources, None)
+            refusals.append(task.refusal)
+        for refusal in filter(None, refusals):
+            self.fall_back(refusal.reason, refusal.site)
 
     def repeat(self, program: Program, resources: Resources, stop: Callable[[], bool]) -> int:
         """Run a program that ends in its one loop, until `stop()`. Returns the iterations run.
@@ -142,6 +155,15 @@ class Replayer:
             self._execute(task, resources, None)
             done, seconds = done + count, (perf_counter() - start) / count
         return done
+
+    def _is_worth_planning(self, piece: Program) -> bool:
+        """A piece of a set-up seldom comes again, and must leave the time for planning to loops."""
+        ops = [(op, times) for op, times in walk(piece.body) if not isinstance(op, Bind)]
+        if sum(times for _, times in ops) > PIECE:
+            return True
+        insists = self.options.compile == "always" or self.options.strict
+        pays = insists or _stock_seconds(piece) > _PLANNING_AN_OP * len(ops)
+        return pays and any(isinstance(op, Launch) for op, _ in ops)
 
     def _task(self, program: Program, resources: Resources, stop: Callable[[], bool]) -> _Task:
         task = _Task(*self._prepared(program))
@@ -182,14 +204,19 @@ class Replayer:
         if spare < _PLANNING_AN_OP * len(ops) and not insists:
             return None
         form = _Form(any(isinstance(node, Loop) for node in fragment.program.body))
+        site = next((op.site for op, _ in ops if op.site), None)
         try:
             form.recipe = Recipe(fragment)
-            if any(isinstance(op, Launch) for op, _ in ops):
-                form.engine = Engine(form.recipe, len(fragment.sites), self._shared)
+            if form.recipe.skipped:
+                form.refusal = Fallback(_INTRICATE, site)
+            elif any(isinstance(op, Launch) for op, _ in ops):
+                with budget(form.recipe.body):
+                    form.engine = Engine(form.recipe, len(fragment.sites), self._shared)
+        except OverBudget:
+            form.refusal = Fallback(_INTRICATE, site)
         except NotNative as refusal:
             form.refusal = Fallback(str(refusal), refusal.site)
         except Exception as error:  # The calls are made, as far as the script knows: they must run.
-            site = next((op.site for op, _ in ops if op.site), None)
             form.refusal = Fallback(f"planning failed ({error!r}); please report this", site)
         if len(self._forms) >= _FORMS_KEPT:
             del self._forms[next(iter(self._forms))]

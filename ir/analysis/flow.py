@@ -10,9 +10,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeAlias, TypeVar
 
+from graphdh.ir.budget import VISIT, spend
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Loop, Node, Op
 from graphdh.ir.program import walk
+from graphdh.ir.region import Region
 
 Fact = TypeVar("Fact")
 Fact_co = TypeVar("Fact_co", covariant=True)
@@ -24,7 +26,7 @@ class Analysis(Protocol[Fact_co]):
     backward: bool
 
     def __getitem__(self, buffer: Buffer) -> object:
-        """The state of one buffer."""
+        """The state of one buffer: a region, or a tuple with regions among its members."""
 
     def step(self, op: Op) -> Fact_co:
         """Move over `op`, and return what it found on arrival."""
@@ -56,10 +58,13 @@ Annotated: TypeAlias = tuple[Visit[Fact] | Orbit[Fact], ...]
 
 
 def annotate(body: tuple[Node, ...], analysis: Analysis[Fact]) -> Annotated[Fact]:
-    """The body with the analysis' fact at each op, in program order whichever way it runs."""
+    """The body with the analysis' fact at each op, in program order whichever way it runs.
+
+    Raises `OverBudget` if the enclosing `budget` runs out.
+    """
     order = -1 if analysis.backward else 1
     annotated = [
-        _orbit(node, analysis) if isinstance(node, Loop) else Visit(node, analysis.step(node))
+        _orbit(node, analysis) if isinstance(node, Loop) else _visit(node, analysis)
         for node in body[::order]
     ]
     return tuple(annotated[::order])
@@ -86,12 +91,21 @@ def mentioned(body: Iterable[Node]) -> list[Buffer]:
     return list({effect.buffer: None for op, _ in walk(body) for effect in op.effects})
 
 
+def _visit(op: Op, analysis: Analysis[Fact]) -> Visit[Fact]:
+    fact = analysis.step(op)
+    states = (analysis[effect.buffer] for effect in op.effects)
+    parts = (part for state in states for part in (state if isinstance(state, tuple) else [state]))
+    spend(op, VISIT, (part for part in parts if type(part) is Region))
+    return Visit(op, fact)
+
+
 def _orbit(loop: Loop, analysis: Analysis[Fact]) -> Orbit[Fact]:
     buffers = mentioned(loop.body)
     states: list[list[object]] = []
     bodies: list[Annotated[Fact]] = []
     while len(bodies) < loop.count and (state := [analysis[b] for b in buffers]) not in states:
         states.append(state)
+        spend(next(walk(loop.body))[0], len(states))  # for the search among them
         bodies.append(annotate(loop.body, analysis))
 
     order = -1 if analysis.backward else 1

@@ -6,11 +6,13 @@ import re
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 
+from graphdh.ir.budget import OverBudget, budget
 from graphdh.ir.checks.aliased_arguments import aliased_arguments
 from graphdh.ir.checks.finding import ERRORS, NOTES, Finding, Findings
 from graphdh.ir.checks.ghost_too_thin import ghost_too_thin
 from graphdh.ir.checks.lost_write import lost_write
 from graphdh.ir.checks.out_of_bounds import out_of_bounds
+from graphdh.ir.checks.over_budget import unchecked, unsought_waste
 from graphdh.ir.checks.stale_binding import stale_binding
 from graphdh.ir.checks.stale_ghost import stale_ghost
 from graphdh.ir.checks.stale_side import stale_side
@@ -82,7 +84,11 @@ def _on_one_rank(
     program: Program, ignore: list[str], changes: Sequence[Change] | None
 ) -> dict[Hashable, Finding]:
     program = resolve(program)
-    steps = steps_of(program)
+    try:
+        with budget(program.body):
+            steps = steps_of(program)
+    except OverBudget as over:
+        return _merged([unchecked(over.site)], ignore)
     sightings = _roots([sighting for each in _CHECKS for sighting in each(steps)])
     findings = _merged(sightings, ignore)
     if not set(WASTE) <= set(ignore):
@@ -90,7 +96,9 @@ def _on_one_rank(
         faulty = {finding.array for finding in findings.values() if finding.severity == "error"}
         faulty |= {sighting.finding.array for sighting in sightings if sighting.suspicious}
         if faulty or changes is None:
-            changes = optimize(program, REPEATED_WORK if faulty else REPLAY_PASSES).changes
+            optimized = optimize(program, REPEATED_WORK if faulty else REPLAY_PASSES)
+            changes = optimized.changes
+            findings |= _merged(unsought_waste(optimized.skipped), ignore)
         findings |= _merged((s for s in waste(changes) if s.finding.array not in faulty), ignore)
     return findings
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from graphdh.ir.budget import OverBudget, budget
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.errors import GraphdhError, InvalidProgram
+from graphdh.ir.ops import Site
 from graphdh.ir.passes.changes import Change, advised, differences, tally
 from graphdh.ir.passes.dead_exchanges import DeadExchanges
 from graphdh.ir.passes.dead_kernels import DeadKernels
@@ -20,6 +22,7 @@ from graphdh.ir.passes.redundant_transfers import RedundantTransfers
 from graphdh.ir.passes.share_buffers import ShareBuffers
 from graphdh.ir.passes.sink_downloads import SinkDownloads
 from graphdh.ir.passes.trim_exchanges import TrimExchanges
+from graphdh.ir.printer import format_site
 from graphdh.ir.program import Program, walk
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import Names, resolve
@@ -52,12 +55,28 @@ class PassError(GraphdhError, ValueError):
 
 
 @dataclass(frozen=True)
+class Skipped:
+    """A pass that changed nothing, because it ran out of its budget at `site`."""
+
+    pass_name: str
+    site: Site | None
+
+    @property
+    def reason(self) -> str:
+        return f"pass {self.pass_name!r} was skipped: analysing the calls takes too much work"
+
+    def __str__(self) -> str:
+        return f"{format_site(self.site)}: {self.reason}" if self.site else self.reason
+
+
+@dataclass(frozen=True)
 class Optimized:
     program: Program
     changes: tuple[Change, ...]
+    skipped: tuple[Skipped, ...] = ()
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.changes)) or "nothing to optimise"
+        return "\n".join(map(str, (*self.changes, *self.skipped))) or "nothing to optimise"
 
 
 def optimize(
@@ -68,22 +87,28 @@ def optimize(
     """Resolve the program and run the passes, by default all of `PASSES`.
 
     Whenever the script looks at an array it sees what it saw before, and so it does at the end:
-    for every array, or only for those that `outputs` names.
+    for every array, or only for those that `outputs` names. A pass that runs out of its budget is
+    skipped.
     """
     if isinstance(passes, str) or isinstance(outputs, str):
         raise PassError("passes and outputs are lists: put a single name in brackets")
     chosen = [_as_pass(each) for each in (PASSES if passes is None else passes)]
     program = resolve(program)
     at_end = {} if outputs is None else _scratch(program, outputs)
-    before, changes = tally(program), list[Change]()
+    before, changes, skipped = tally(program), list[Change](), list[Skipped]()
     for each in chosen:
-        result = each.apply(program, at_end)
+        try:
+            with budget(program.body):
+                result = each.apply(program, at_end)
+        except OverBudget as over:
+            skipped.append(Skipped(each.name, over.site))
+            continue
         if result != program:
             program = _verified(each, result, program)
             after = tally(program)
             changes += differences(each.name, before, after)
             before = after
-    return Optimized(program, advised(changes))
+    return Optimized(program, advised(changes), tuple(skipped))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from dataclasses import replace
 
 from graphdh.ir.analysis.flow import annotate
 from graphdh.ir.analysis.liveness import Live, Liveness
+from graphdh.ir.budget import spend
 from graphdh.ir.buffer import Buffer, Operand
 from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op
 from graphdh.ir.program import Program, walk
@@ -32,11 +33,13 @@ class ShareBuffers:
             return program
         conflicts = _Conflicts(at_end, scratch)
         annotate(program.body, conflicts)
-        tenants: dict[Buffer, list[Buffer]] = {}
-        for buffer in scratch:
-            free = (host for host, others in tenants.items() if conflicts.allow(buffer, others))
-            tenants.setdefault(next(free, buffer), []).append(buffer)
-        hosts: dict[Operand, Buffer] = {b: host for host, each in tenants.items() for b in each[1:]}
+        hosts: dict[Operand, Buffer] = {}
+        for alike in conflicts.alike.values():
+            tenants: dict[Buffer, list[Buffer]] = {}
+            for buffer in alike:
+                free = (host for host, others in tenants.items() if conflicts.allow(buffer, others))
+                tenants.setdefault(next(free, buffer), []).append(buffer)
+            hosts |= {buffer: host for host, each in tenants.items() for buffer in each[1:]}
         return replace(program, body=tuple(_moved(program.body, hosts)))
 
 
@@ -47,20 +50,21 @@ class _Conflicts(Liveness):
     def __init__(self, at_end: Mapping[Buffer, Region], scratch: list[Buffer]) -> None:
         super().__init__(at_end)
         self._clashes: dict[Buffer, set[Buffer]] = {buffer: set() for buffer in scratch}
-        self._alike: dict[object, list[Buffer]] = {}
+        self.alike: dict[object, list[Buffer]] = {}
         for buffer in scratch:
-            self._alike.setdefault(_layout(buffer), []).append(buffer)
+            self.alike.setdefault(_layout(buffer), []).append(buffer)
 
     def step(self, op: Op) -> Live:
         for effect in op.effects:
             if (clashes := self._clashes.get(effect.buffer)) is not None:
-                alike = self._alike[_layout(effect.buffer)]
+                alike = self.alike[_layout(effect.buffer)]
+                spend(op, len(alike))
                 clashes.update(other.buffer for other in op.effects)
                 clashes.update(other for other in alike if self[other] & effect.may_write)
         return super().step(op)
 
     def allow(self, buffer: Buffer, others: list[Buffer]) -> bool:
-        return _layout(buffer) == _layout(others[0]) and not any(
+        return not any(
             other in self._clashes[buffer] or buffer in self._clashes[other] for other in others
         )
 

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from operator import attrgetter
 
 from graphdh.ir import ops
+from graphdh.ir.budget import COMPARISON, spend
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.plan.distance import distance
 from graphdh.ir.plan.stage import NotNative, Stage, Work, require_native
 from graphdh.ir.printer import format_op
 from graphdh.ir.program import walk
 from graphdh.ir.region import Region
+
+_MOST_CUT_FILLS = 16
+"""More fills of one array than this are mostly of a few cells each. They run whole, which spares
+comparing each with all the others."""
 
 
 @dataclass(frozen=True)
@@ -31,15 +37,32 @@ class Repeat:
 
 
 class Plan:
-    """Raises `NotNative` for an op that it cannot hold. Ops that move no value are left out."""
+    """Ops that move no value are left out.
+
+    Raises `NotNative` for an op that it cannot hold, and `OverBudget` if finding `waits` would take
+    more than the enclosing `budget` has left.
+    """
 
     def __init__(self, body: Iterable[ops.Node]) -> None:
+        body = tuple(body)
+        fills = {(op.target, op.cells) for op, _ in walk(body) if isinstance(op, ops.Fill)}
+        self._fills = Counter(target for target, _ in fills)
         self._numbers: dict[Stage, int] = {}
-        self.body = self._steps(tuple(body))
+        self.body = self._steps(body)
         self.stages = tuple(self._numbers)
         self.buffers: tuple[Buffer, ...] = tuple(
             dict.fromkeys(buffer for stage in self.stages for buffer in stage.buffers)
         )
+        self._users: dict[Buffer, list[int]] = {buffer: [] for buffer in self.buffers}
+        self._writers: dict[Buffer, list[int]] = {buffer: [] for buffer in self.buffers}
+        cut = [(number, stage) for number, stage in enumerate(self.stages) if stage.grid]
+        for number, stage in cut:
+            for buffer in stage.buffers:
+                self._users[buffer].append(number)
+            for buffer in stage.written:
+                self._writers[buffer].append(number)
+        for _, stage in cut:
+            spend(stage.op, COMPARISON * max(map(len, self._rivals(stage))))
 
     @cached_property
     def waits(self) -> tuple[dict[int, int], ...]:
@@ -47,12 +70,18 @@ class Plan:
         return tuple(
             {
                 number: apart
-                for number, other in enumerate(self.stages)
-                if stage.grid and stage.grid == other.grid
-                if (apart := distance(stage, other)) is not None
+                for number in sorted(set[int]().union(*self._rivals(stage)))
+                if stage.grid == self.stages[number].grid
+                if (apart := distance(stage, self.stages[number])) is not None
             }
+            if stage.grid
+            else {}
             for stage in self.stages
         )
+
+    def _rivals(self, stage: Stage) -> list[list[int]]:
+        """For each of the stage's buffers, the cut stages with which it may conflict there."""
+        return [(self._users if b in stage.written else self._writers)[b] for b in stage.buffers]
 
     @cached_property
     def busiest(self) -> list[Step]:
@@ -75,11 +104,13 @@ class Plan:
         steps: list[Step | Repeat] = []
         for at, node in enumerate(body):
             if isinstance(node, ops.Loop):
-                if inner := self._steps(node.body, unread | _unread(node, body[at + 1 :])):
+                after = (body[later] for later in range(at + 1, len(body)))
+                if inner := self._steps(node.body, unread | _unread(node, after)):
                     steps.append(Repeat(node.count, inner))
             elif isinstance(node, Work):
                 general = replace(node, scalars=tuple((n, 0) for n, _ in node.scalars))
-                stage = _stage(general, unread)
+                whole = isinstance(node, ops.Fill) and self._fills[node.target] > _MOST_CUT_FILLS
+                stage = _stage(general, unread, whole)
                 steps.append(Step(self._numbers.setdefault(stage, len(self._numbers)), node))
             elif node.external:
                 raise NotNative(f"'{format_op(node)}' needs Python; move it out of the loop", node)
@@ -95,7 +126,7 @@ def walk_steps(body: Iterable[Step | Repeat], times: int = 1) -> Iterator[tuple[
             yield node, times
 
 
-def _unread(loop: ops.Loop, after: Sequence[ops.Node]) -> frozenset[Buffer]:
+def _unread(loop: ops.Loop, after: Iterable[ops.Node]) -> frozenset[Buffer]:
     """The buffers that a loop only writes, and the next op on which writes all that again."""
     effects = [effect for op, _ in walk(loop.body) for effect in op.effects]
     open_ = {e.buffer for e in effects} - {e.buffer for e in effects if e.may_read}
@@ -113,15 +144,15 @@ def _unread(loop: ops.Loop, after: Sequence[ops.Node]) -> frozenset[Buffer]:
     return frozenset(found)
 
 
-def _stage(op: Work, unread: frozenset[Buffer]) -> Stage:
+def _stage(op: Work, unread: frozenset[Buffer], whole: bool) -> Stage:
     # Buffers are equal by key, and two programs may give one key to different storage.
     described = attrgetter(*(each.name for each in fields(Buffer)))
     buffers = [effect.buffer for effect in op.effects]
-    return _checked_stage(op, unread.intersection(buffers), tuple(map(described, buffers)))
+    return _checked_stage(op, unread.intersection(buffers), whole, tuple(map(described, buffers)))
 
 
 @lru_cache(maxsize=1 << 10)
-def _checked_stage(op: Work, unread: frozenset[Buffer], layouts: object) -> Stage:
-    stage = Stage(op, unread)
+def _checked_stage(op: Work, unread: frozenset[Buffer], whole: bool, layouts: object) -> Stage:
+    stage = Stage(op, unread, whole)
     require_native(stage)
     return stage

@@ -24,7 +24,8 @@ class Recipe:
     """
 
     def __init__(self, fragment: Fragment) -> None:
-        self.body = optimize(fragment.template(), _PASSES).program.body
+        optimized = optimize(fragment.template(), _PASSES)
+        self.body, self.skipped = optimized.program.body, optimized.skipped
         found = (node for node in self.body if isinstance(node, Loop) and is_long(node.count))
         self.long = next(found, None) if fragment.long is not None else None
         self.unrolled = round(fragment.stand_in / self.long.count) if self.long else 1

@@ -40,11 +40,15 @@ class Stage:
     """Resolved. The values of its scalars mean nothing here."""
     unread: frozenset[Buffer] = frozenset()
     """What it writes into these is overwritten before anything reads it."""
+    whole: bool = False
+    """Whether it is to run uncut and in order, although it could be cut."""
 
     @cached_property
     def grid(self) -> Grid | None:
         """Where it may be cut; None if it must run whole and in order."""
         op = self.op
+        if self.whole:
+            return None
         if isinstance(op, Launch):
             return self._launch_grid(op)
         grid = grid_of(op.effects[-1].buffer)

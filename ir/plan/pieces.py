@@ -1,0 +1,60 @@
+"""Cuts a long fragment into pieces that are planned apart.
+
+    4,096 fills;  loop 300: step    ==>    64 fills | 64 fills | ... | loop 300: step
+
+Planning compares each op with the others, and costs far more than running it once. So a long set-up
+must neither be planned as a whole, nor count against the loop that follows it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from graphdh.ir.buffer import Name
+from graphdh.ir.ops import Bind, Loop, Node, Swap
+from graphdh.ir.program import Program, walk
+from graphdh.ir.renaming import renaming
+
+PIECE = 64
+"""The most calls in a piece, unless that is one loop."""
+
+
+def is_sprawling(program: Program) -> bool:
+    """Whether the fragment has too many ops besides those of its largest loop to plan it whole."""
+    sizes = [len(list(walk([node]))) for node in program.body if not isinstance(node, Bind)]
+    largest = max(sizes, default=0)
+    # The part of an iteration before a loop and the part after it are no set-up.
+    return sum(sizes) - largest > max(PIECE, 2 * largest)
+
+
+def pieces(program: Program) -> Iterator[Program]:
+    """Fragments that do the same when run in turn. Each first binds the names that it uses."""
+    buffers = {node.name: node.buffer for node in program.body if isinstance(node, Bind)}
+    for body in _groups(node for node in program.body if not isinstance(node, Bind)):
+        yield Program((*(Bind(name, buffers[name]) for name in _names(body)), *body))
+        buffers |= {name: buffers[source] for name, source in renaming(body).items()}
+
+
+def _groups(nodes: Iterable[Node]) -> Iterator[list[Node]]:
+    group: list[Node] = []
+    calls = 0
+    for node in nodes:
+        more = sum(times for _, times in walk([node])) if isinstance(node, Loop) else 1
+        if group and calls + more > PIECE:
+            yield group
+            group, calls = [], 0
+        group.append(node)
+        calls += more
+    if group:
+        yield group
+
+
+def _names(body: Sequence[Node]) -> list[Name]:
+    operands = (
+        operand
+        for op, _ in walk(body)
+        for operand in (
+            (op.first, op.second) if isinstance(op, Swap) else (e.operand for e in op.effects)
+        )
+    )
+    return [operand for operand in dict.fromkeys(operands) if isinstance(operand, Name)]
