@@ -33,6 +33,7 @@ _BUILT_IN = {
     ".cpp": "graphdh.exporters.cpp:export",
     ".cu": "graphdh.exporters.cuda:export",
 }
+_DRAWN_BY_GRAPHVIZ = (".svg", ".png", ".pdf", ".html")
 
 
 class UnknownSuffix(GraphdhError, ValueError):
@@ -51,6 +52,10 @@ def exporter_for(path: str | os.PathLike[str]) -> Exporter:
     if not matches:
         raise UnknownSuffix(f"cannot tell the format of {name!r}: use one of {' '.join(known)}")
     entry = known[max(matches, key=len)]
+    if entry.name in _DRAWN_BY_GRAPHVIZ:  # known now, rather than after a long run
+        from graphdh.exporters.picture.render import require_graphviz  # slow to import
+
+        require_graphviz()
     try:
         exporter: Exporter = entry.load()
     except (ImportError, AttributeError) as error:

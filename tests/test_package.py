@@ -1,13 +1,19 @@
 import configparser
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
 import xml.etree.ElementTree as ET
 import zipfile
+from email import message_from_bytes
 
 import pytest
+from packaging.requirements import Requirement
 from support.command import ROOT, WORKLOADS
+
+import graphdh
 
 SOURCES = {"graphdh": "graphdh", "ir": "graphdh/ir", "exporters": "graphdh/exporters"}
 
@@ -52,3 +58,42 @@ def test_the_wheel_has_every_source_file_and_draws_without_graphviz(wheel, tmp_p
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "diffuse" in "".join(ET.parse(tmp_path / "step.svg").getroot().itertext())
+
+
+@pytest.fixture(scope="module")
+def metadata(wheel):
+    (name,) = (name for name in wheel.namelist() if name.endswith("/METADATA"))
+    return message_from_bytes(wheel.read(name))
+
+
+def required(metadata, system, machine):
+    platform = {"sys_platform": system, "platform_machine": machine, "extra": ""}
+    requirements = map(Requirement, metadata.get_all("Requires-Dist"))
+    return {each.name for each in requirements if not each.marker or each.marker.evaluate(platform)}
+
+
+def test_the_wheel_has_the_packages_version(metadata):
+    assert metadata["Version"] == graphdh.__version__
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "has_wheel"),
+    [
+        ("linux", "x86_64", True),
+        ("linux", "aarch64", True),
+        ("darwin", "arm64", True),
+        ("win32", "AMD64", True),
+        ("linux", "ppc64le", False),
+        ("linux", "s390x", False),
+        ("freebsd14", "amd64", False),
+    ],
+)
+def test_pygraphviz_is_required_only_where_it_has_a_wheel(metadata, system, machine, has_wheel):
+    assert ("pygraphviz" in required(metadata, system, machine)) == has_wheel
+
+
+def test_the_manuals_install_without_pygraphviz_lists_all_the_rest(metadata):
+    page = (ROOT / "docs" / "exporters.md").read_text(encoding="utf-8")
+    (command,) = re.findall(r"^pip install (graphviz .*)$", page, re.M)
+    listed = {Requirement(word).name for word in shlex.split(command)}
+    assert listed == required(metadata, "linux", "ppc64le")

@@ -18,19 +18,24 @@ from graphdh.ir.errors import GraphdhError
 
 TIME_LIMIT_SECONDS = 60
 _PNG_DPI = 144
-_NO_RENDERER = (
-    "there is no `dot` on PATH, and no pygraphviz: install Graphviz, as with "
-    "`apt install graphviz` or `conda install -c conda-forge graphviz`"
-)
 
 
 class RenderError(GraphdhError, RuntimeError):
     pass
 
 
+def require_graphviz() -> None:
+    if not any(_renderers()):
+        raise RenderError(
+            "cannot draw a picture with neither `dot` on PATH nor pygraphviz: install Graphviz, "
+            "as with `apt install graphviz` or `conda install -c conda-forge graphviz` "
+            "(.dot and .json need none)"
+        )
+
+
 def rendered(sketch: Sketch, file_format: str) -> bytes:
     """The picture as "svg", "png" or "pdf"; the same bytes each time, on one machine."""
-    cause = _NO_RENDERER
+    require_graphviz()
     for name, command in _renderers():
         try:
             places = placed(sketch, _run(command, "dot", "json0", unframed(sketch)))

@@ -18,6 +18,8 @@ from typing import NoReturn
 
 from graphdh.options import UsageError
 
+_EXECUTORS = ("concurrent.futures", "joblib.externals.loky", "loky.")
+
 
 class Terminated(BaseException):
     """SIGTERM, as an exception, so that the trace is still written."""
@@ -128,7 +130,7 @@ def _raise_on_sigterm() -> None:
 
 
 def _join_threads() -> None:
-    """Wait for the script's own threads. An executor's workers end only with the interpreter."""
+    """Wait for the script's own threads. An executor's threads end only with the interpreter."""
     while running := [
         thread
         for thread in threading.enumerate()
@@ -141,4 +143,4 @@ def _join_threads() -> None:
 
 def _in_executor(thread: threading.Thread) -> bool:
     work = getattr(thread, "_target", None) or type(thread)
-    return str(getattr(work, "__module__", "")).startswith("concurrent.futures")
+    return str(getattr(work, "__module__", "")).startswith(_EXECUTORS)

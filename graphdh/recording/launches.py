@@ -54,14 +54,14 @@ def call_directly(wrapper: Any, keywords: dict[str, Any]) -> None:
     stores = {store.recorder: store for each in storages if (store := each.store())}
     if not stores and any(r.sketch and r.thread == get_ident() for r in list(RECORDERS)):
         raise NotCapturable("dh.capture() cannot hold a kernel call on no array of the handling")
-    if not stores:
-        note_bare_call()
     action: Callable[[], object] = partial(kernel.invoke(wrapper), **keywords)
     if not any(all(each in recorder.enclosed for each in storages) for recorder in stores):
         for store in stores.values():
             instead = action if len(stores) > 1 else None
             action = partial(launch, store, wrapper, keywords, instead, by_name=False)
     action()
+    if not stores:
+        note_bare_call()
 
 
 def launch(

@@ -52,7 +52,7 @@ _OPEN: list[GapLog] = []
 
 
 def note_bare_call() -> None:
-    """A kernel is being called, and no recorder has any of its arrays."""
+    """A kernel has been called, and no recorder has any of its arrays."""
     _note(Gap.BARE_ARRAYS, calls=1)
 
 

@@ -25,7 +25,7 @@ from graphdh.ir.checks.wrong_side_swap import wrong_side_swap
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.passes.changes import Change
 from graphdh.ir.passes.pipeline import REPLAY_PASSES, optimize
-from graphdh.ir.program import Program
+from graphdh.ir.program import Gap, Program
 from graphdh.ir.resolve import resolve
 
 _CHECKS = (
@@ -61,6 +61,8 @@ def check(
     """
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     validate_ignore(ignore)
+    if any(each.gap is Gap.CHILD_PROCESS for each in program.unrecorded):
+        ignore += ("unused-array", "dead-kernel")  # a forked child may use what the parent does not
     ranks = [_on_one_rank(program, ignore, changes)]
     ranks += (_on_one_rank(other, ignore, None) for other in program.ranks)
     findings = {key: finding for rank in ranks[::-1] for key, finding in rank.items()}

@@ -13,7 +13,8 @@ from graphdh.ir.coverage import coverage, reason_for
 from graphdh.ir.program import Gap, Program
 
 _REMEDIES = {
-    Gap.BARE_ARRAYS: "keep the arrays in a data handling that is made while graphdh records",
+    Gap.BARE_ARRAYS: "bare NumPy arrays and PatchData are not recorded: keep the arrays in a data "
+    "handling that is made while graphdh records",
     Gap.CHILD_PROCESS: "to check their work, run one case in the main process",
     Gap.INNER_TRACE: "call .graph().check() on that trace, or take it out",
 }

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -125,3 +126,17 @@ def test_a_layout_that_takes_too_long_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(render, "TIME_LIMIT_SECONDS", 0.1)
     with pytest.raises(render.RenderError, match=r"dot took over 0\.1 s"):
         export_svg(sketches.heat())
+
+
+def test_without_any_graphviz_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(render.RenderError, match="apt install graphviz"):
+        export_svg(sketches.heat())
+    assert "diffuse" in export_dot(sketches.heat())
+
+
+@pytest.mark.skipif(not shutil.which("dot"), reason="needs the system's Graphviz")
+def test_without_pygraphviz_the_systems_dot_draws(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    assert "diffuse" in texts(export_svg(sketches.heat()))

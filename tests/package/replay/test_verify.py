@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from pystencils.jit import KernelWrapper
+from pystencils.jit import CpuJit, KernelWrapper
 from support.simulations import Heat, assert_same, diffusion, executed
 
 import graphdh
+from graphdh.frontend.compiler import note_compiler
 
 OPTIONS = {"fast": True, "compile": "always", "verify": True}
 
@@ -27,6 +28,7 @@ def test_the_first_op_to_differ_is_named_and_stocks_values_stay():
     stock, mine = Heat(), Heat(graphdh.create_data_handling, **OPTIONS)
     for heat in (stock, mine):
         heat.diffuse = KernelWrapper(diffusion().kernel, clipping)
+        note_compiler(heat.diffuse, CpuJit())
         for step in range(40):
             heat.step(step / 200)
     message = r"'kernel diffuse u -> v rate=0.155' at simulations.py:\d+ is the first op to differ"
