@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from graphdh.graph import Graph
+from graphdh.ir.checks.unjudged import unjudged
 from graphdh.ir.ops import Exchange, Launch, Transfer
 from graphdh.ir.printer import format_op, format_site
 from graphdh.ir.program import walk
@@ -25,12 +26,16 @@ def assert_clean(
 ) -> None:
     """Fail with the findings if a graph, trace or handling has an error; with `notes`, any finding.
 
-    It fails too if no kernel was called, since then nothing was checked.
+    It fails too if no kernel was called, or if an error may hide behind something that the trace
+    could not see. `ignore=["unseen"]` accepts the latter.
     """
     __tracebackhide__ = True
-    findings = _graph(recorded).check(ignore)
+    graph = _graph(recorded)
+    findings = graph.check(ignore)
     if failures := list(findings if notes else findings.errors):
         raise AssertionError("\n\n".join(map(str, failures)))
+    if doubts := unjudged(graph.program, [ignore] if isinstance(ignore, str) else ignore):
+        raise AssertionError("\n\n".join(["the trace cannot be called clean:", *doubts]))
 
 
 def assert_within(recorded: Graph | _Recorded, **budget: int) -> None:

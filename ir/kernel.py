@@ -113,6 +113,8 @@ class Kernel:
     """The code for `side`."""
     host_source: Source | None = None
     """The code that a native loop runs on the host, if there is any."""
+    chosen_sweep: bool = False
+    """Whether the script said which cells to visit, by `ghost_layers` or `iteration_slice`."""
 
     def __hash__(self) -> int:
         return hash((self.name, self.source and self.source.code))

@@ -48,6 +48,8 @@ class Program:
     ranks: tuple[Program, ...] = field(default=(), compare=False)
     """Under MPI, the programs of ranks 1, 2, and so on. This one is rank 0's."""
     unrecorded: tuple[Unrecorded, ...] = field(default=(), compare=False)
+    fast: bool = field(default=False, compare=False)
+    """Whether it was recorded in a fast run."""
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:

@@ -6,6 +6,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def ordinal(number: int) -> str:
+    """1st, 12th, 1,002nd."""
+    last = 0 if 11 <= number % 100 <= 13 else number % 10
+    return f"{number:,}" + {1: "st", 2: "nd", 3: "rd"}.get(last, "th")
+
+
 def printable(text: str) -> str:
     """The text with control characters spelt out: they steer a terminal, and XML bans most."""
     if text.isprintable():

@@ -106,6 +106,7 @@ class _Analysis:
                 formula=formula(stencil),
                 operations=operations(stencil),
                 bytes_per_cell=stencil.bytes_per_cell,
+                chosen_sweep=stencil.update.chosen_sweep,
             )
             self._stencil, self.shaping = stencil, stencil.shaping_scalars & set(takes.scalars)
         except Exception as error:

@@ -56,4 +56,12 @@ class Snapshot:
         # The handlings of a trace are replayed together, so one alone has no such totals.
         known = tuple(executed.items()) if self.whole or not self.replay else ()
         fallbacks = self.replay.fallbacks if self.replay else ()
-        return Program(body, title, known, fallbacks, self.simulated, unrecorded=self.unrecorded)
+        return Program(
+            body,
+            title,
+            known,
+            fallbacks,
+            self.simulated,
+            unrecorded=self.unrecorded,
+            fast=bool(self.replay),
+        )

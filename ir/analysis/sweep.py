@@ -7,10 +7,11 @@ any other, yet neither reaches the result.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
+from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.kernel import Access
 from graphdh.ir.ops import Argument, Launch
 from graphdh.ir.region import EMPTY, Region
@@ -21,11 +22,10 @@ Points: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
 
 def points(launch: Launch, argument: Argument, *, write: bool) -> Points:
     """The certain accesses to one argument whose component and offset are constants."""
-    return tuple(
-        (access.component, access.offset)
+    return _constant(
+        access
         for access in launch.kernel.stencil
         if access.field == argument.field and access.write == write and access.certain
-        if access.component is not None and access.offset is not None
     )
 
 
@@ -79,6 +79,37 @@ def spoiled_ghosts(launch: Launch, bad: Sequence[Region]) -> list[Region]:
         - argument.effect.buffer.inner
         for argument in launch.arguments
     ]
+
+
+def is_boundary(launch: Launch) -> bool:
+    """Whether it runs over an index list, and writes only ghost cells and obstacles."""
+    return launch.space is None and all(
+        argument.effect.buffer.origin is Origin.INDEX_LIST
+        or argument.effect.may_write & argument.effect.buffer.inner <= obstacles(launch, argument)
+        for argument in launch.arguments
+    )
+
+
+def computed_from(launch: Launch, source: Buffer, cells: Region) -> Iterator[tuple[Buffer, Region]]:
+    """What a kernel over an index list writes for the entries that may read `cells` of `source`."""
+    reads = [
+        p for a in launch.arguments if a.effect.buffer == source for p in a.points if not p.write
+    ]
+    for argument in launch.arguments:
+        written = argument.effect.must_write
+        writes = [point for point in argument.points if point.write]
+        if reads and writes and all(None not in (p.component, p.offset) for p in reads + writes):
+            written &= reached(_constant(writes), _reaching(_constant(reads), cells))
+        if written:
+            yield argument.effect.buffer, written
+
+
+def _constant(accesses: Iterable[Access]) -> Points:
+    return tuple(
+        (access.component, access.offset)
+        for access in accesses
+        if access.component is not None and access.offset is not None
+    )
 
 
 def is_pointwise(launch: Launch) -> bool:

@@ -7,12 +7,13 @@ from itertools import permutations
 
 from graphdh.ir import ops
 from graphdh.ir.analysis import sweep
+from graphdh.ir.checks.history import History
 from graphdh.ir.checks.steps import Sighting, Step
 from graphdh.ir.checks.wording import actor, describe_cells
 from graphdh.ir.region import EMPTY, Region
 
 
-def aliased_arguments(steps: Sequence[Step]) -> Iterator[Sighting]:
+def aliased_arguments(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
     for step in steps:
         launch = step.op
         if not isinstance(launch, ops.Launch):

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias, overload
 from graphdh.ir.ops import Site
 from graphdh.ir.passes.changes import format_times
 from graphdh.ir.printer import format_bytes, format_site
+from graphdh.ir.words import ordinal
 
 Severity: TypeAlias = Literal["error", "note"]
 
@@ -46,11 +47,13 @@ class Finding:
     count: int = 1
     """How many executions of the line show it."""
     first_step: int | None = None
-    """How often the line had run before it first showed."""
+    """How often the line had made this call before it first showed."""
     cause: str | None = None
     cells: str | None = None
     help: str | None = None
     wasted_bytes: int = 0
+    after: str | None = None
+    """How far the run had got when it first showed, for a line that runs seldom."""
 
     @property
     def severity(self) -> Severity:
@@ -73,7 +76,11 @@ class Finding:
     def __str__(self) -> str:
         when = format_times(self.count)
         if self.first_step is not None and (self.count > 1 or self.first_step):
-            when += f", {'first ' * (self.count > 1)}in step {self.first_step:,}"
+            when += (
+                f", {'first ' * (self.count > 1)}in its {ordinal(self.first_step + 1)} call here"
+            )
+        if self.after:
+            when += f", after {self.after}"
         where = [format_site(self.site), self.site.text.strip()] if self.site else []
         lines = (
             "--> " + "   ".join(filter(None, [*where, f"({when})"])),

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Origin
+from graphdh.ir.checks.history import History
 from graphdh.ir.checks.steps import Sighting, Step
 from graphdh.ir.checks.wording import actor
 from graphdh.ir.region import EMPTY, Region
 
 
-def ghost_too_thin(steps: Sequence[Step]) -> Iterator[Sighting]:
+def ghost_too_thin(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
     launches = [(step, step.op) for step in steps if isinstance(step.op, ops.Launch)]
+    exchanged = {step.uses[0].buffer for step in steps if isinstance(step.op, ops.Exchange)}
     updated: dict[Buffer, set[Region]] = {}
     for step, _ in launches:
         for use in step.uses:
@@ -24,19 +26,26 @@ def ghost_too_thin(steps: Sequence[Step]) -> Iterator[Sighting]:
             if not skipped or _is_closed(step, skipped, updated):
                 continue
             layers = use.buffer.ghost_layers
+            if (launch.kernel.chosen_sweep or not layers) and not _wraps(use.buffer, skipped):
+                continue  # the outermost cells are the script's walls
+            if launch.kernel.chosen_sweep and use.buffer not in exchanged:
+                continue
+            cause = "pystencils shrinks the sweep until the stencil fits into the array"
+            if launch.kernel.chosen_sweep:
+                cause = "its sweep leaves them out, though exchanges copy them to the ghost layers"
             finding = step.finding(
                 "ghost-too-thin",
                 use.array,
                 f"{actor(launch)} skips inner cells, because it reaches {reach} "
                 f"cell{'s' * (reach > 1)} far and {use.array!r} has {layers} "
                 f"ghost layer{'s' * (layers != 1)}",
-                cause="pystencils shrinks the sweep until the stencil fits into the array",
+                cause=cause,
                 cells=f"cells skipped: {skipped.size:,} of {use.buffer.inner.at(0).size:,}, "
                 f"next to the border",
-                help=f"give the arrays ghost_layers={reach}, "
-                f"or the data handling default_ghost_layers={reach}",
+                help=f"add the kernel's arrays with ghost_layers={reach}; for those that name no "
+                f"number, default_ghost_layers={reach} of the data handling does it",
             )
-            buffers = tuple(each.buffer for each in step.uses)
+            buffers = use.buffer, *(each.buffer for each in step.uses)
             yield Sighting(finding, buffers, explains=("uninitialized-read",))
 
 
@@ -56,6 +65,17 @@ def _skipped(launch: ops.Launch, argument: ops.Argument) -> tuple[Region, int]:
     if max(margins) != reach:
         return EMPTY, 0
     return buffer.inner.at(0) - Region.box(*(range(a.start, a.stop) for a in space)), reach
+
+
+def _wraps(buffer: Buffer, skipped: Region) -> bool:
+    """Whether a whole face is skipped where the domain is periodic, and so has no wall."""
+    inner = buffer.inner.at(0).bounds()
+    periodic = buffer.block.periodicity if buffer.block else buffer.periodic
+    return any(
+        wraps and Region.box(*inner[:axis], end, *inner[axis + 1 :]) <= skipped
+        for axis, wraps in enumerate(periodic)
+        for end in (inner[axis][:1], inner[axis][-1:])
+    )
 
 
 def _is_closed(step: Step, skipped: Region, updated: dict[Buffer, set[Region]]) -> bool:

@@ -10,11 +10,21 @@ from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.analysis.halo import halo_of
+from graphdh.ir.buffer import Side
+from graphdh.ir.checks.history import History
 from graphdh.ir.checks.steps import Sighting, Step
-from graphdh.ir.checks.wording import at, describe_cells, transfer_call
+from graphdh.ir.checks.wording import (
+    at,
+    before_writes,
+    describe_cells,
+    just_after,
+    just_before,
+    transfer_call,
+)
+from graphdh.ir.passes.changes import Subject, is_library_call
 
 
-def lost_write(steps: Sequence[Step]) -> Iterator[Sighting]:
+def lost_write(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
     for step in steps:
         if not isinstance(step.op, ops.Transfer):
             continue
@@ -31,7 +41,29 @@ def lost_write(steps: Sequence[Step]) -> Iterator[Sighting]:
                 cause=f"{name} was written on the {side} {at(target.state.ahead_by)} "
                 f"and has not been {back}ed since",
                 cells=f"cells lost: {describe_cells(cells, target.buffer)}",
-                help=f"do not {kind} {name} here, or call "
-                f"{transfer_call(target.array, side.other)} before the {side.other} changes it",
+                help=_remedy(step, kind, history),
             )
             yield Sighting(finding, (target.buffer,))
+
+
+def _remedy(step: Step, kind: str, history: History) -> str:
+    op, (source, target) = step.op, step.uses
+    array, side = target.array, target.buffer.side
+    lost = history.step_of(target.state.ahead_by, step)
+    later = lost and history.first_write(source.buffer, lost)
+    if later and later.position < step.position:
+        # Each side has a part of the newest values.
+        name = (later.use_of(source.buffer) or target).array
+        back = transfer_call(history.handling(later.op, source.buffer), name, side.other)
+        return f"call {back} {before_writes(later.op)}"
+    handling = history.handling(op, target.buffer)
+    if is_library_call(Subject(kind, array, op.site)):
+        return f"call {transfer_call(handling, array, side.other)} {just_before(op)}"
+    remedy = f"do not {kind} {array!r} here"
+    if op.site and "all_to_" in op.site.text:
+        remedy += f" (to_{'cpu' if side is Side.HOST else 'gpu'} moves one array)"
+    if write := history.leading_write(op, source):
+        name = (write.use_of(source.buffer) or target).array
+        forth = transfer_call(history.handling(write.op, source.buffer), name, side)
+        remedy += f", and call {forth} {just_after(write.op)}"
+    return remedy

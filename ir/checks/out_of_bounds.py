@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
+from graphdh.ir.checks.history import History
 from graphdh.ir.checks.steps import Sighting, Step
-from graphdh.ir.checks.wording import actor
+from graphdh.ir.checks.wording import actor, face
+from graphdh.ir.region import Box
+from graphdh.ir.words import counted
 
 
-def out_of_bounds(steps: Sequence[Step]) -> Iterator[Sighting]:
+def out_of_bounds(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
     for step in steps:
         if not isinstance(step.op, ops.Launch):
             continue
@@ -22,7 +25,21 @@ def out_of_bounds(steps: Sequence[Step]) -> Iterator[Sighting]:
                     f"{actor(step.op)} reaches outside {use.array!r}",
                     cause=f"the array it is given has the shape {shape}",
                     cells=f"cells reached: {argument.outside.projected()}",
-                    help="leave more cells out of the sweep (ghost_layers or iteration_slice of "
-                    "the kernel), or give the array more ghost layers",
+                    help=_remedy(step.op, argument.outside.projected().bounds(), shape),
                 )
                 yield Sighting(finding, (use.buffer,))
+
+
+def _remedy(launch: ops.Launch, reached: Box, shape: tuple[int, ...]) -> str:
+    """More ghost layers are no cure: a sweep is measured from the array's ends, and grows too."""
+    if launch.space is None:
+        return "take the cells from which it reaches outside off its index list"
+    cuts = [
+        f"{counted(excess, 'more layer')} at {face(axis, step)}"
+        for axis, (extent, length) in enumerate(zip(reached, shape, strict=False))
+        for step, excess in ((-1, -extent.start), (1, extent.stop - length))
+        if excess > 0
+    ]
+    if not cuts:
+        return "give the array as many values per cell as the kernel's field has"
+    return f"leave {' and '.join(cuts)} out of the kernel's sweep (ghost_layers or iteration_slice)"

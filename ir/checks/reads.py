@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from graphdh.ir import ops
+from graphdh.ir.analysis.liveness import is_dead
 from graphdh.ir.analysis.state import State
 from graphdh.ir.analysis.sweep import reads_for_domain
 from graphdh.ir.checks.steps import Step, Use
-from graphdh.ir.region import Region
+from graphdh.ir.region import EMPTY, Region
 
 
 def bad_reads(
@@ -19,11 +20,20 @@ def bad_reads(
     Transfers and exchanges only carry a cell's state along, and are no reads here.
     """
     for step in steps:
-        if not isinstance(op := step.op, ops.Launch | ops.HostCall):
-            continue
-        for index, use in enumerate(step.uses):
-            cells = bad(use.state) & use.effect.must_read
-            if cells and isinstance(op, ops.Launch):
-                cells &= reads_for_domain(op, op.arguments[index])
-            if cells:
-                yield step, use, cells
+        if isinstance(step.op, ops.Launch | ops.HostCall):
+            for index, use in enumerate(step.uses):
+                if cells := used_reads(step, index, bad(use.state)):
+                    yield step, use, cells
+
+
+def used_reads(step: Step, index: int, cells: Region) -> Region:
+    """Those of the cells that one use reads for a result.
+
+    A kernel whose results are all overwritten unread, as in a warm-up, has none.
+    """
+    cells &= step.uses[index].effect.must_read
+    if not cells or not isinstance(op := step.op, ops.Launch):
+        return cells
+    if is_dead(op, tuple(use.lasting for use in step.uses)):
+        return EMPTY
+    return cells & reads_for_domain(op, op.arguments[index])

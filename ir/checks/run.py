@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from graphdh.ir.budget import OverBudget, budget
+from graphdh.ir.buffer import Origin
 from graphdh.ir.checks.aliased_arguments import aliased_arguments
 from graphdh.ir.checks.finding import ERRORS, NOTES, Finding, Findings
 from graphdh.ir.checks.ghost_too_thin import ghost_too_thin
+from graphdh.ir.checks.history import History
 from graphdh.ir.checks.lost_write import lost_write
 from graphdh.ir.checks.out_of_bounds import out_of_bounds
 from graphdh.ir.checks.over_budget import unchecked, unsought_waste
@@ -21,6 +24,7 @@ from graphdh.ir.checks.uninitialized_read import uninitialized_read
 from graphdh.ir.checks.unseen import unrecorded, unseen
 from graphdh.ir.checks.unused_array import unused_array
 from graphdh.ir.checks.waste import REPEATED_WORK, WASTE, waste
+from graphdh.ir.checks.wording import describe_handlings
 from graphdh.ir.checks.wrong_side_swap import wrong_side_swap
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.passes.changes import Change
@@ -91,8 +95,9 @@ def _on_one_rank(
             steps = steps_of(program)
     except OverBudget as over:
         return _merged([unchecked(over.site)], ignore)
-    sightings = _roots([sighting for each in _CHECKS for sighting in each(steps)])
-    findings = _merged(sightings, ignore)
+    history = History(steps)
+    sightings = _roots([sighting for each in _CHECKS for sighting in each(steps, history)])
+    findings = _merged(sightings, ignore, _shared_names(program))
     if not set(WASTE) <= set(ignore):
         # On an array with a mistake, the call that looks needless is often the misplaced one.
         faulty = {finding.array for finding in findings.values() if finding.severity == "error"}
@@ -101,7 +106,8 @@ def _on_one_rank(
             optimized = optimize(program, REPEATED_WORK if faulty else REPLAY_PASSES)
             changes = optimized.changes
             findings |= _merged(unsought_waste(optimized.skipped), ignore)
-        findings |= _merged((s for s in waste(changes) if s.finding.array not in faulty), ignore)
+        notes = (s for s in waste(changes, steps, program.fast) if s.finding.array not in faulty)
+        findings |= _merged(notes, ignore)
     return findings
 
 
@@ -117,21 +123,58 @@ def _roots(sightings: list[Sighting]) -> list[Sighting]:
     ]
 
 
-def _merged(sightings: Iterable[Sighting], ignore: list[str]) -> dict[Hashable, Finding]:
-    merged: dict[Hashable, Finding] = {}
+def _shared_names(program: Program) -> set[str]:
+    """The names that arrays of several handlings bear."""
+    arrays = {(b.array, b.handling) for b in program.buffers if b.origin is Origin.HANDLING}
+    return {array for array, count in Counter(array for array, _ in arrays).items() if count > 1}
+
+
+def _merged(
+    sightings: Iterable[Sighting], ignore: list[str], shared_names: Collection[str] = ()
+) -> dict[Hashable, Finding]:
+    groups: dict[Hashable, list[Sighting]] = {}
     for sighting in sightings:
         new = sighting.finding
         # Without a line, only the words tell two findings apart; and a line may hide two things.
         words = new.message if new.site is None or new.code == "unseen" else None
-        key = new.code, new.array, new.file, new.line, words
-        if old := merged.get(key):
-            wasted = old.wasted_bytes + new.wasted_bytes
-            new = replace(old, count=old.count + new.count, wasted_bytes=wasted)
-        merged[key] = new
-    return {key: each for key, each in merged.items() if not _is_silenced(each, ignore)}
+        groups.setdefault((new.code, new.array, new.file, new.line, words), []).append(sighting)
+    return {
+        key: _as_one(group, group[0].finding.array in shared_names)
+        for key, group in groups.items()
+        if not is_silenced(group[0].finding, ignore)
+    }
 
 
-def _is_silenced(finding: Finding, ignore: list[str]) -> bool:
+def _as_one(group: list[Sighting], name_is_shared: bool) -> Finding:
+    """The first finding, made true of them all."""
+    first, findings = group[0].finding, [each.finding for each in group]
+    message, cause, fix = first.message, first.cause, first.help
+    buffers = {b.handling: b for each in group[::-1] for b in each.buffers[:1]}
+    if name_is_shared and buffers:
+        which = describe_handlings([buffers[handling] for handling in sorted(buffers)])
+        head, name, tail = message.rpartition(repr(first.array))
+        message = f"{head}{name} ({which}){tail}" if name else message
+    if first.code == "stale-ghost":
+        # In a loop, the first read is stale from the set-up and the others from the step before.
+        causes = Counter[str | None]()
+        for each in findings:
+            causes[each.cause] += each.count
+        if (usual := max(causes, key=causes.__getitem__)) != cause:
+            cause = f"at first, {cause}; later, {usual}"
+    if any(each.help != fix for each in findings):
+        fix = next((each for each in group if each.decisive), group[0]).general_help or fix
+    return replace(
+        first,
+        message=message,
+        cause=cause,
+        help=fix,
+        count=sum(each.count for each in findings),
+        wasted_bytes=sum(each.wasted_bytes for each in findings),
+    )
+
+
+def is_silenced(finding: Finding, ignore: list[str]) -> bool:
+    """Whether an entry of `ignore`, or a comment on its line, covers the finding."""
     comment = finding.site and _COMMENT.search(finding.site.text)
     if comment and comment["entries"] is None:
         return True

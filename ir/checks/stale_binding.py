@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.checks.history import History
 from graphdh.ir.checks.steps import Sighting, Step, Use
-from graphdh.ir.checks.wording import actor, at
+from graphdh.ir.checks.wording import actor, at, just_before, runs_time_loop
 
 
 class _Call(NamedTuple):
@@ -22,7 +23,7 @@ class _Call(NamedTuple):
     reported_as: str | None = None
 
 
-def stale_binding(steps: Sequence[Step]) -> Iterator[Sighting]:
+def stale_binding(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
     versions = Counter[Buffer]()
     calls: dict[Buffer, _Call] = {}
     swaps: dict[tuple[int, str], ops.Swap] = {}
@@ -75,7 +76,10 @@ def _sighting(step: Step, use: Use, earlier: _Call, swap: ops.Swap) -> Sighting:
         earlier.reported_as,
         f"{actor(step.op)} overwrites {use.array!r}, its own last result, instead of reading it",
         cause=f"its arguments were looked up before the swap {at(swap)}",
-        help="look the arguments up again after each swap, or call dh.run_kernel",
+        help=f"look the arguments up again {just_before(step.op)}, or use run_kernel there"
+        if not runs_time_loop(step.op)
+        else "build the time loop anew after that swap; if the loop itself swaps, let it call a "
+        "function that uses run_kernel, in place of the kernel",
     )
-    buffers = tuple(each.buffer for each in step.uses)
+    buffers = use.buffer, *(each.buffer for each in step.uses)
     return Sighting(finding, buffers, explains=("stale-ghost", "uninitialized-read"))

@@ -1,57 +1,184 @@
-"""stale-ghost: a kernel reads ghost cells that are older than the cells they mirror."""
+"""stale-ghost: a kernel reads ghost cells that are older than the cells they mirror.
+
+A boundary kernel's stale read does no harm by itself: `force_on_boundary` runs all boundaries
+without an exchange, and the next step runs them again. So the wall cells that it computes are only
+marked, and the error is at the kernel that uses one of them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from graphdh.ir import ops
+from graphdh.ir.analysis import sweep
+from graphdh.ir.analysis.halo import carried
 from graphdh.ir.buffer import Buffer, Side
-from graphdh.ir.checks.finding import Finding
-from graphdh.ir.checks.reads import bad_reads
+from graphdh.ir.checks.history import History
+from graphdh.ir.checks.reads import bad_reads, used_reads
 from graphdh.ir.checks.steps import Sighting, Step, Use
-from graphdh.ir.checks.wording import actor, at, describe_cells, literal
+from graphdh.ir.checks.wording import (
+    actor,
+    at,
+    describe_cells,
+    just_before,
+    literal,
+    runs_time_loop,
+)
 from graphdh.ir.region import Region
 
 
-def stale_ghost(steps: Sequence[Step]) -> Iterator[Sighting]:
-    written_at: dict[Buffer, int] = {}
-    exchanges: dict[tuple[int, str], tuple[int, Step]] = {}
-    for position, step in enumerate(steps):
-        if isinstance(step.op, ops.Launch):
-            for _, use, cells in bad_reads([step], lambda state: state.stale - state.behind):
-                when, exchange = exchanges.get((use.buffer.handling, use.array), (-1, None))
-                since = exchange if when > written_at.get(use.buffer, -1) else None
-                yield Sighting(_finding(step, use, cells, since), (use.buffer,))
-        for use in step.uses:
-            if isinstance(step.op, ops.Exchange):
-                exchanges[use.buffer.handling, use.array] = position, step
-            elif use.effect.must_write:
-                written_at[use.buffer] = position
+class _StaleRead(NamedTuple):
+    step: Step
+    use: Use
+    cells: Region
 
 
-def _finding(step: Step, use: Use, cells: Region, exchange: Step | None) -> Finding:
-    """`exchange` is one of an array of that name, made since the buffer was written."""
-    name, side = repr(use.array), use.buffer.side
-    there = f" on the {side}" if use.state.mate or side is Side.DEVICE else ""
-    target = there and f", target=ps.Target.{'CPU' if side is Side.HOST else 'GPU'}"
+class _Walls(NamedTuple):
+    """Cells that a boundary kernel has computed from a stale read."""
+
+    cells: Region
+    source: _StaleRead
+
+
+def stale_ghost(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
+    spoiled: dict[Buffer, list[_Walls]] = {}
+    for step in steps:
+        if not isinstance(launch := step.op, ops.Launch):
+            _carry(step, spoiled)
+            continue
+        reads = [
+            (read.use, read.cells, read)
+            for read in map(_StaleRead._make, bad_reads([step], lambda s: s.stale - s.behind))
+        ]
+        for index, use in enumerate(step.uses):
+            for walls in spoiled.get(use.buffer, ()):
+                if cells := used_reads(step, index, walls.cells):
+                    reads.append((use, cells, walls.source))
+        _carry(step, spoiled)
+        if reads and sweep.is_boundary(launch):
+            for use, cells, source in reads:
+                for buffer, written in sweep.computed_from(launch, use.buffer, cells):
+                    spoiled.setdefault(buffer, []).append(_Walls(written, source))
+            continue
+        reported: set[Buffer] = set()
+        for use, _, source in reads:
+            if use.buffer not in reported:
+                reported.add(use.buffer)
+                direct = source.step is step
+                yield _direct(source, history) if direct else _indirect(step, use, source, history)
+
+
+def _carry(step: Step, spoiled: dict[Buffer, list[_Walls]]) -> None:
+    """Move the marks over one op."""
+    op = step.op
+    if isinstance(op, ops.Transfer):
+        source, target = step.uses
+        spoiled[target.buffer] = list(spoiled.get(source.buffer, ()))
+        return
+    for use in step.uses:
+        if marked := spoiled.get(use.buffer):
+            written = use.effect.may_write
+            if isinstance(op, ops.View) and op.changed is not None:
+                written = op.changed
+            left = (
+                (carried(op.copies, cells) if isinstance(op, ops.Exchange) else cells - written, by)
+                for cells, by in marked
+            )
+            spoiled[use.buffer] = [_Walls(cells, by) for cells, by in left if cells]
+
+
+def _direct(read: _StaleRead, history: History) -> Sighting:
+    step, use, cells = read
+    name = repr(use.array)
     message = f"reads ghost cells of {name} that are out of date"
-    cause = (
-        f"{name} was last written {at(use.state.stale_by)} and has not been exchanged{there} since"
-    )
-    fix = f"call dh.synchronization_function([{literal(use.array)}]{target})() between these lines"
     if cells & use.buffer.inner:
-        message = f"reads cells of {name} whose new values are still in the ghost layers"
-        fix = "copy them inward between these lines, as lbmpy's LBMPeriodicityHandling does"
-    elif exchange and exchange.uses[0].buffer.side is not side:
-        cause += f"; the exchange {at(exchange.op)} acts on the {side.other}"
-    elif exchange and exchange.uses[0].buffer != use.buffer:
-        cause += f"; the exchange {at(exchange.op)} refreshed the buffer that a swap then put away"
-        fix = "move that exchange after the swap"
-    return step.finding(
+        message = f"reads cells of {name} whose new values went to the ghost layers"
+    cause, fix, general_fix = _explained(read, history)
+    finding = step.finding(
         "stale-ghost",
         use.array,
         f"{actor(step.op)} {message}",
         cause=cause,
-        cells=f"cells read: {describe_cells(cells, use.buffer)}",
+        cells=f"stale cells read: {describe_cells(cells, use.buffer)}",
         help=fix,
     )
+    return Sighting(finding, (use.buffer,), general_help=general_fix)
+
+
+def _indirect(step: Step, use: Use, source: _StaleRead, history: History) -> Sighting:
+    boundary = source.step.op
+    finding = step.finding(
+        "stale-ghost",
+        use.array,
+        f"{actor(step.op)} reads wall cells of {use.array!r} that come from stale ghost cells",
+        cause=f"{actor(boundary)} computed them {at(boundary)}, before {source.use.array!r} was "
+        "exchanged",
+        cells=f"stale cells read there: {describe_cells(source.cells, source.use.buffer)}",
+        help=_exchange_before(source, history),
+    )
+    return Sighting(finding, (use.buffer,), general_help=finding.help, decisive=True)
+
+
+def _explained(read: _StaleRead, history: History) -> tuple[str, str, str | None]:
+    """The cause, the least change that cures it, and one that cures other causes at that line."""
+    step, use, cells = read
+    buffer, name = use.buffer, repr(use.array)
+    writer = history.step_of(use.state.stale_by, step)
+    last = "last " * (writer is history.last_write(buffer, step))
+    cause = f"{name} was {last}written {at(use.state.stale_by)}"
+    swap = history.last_swap(use, step, writer)
+    written = writer and writer.use_of(buffer)
+    if swap and written and written.array != use.array:
+        cause += f" as {written.array!r}, renamed by the swap {at(swap.op)},"
+
+    own = history.last_exchange(buffer, step, writer)
+    if own and written:
+        exchanged = own.uses[0]
+        if written.effect.must_write & exchanged.effect.must_write - buffer.inner:
+            cause += f" and the exchange {at(own.op)} then overwrote its new ghost cells"
+            if cells & buffer.inner or use.effect.must_read & exchanged.state.stale:
+                return cause, _copy_inward(f"in place of the exchange {at(own.op)}"), None
+            return cause, f"drop the exchange of {exchanged.array!r} {at(own.op)}", None
+
+    side = buffer.side
+    there = f" on the {side}" if buffer.handling in history.on_device else ""
+    if cells & buffer.inner:
+        cause += " and its ghost cells have not been copied inward since"
+        return cause, _copy_inward(just_before(step.op)), None
+    fix = _exchange_before(read, history)
+    if own:
+        return f"{cause} and the exchange {at(own.op)} leaves these cells out", fix, None
+    cause += f" and has not been exchanged{there} since"
+    if other := history.last_exchange_by_name(use, step, writer):
+        if other.uses[0].buffer.side is not side:
+            cause += f"; the exchange {at(other.op)} acts on the {side.other}"
+        elif swap and other.position < swap.position:
+            cause += f"; the exchange {at(other.op)} refreshed the buffer that the swap put away"
+            if not (history.last_launch(swap, other) or runs_time_loop(other.op)):
+                return cause, "move that exchange after the swap", fix
+    return cause, fix, None
+
+
+def _copy_inward(where: str) -> str:
+    return (
+        f"{where}, copy the new ghost cells to the inner cells that they mirror; for populations, "
+        "call lbmpy's LBMPeriodicityHandling there"
+    )
+
+
+def _exchange_before(read: _StaleRead, history: History) -> str:
+    op, use = read.step.op, read.use
+    target = f", target=ps.Target.{'CPU' if use.buffer.side is Side.HOST else 'GPU'}"
+    target *= use.buffer.handling in history.on_device
+    handling = history.handling(op, use.buffer)
+    function = f"{handling}.synchronization_function([{literal(use.array)}]{target})"
+    if runs_time_loop(op):
+        return (
+            f"add {function} to the time loop, just before the call of {actor(op)} "
+            f"that reads {use.array!r}"
+        )
+    writer = use.state.stale_by
+    if isinstance(writer, ops.Launch) and writer.site == op.site and actor(writer) != actor(op):
+        return f"call {function}() just before each call of {actor(op)} {at(op)}"
+    return f"call {function}() {just_before(op)}"

@@ -7,13 +7,22 @@ from itertools import chain
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Side
+from graphdh.ir.checks.history import History
 from graphdh.ir.checks.reads import bad_reads
 from graphdh.ir.checks.steps import Sighting, Step, Use
-from graphdh.ir.checks.wording import actor, at, describe_cells, transfer_call
+from graphdh.ir.checks.wording import (
+    actor,
+    at,
+    before_writes,
+    describe_cells,
+    just_after,
+    just_before,
+    transfer_call,
+)
 from graphdh.ir.region import Region
 
 
-def stale_side(steps: Sequence[Step]) -> Iterator[Sighting]:
+def stale_side(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
     for step, use, cells in chain(bad_reads(steps, lambda s: s.behind), _passed_on(steps)):
         side, by = use.buffer.side, use.state.behind_by
         verb = {ops.Swap: "swapped", ops.Bind: "replaced"}.get(type(by), "written")
@@ -25,11 +34,34 @@ def stale_side(steps: Sequence[Step]) -> Iterator[Sighting]:
             f"but the {side.other} holds newer values",
             cause=f"{use.array!r} was {verb} on the {side.other} {at(by)} "
             f"and has not been {moved} since",
-            cells=f"cells read: {describe_cells(cells, use.buffer)}",
-            help=f"call {transfer_call(use.array, side)} between these lines"
+            cells=f"stale cells read: {describe_cells(cells, use.buffer)}",
+            help=_remedy(step, use, history)
             + ", or make that swap on the device" * (verb == "swapped" and side is Side.DEVICE),
         )
         yield Sighting(finding, (use.buffer,))
+
+
+def _remedy(step: Step, use: Use, history: History) -> str:
+    """A transfer copies the whole array each time its line runs. So it goes before the read only
+    if it never overwrites progress there, and if that is the line which runs less often."""
+    buffer, side = use.buffer, use.buffer.side
+    change = history.step_of(use.state.behind_by, step)
+    safe = not history.leading_write(step.op, use)
+    if change is None or (safe and history.calls(step.op) <= history.calls(change.op)):
+        handling = history.handling(step.op, buffer)
+        return f"call {transfer_call(handling, use.array, side)} {just_before(step.op)}"
+
+    changed = use.state.mate and change.use_of(use.state.mate)
+    array, handling = (changed or use).array, history.handling(change.op, buffer)
+    remedy = f"{transfer_call(handling, array, side)} {just_after(change.op)}"
+    own = history.step_of(use.state.ahead_by, step) if use.state.ahead & buffer.inner else None
+    if own and changed and own.position < change.position and not ops.assigns_all(change.op.site):
+        # Each side has a part of the newest values.
+        first = history.first_write(changed.buffer, own) or change
+        remedy = (
+            f"{transfer_call(handling, array, side.other)} {before_writes(first.op)}, and {remedy}"
+        )
+    return f"call {remedy}"
 
 
 def _passed_on(steps: Sequence[Step]) -> Iterator[tuple[Step, Use, Region]]:

@@ -15,9 +15,10 @@ from graphdh.ir.analysis.sweep import is_pointwise
 from graphdh.ir.analysis.validity import Validity
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.checks.finding import Finding
-from graphdh.ir.program import Program
+from graphdh.ir.program import Program, walk
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import Names
+from graphdh.ir.words import counted
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +46,20 @@ class Step:
     times: int
     index: int
     """How often its line had made this call before."""
+    position: int
+    """Its place among the steps."""
+    after: str | None
+    """How far the run had got, if the op's line runs too seldom to tell."""
+
+    def use_of(self, buffer: Buffer) -> Use | None:
+        """The use of that buffer, the writing one if there are several."""
+        uses = (use for use in self.uses if use.buffer == buffer)
+        return max(uses, key=lambda use: use.effect.must_write.size, default=None)
 
     def finding(self, code: str, array: str | None, message: str, **details: str | None) -> Finding:
         cause, cells, fix = map(details.get, ("cause", "cells", "help"))
-        return Finding(
-            code, array, self.op.site, message, self.times, self.index, cause, cells, fix
-        )
+        where = self.op.site, message, self.times, self.index
+        return Finding(code, array, *where, cause, cells, fix, after=self.after)
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,10 @@ class Sighting:
     """The codes that this mistake brings on for the same buffers, and that go unreported."""
     suspicious: bool = False
     """For a note: whether it may well be a mistake, so that advice on waste would mislead."""
+    general_help: str | None = None
+    """What to advise instead if the line also fails in ways that the finding's help won't cure."""
+    decisive: bool = False
+    """Whether `general_help` cures those too, and so goes before theirs."""
 
 
 def steps_of(program: Program) -> list[Step]:
@@ -75,6 +88,7 @@ def steps_of(program: Program) -> list[Step]:
     body = tuple(_spread(annotate(program.body, _Outlook(mentioned(program.body))), live))
 
     names, calls, steps = Names(), Counter[object](), list[Step]()
+    totals, (clock, ticks), ticked = _calls_per_line(program), _most_called_kernel(program), 0
     for visit, times in visits(annotate(body, Validity())):
         op = visit.op
         facts = zip(op.effects, visit.fact.states, *live[id(op)], strict=True)
@@ -83,10 +97,29 @@ def steps_of(program: Program) -> list[Step]:
             for effect, state, read, lasting in facts
         )
         call = op.site, type(op), _operand(op, uses)
-        steps.append(Step(op, uses, times, calls[call]))
+        seldom = ticked and 2 * totals[op.site, type(op)] <= ticks
+        after = f"{counted(ticked, 'call')} of kernel {clock!r}" if seldom else None
+        steps.append(Step(op, uses, times, calls[call], len(steps), after))
+        ticked += times * (isinstance(op, ops.Launch) and op.kernel.name == clock)
         calls[call] += times
         names.apply(op)
     return steps
+
+
+def _calls_per_line(program: Program) -> Counter[object]:
+    totals = Counter[object]()
+    for op, times in walk(program.body):
+        totals[op.site, type(op)] += times
+    return totals
+
+
+def _most_called_kernel(program: Program) -> tuple[str, int]:
+    """Its calls are the nearest that a trace has to the script's count of time steps."""
+    totals = Counter[str]()
+    for op, times in walk(program.body):
+        if isinstance(op, ops.Launch) and op.space is not None:
+            totals[op.kernel.name] += times
+    return max(totals.items(), key=lambda item: item[1], default=("", 0))
 
 
 class _Results(Liveness):
@@ -107,7 +140,8 @@ class _Outlook:
 
     def __init__(self, buffers: list[Buffer]) -> None:
         self._read = _Results(dict.fromkeys(buffers, EMPTY))
-        self._lasting = _Results({buffer: buffer.inner for buffer in buffers})
+        at_end = {buffer: buffer.inner for buffer in buffers}
+        self._lasting = _Results(at_end, removable=lambda op: isinstance(op, ops.Launch))
 
     def __getitem__(self, buffer: Buffer) -> tuple[Region, Region]:
         return self._read[buffer], self._lasting[buffer]

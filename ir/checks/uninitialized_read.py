@@ -5,41 +5,72 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
-from graphdh.ir.analysis.liveness import is_dead
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.checks.history import History
 from graphdh.ir.checks.reads import bad_reads
-from graphdh.ir.checks.steps import Sighting, Step
-from graphdh.ir.checks.wording import actor, at, describe_cells, literal
+from graphdh.ir.checks.steps import Sighting, Step, Use
+from graphdh.ir.checks.wording import actor, at, describe_cells, just_after, just_before, literal
 
 
-def uninitialized_read(steps: Sequence[Step]) -> Iterator[Sighting]:
-    allocations = {step.op.buffer: step.op for step in steps if isinstance(step.op, ops.Allocate)}
+def uninitialized_read(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
     # Where the value exists and only has not arrived, the finding is the missing copy.
-    for step, use, cells in bad_reads(steps, lambda s: s.unwritten - s.stale - s.behind):
-        if isinstance(step.op, ops.HostCall) and not step.op.reduces:
-            continue
-        # lbmpy's phase-field steps start from garbage once, and then start again.
-        if (
-            step.op.site
-            and step.op.site.via
-            and is_dead(step.op, tuple(u.lasting for u in step.uses))
-        ):
-            continue
+    reads = [
+        (step, use, cells)
+        for step, use, cells in bad_reads(steps, lambda s: s.unwritten - s.stale - s.behind)
+        if not isinstance(step.op, ops.HostCall) or step.op.reduces
+    ]
+    # Through swaps, one line may read several buffers under one name. Its remedy covers them all.
+    fills: dict[tuple[ops.Site | None, str], dict[str, None]] = {}
+    sources: dict[int, list[Buffer]] = {}
+    for step, use, _ in reads:
+        for buffer in _sources(step, use, history, sources):
+            fills.setdefault((step.op.site, use.array), {})[_fill(buffer, history)] = None
+
+    for step, use, cells in reads:
         buffer = use.buffer
-        cause = f"it was allocated {at(allocations.get(buffer))}"
+        cause = f"it was allocated {at(history.allocation(buffer))}"
         if buffer.array != use.array:
-            cause += f" as {buffer.array!r}, and a swap has renamed it"
+            swap = history.last_swap(use, step)
+            cause += f" as {buffer.array!r}, and renamed by the swap {at(swap and swap.op)}"
         if use.state.unwritten_by:
             cause = f"they were computed {at(use.state.unwritten_by)} from cells that nothing wrote"
-        ghosts = ", ghost_layers=True" * (not cells <= buffer.inner)
-        fix = f"set them first, for example with dh.fill({literal(buffer.array)}, 0.0{ghosts})"
-        if ghosts and not cells & buffer.inner and not all(buffer.periodic or (False,)):
-            fix = f"run the boundary handling before this line; or if they are constant, {fix}"
+        fix = f"give them values: for zeros, call {', and '.join(fills[step.op.site, use.array])}"
+        if not cells & buffer.inner and not all(buffer.periodic or (False,)):
+            fix += f"; or if a boundary handling is to set them, run it {just_before(step.op)}"
         finding = step.finding(
             "uninitialized-read",
             use.array,
             f"{actor(step.op)} reads cells of {use.array!r} that nothing has written",
             cause=cause,
-            cells=f"cells read: {describe_cells(cells, buffer)}",
+            cells=f"unwritten cells read: {describe_cells(cells, buffer)}",
             help=fix,
         )
         yield Sighting(finding, (buffer,))
+
+
+def _sources(
+    step: Step, use: Use, history: History, known: dict[int, list[Buffer]]
+) -> list[Buffer]:
+    """The buffers in which the unwritten values arose, before kernels passed them on."""
+    found: dict[Buffer, None] = {}
+    pending, seen = [(step, use)], set[int]()
+    while pending:
+        reader, read = pending.pop()
+        writer = history.step_of(read.state.unwritten_by, reader)
+        if writer is None:
+            found[read.buffer] = None
+        elif writer.position in known:
+            found |= dict.fromkeys(known[writer.position])
+        elif writer.position not in seen:
+            seen.add(writer.position)
+            pending += ((writer, u) for u in writer.uses if u.state.unwritten & u.effect.must_read)
+    if first := history.step_of(use.state.unwritten_by, step):
+        known[first.position] = list(found)
+    return list(found) or [use.buffer]
+
+
+def _fill(buffer: Buffer, history: History) -> str:
+    """Anywhere later, it might wipe out what the script has stored."""
+    allocation = history.allocation(buffer)
+    call = f"fill({literal(buffer.array)}, 0.0, ghost_layers=True)"
+    return f"{history.handling(allocation, buffer)}.{call} {just_after(allocation)}"

@@ -7,10 +7,13 @@ from collections.abc import Iterator, Sequence
 from graphdh.ir import ops
 from graphdh.ir.buffer import Origin
 from graphdh.ir.checks.finding import Finding
+from graphdh.ir.checks.history import History
 from graphdh.ir.checks.steps import Sighting, Step
-from graphdh.ir.checks.wording import at, transfer_call
+from graphdh.ir.checks.wording import at, just_before, transfer_call
 from graphdh.ir.coverage import coverage, reason_for
 from graphdh.ir.program import Gap, Program
+
+MAY_READ_STALE = "and whether it reads them cannot be seen"
 
 _REMEDIES = {
     Gap.BARE_ARRAYS: "bare NumPy arrays and PatchData are not recorded: keep the arrays in a data "
@@ -30,7 +33,7 @@ def unrecorded(program: Program) -> Iterator[Sighting]:
         yield Sighting(Finding("unseen", None, None, message, cause=covered.why_empty))
 
 
-def unseen(steps: Sequence[Step]) -> Iterator[Sighting]:
+def unseen(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
     for step in steps:
         op = step.op
         if isinstance(op, ops.View) and step.uses[0].buffer.origin is not Origin.HANDLING:
@@ -43,7 +46,7 @@ def unseen(steps: Sequence[Step]) -> Iterator[Sighting]:
                 array,
                 op.unseen,
                 cause=arrays and f"mistakes with {arrays} may go unnoticed here",
-                help="record with --check, which compares the values"
+                help="record with --check or check=True, which compares the values"
                 if isinstance(op, ops.View)
                 else None,
             )
@@ -52,12 +55,13 @@ def unseen(steps: Sequence[Step]) -> Iterator[Sighting]:
             (use,) = step.uses
             if use.state.behind & use.buffer.inner and not ops.assigns_all(op.site):
                 side = use.buffer.side
+                fetch = transfer_call(history.handling(op, use.buffer), use.array, side)
                 finding = step.finding(
                     "unseen",
                     use.array,
                     f"the script takes {use.array!r} on the {side} while the {side.other} holds "
-                    "newer values, and whether it reads them cannot be seen",
+                    f"newer values, {MAY_READ_STALE}",
                     cause=f"{use.array!r} changed on the {side.other} {at(use.state.behind_by)}",
-                    help=f"if it does, call {transfer_call(use.array, side)} first",
+                    help=f"if it does, call {fetch} {just_before(op)}",
                 )
-                yield Sighting(finding, suspicious=True)
+                yield Sighting(finding, (use.buffer,), suspicious=True)

@@ -2,29 +2,41 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Origin
 from graphdh.ir.checks.finding import Finding
+from graphdh.ir.checks.history import History
 from graphdh.ir.checks.steps import Sighting, Step
 from graphdh.ir.passes.changes import Subject, is_library_call
+from graphdh.ir.printer import format_site
+
+_ON_ALL_ARRAYS = re.compile(r"all_to_[cg]pu|(save|load)_all")
 
 
-def unused_array(steps: Sequence[Step]) -> Iterator[Sighting]:
+def unused_array(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
     used: set[tuple[int, str]] = set()
     allocations: dict[tuple[int, str], list[ops.Allocate]] = {}
+    lines: dict[tuple[int, str], dict[str, None]] = {}
     for step in steps:
         op = step.op
         if isinstance(op, ops.Allocate) and op.buffer.origin is Origin.HANDLING:
             allocations.setdefault((op.name.handling, op.name.array), []).append(op)
-        elif not isinstance(op, ops.Fill | ops.Transfer | ops.Exchange):
+        elif isinstance(op, ops.Fill | ops.Transfer | ops.Exchange):
+            if op.site and not _ON_ALL_ARRAYS.search(op.site.text):
+                use = step.uses[0]
+                lines.setdefault((use.buffer.handling, use.array), {})[format_site(op.site)] = None
+        else:
             for use in step.uses:
                 used.update((use.buffer.handling, name) for name in (use.array, use.buffer.array))
 
     # One line may add an array to many handlings, as for the levels of a multigrid solver.
     needed = {(made[0].site, key[1]) for key, made in allocations.items() if key in used}
-    for (_, array), made in allocations.items():
+    for (handling, array), made in allocations.items():
+        others = ", ".join(lines.get((handling, array), ()))
+        also = others and f", and take it out of the calls at {others}"
         site = made[0].site
         if (site, array) not in needed and not is_library_call(Subject("allocation", array, site)):
             finding = Finding(
@@ -32,7 +44,7 @@ def unused_array(steps: Sequence[Step]) -> Iterator[Sighting]:
                 array,
                 site,
                 f"no kernel uses {array!r}, and the script never looks at it",
-                help="do not add the array",
+                help="do not add the array" + also,
                 wasted_bytes=sum(op.buffer.nbytes for op in made),
             )
-            yield Sighting(finding)
+            yield Sighting(finding, (made[0].buffer,))

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
+from graphdh.ir import ops
+from graphdh.ir.analysis import sweep
+from graphdh.ir.buffer import Buffer
 from graphdh.ir.checks.finding import Finding
-from graphdh.ir.checks.steps import Sighting
+from graphdh.ir.checks.steps import Sighting, Step, Use
 from graphdh.ir.passes.changes import WORTHWHILE, Change, Subject, format_times, is_library_call
+from graphdh.ir.region import EMPTY, Region
+from graphdh.ir.words import counted
 
 WASTE = ("redundant-transfer", "redundant-exchange", "oversized-exchange", "dead-kernel")
 
@@ -21,13 +27,16 @@ _CODES = {
 }
 
 
-def waste(changes: Iterable[Change]) -> Iterator[Sighting]:
+def waste(changes: Iterable[Change], steps: Sequence[Step], fast: bool) -> Iterator[Sighting]:
+    """A `fast` run trims its exchanges by itself, so their size is no waste of the script's."""
+    remedies = cache(lambda: _smaller_exchanges(steps))
     removals: dict[Subject, list[Change]] = {}
     for change in changes:
         if change.times_after < change.times_before:
             removals.setdefault(change.subject, []).append(change)
-        elif change.bytes_saved >= WORTHWHILE * change.bytes_before > 0:
-            yield Sighting(_oversized(change))
+        elif not fast and change.bytes_saved >= WORTHWHILE * change.bytes_before > 0:
+            by_hand = remedies().get((change.site, change.subject.array))
+            yield Sighting(_oversized(change, by_hand))
     for subject, cuts in removals.items():
         saved = sum(change.bytes_saved for change in cuts)
         worthwhile = saved >= WORTHWHILE * cuts[0].bytes_before > 0
@@ -49,7 +58,7 @@ def _needless(subject: Subject, changes: list[Change]) -> Finding:
     )
 
 
-def _oversized(change: Change) -> Finding:
+def _oversized(change: Change, by_hand: str | None) -> Finding:
     unread = change.bytes_saved / change.bytes_before
     return Finding(
         "oversized-exchange",
@@ -57,6 +66,45 @@ def _oversized(change: Change) -> Finding:
         change.site,
         f"{unread:.0%} of what {change.subject} copies is never read",
         count=change.times_before,
-        help=change.advice,
+        help="run with --fast, which copies only what is read"
+        + (f"; or {by_hand}" if by_hand else ""),
         wasted_bytes=change.bytes_saved,
     )
+
+
+def _smaller_exchanges(steps: Sequence[Step]) -> dict[tuple[ops.Site | None, str], str | None]:
+    """For each line's exchange of an array, how the script itself could make it fit."""
+    reads: dict[Buffer, Region] = {}
+    streamed: set[Buffer] = set()
+    for step in steps:
+        if isinstance(launch := step.op, ops.Launch):
+            for argument, use in zip(launch.arguments, step.uses, strict=True):
+                reads[use.buffer] = reads.get(use.buffer, EMPTY) | use.effect.may_read
+                if _streams(sweep.points(launch, argument, write=False)):
+                    streamed.add(use.buffer)
+    remedies: dict[tuple[ops.Site | None, str], str | None] = {}
+    for step in steps:
+        if isinstance(op := step.op, ops.Exchange) and not (op.site and op.site.via == "lbmpy"):
+            (use,) = step.uses
+            if use.buffer in streamed:
+                remedy = "exchange these populations with lbmpy's LBMPeriodicityHandling"
+                remedies[op.site, use.array] = remedy
+            elif (op.site, use.array) not in remedies:
+                remedies[op.site, use.array] = _fewer_layers(use, reads.get(use.buffer, EMPTY))
+    return remedies
+
+
+def _streams(reads: sweep.Points) -> bool:
+    """Whether each component is read from a direction of its own, as populations are."""
+    components, offsets = {c for c, _ in reads}, {offset for _, offset in reads}
+    return len(reads) == len(components) == len(offsets) >= 5
+
+
+def _fewer_layers(use: Use, read: Region) -> str | None:
+    buffer, copied = use.buffer, use.effect.may_write
+    components, *axes = buffer.inner.bounds()
+    for layers in range(1, buffer.ghost_layers):
+        kept = Region.box(components, *(range(a.start - layers, a.stop + layers) for a in axes))
+        if read <= kept and (read & copied).size > (1 - WORTHWHILE) * (kept & copied).size:
+            return f"give the arrays and their kernels {counted(layers, 'ghost layer')}"
+    return None

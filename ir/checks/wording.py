@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import product
 
@@ -9,9 +10,12 @@ from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.printer import format_site
 from graphdh.ir.region import Region
+from graphdh.ir.words import ordinal
 
 _AXES = "xyzw"
 _MOST_LISTED = 12
+_RUNS_LOOP = re.compile(r"\.(run|run_time_span|benchmark|benchmark_run)\(")
+_STORES = re.compile(r"\] *[-+*/]?=[^=]|\.(fill|set)\(|copyto\(")
 
 
 def actor(op: ops.Op) -> str:
@@ -33,8 +37,52 @@ def at(op: ops.Op | None) -> str:
     return f"at {format_site(op.site)}"
 
 
-def transfer_call(array: str, to: Side) -> str:
-    return f"dh.to_{'cpu' if to is Side.HOST else 'gpu'}({literal(array)})"
+def just_before(op: ops.Op | None) -> str:
+    """The one place for a call that must precede the op."""
+    if op is None or op.site is None:
+        return "just before that call"
+    return f"just before {format_site(op.site)}"
+
+
+def before_writes(op: ops.Op) -> str:
+    """As `just_before`. A view stands for all takes of its array since the last call on it."""
+    if not isinstance(op, ops.View) or op.site is None:
+        return just_before(op)
+    if op.held:
+        return f"just before the script writes {at(op)}"
+    return f"just before the writes that end at {format_site(op.site)}"
+
+
+def just_after(op: ops.Op | None) -> str:
+    """The one place for a call that must follow the op. A view may be written on later lines."""
+    if op is None or op.site is None:
+        return "just after that call"
+    if isinstance(op, ops.View) and (op.held or not _STORES.search(op.site.text)):
+        return f"just after the script writes through the view taken at {format_site(op.site)}"
+    return f"just after {format_site(op.site)}"
+
+
+def runs_time_loop(op: ops.Op) -> bool:
+    """Whether a `TimeLoop` made the call, so that no line of the script stands next to it."""
+    return bool(op.site and _RUNS_LOOP.search(op.site.text))
+
+
+def transfer_call(handling: str, array: str, to: Side) -> str:
+    return f"{handling}.to_{'cpu' if to is Side.HOST else 'gpu'}({literal(array)})"
+
+
+def face(axis: int, step: int) -> str:
+    """Such as "x-"."""
+    return _AXES[axis % len(_AXES)] + "-+"[step > 0]
+
+
+def describe_handlings(buffers: Sequence[Buffer]) -> str:
+    """Tells arrays of one name apart, given one buffer from each of their handlings."""
+    if len(buffers) > 1:
+        return "in " + _listed("data handling", [str(each.handling + 1) for each in buffers])
+    (buffer,) = buffers
+    size = " × ".join(str(n - 2 * buffer.ghost_layers) for n in buffer.shape)
+    return f"in the {ordinal(buffer.handling + 1)} data handling, of {size} cells"
 
 
 def literal(text: str) -> str:
@@ -68,7 +116,7 @@ def _ghost_parts(ghosts: Region, buffer: Buffer) -> list[str]:
     for direction in sorted(product((-1, 0, 1), repeat=rank), key=_by_axis):
         if part := ghosts & buffer.ghosts(direction):
             steps = [(axis, step) for axis, step in enumerate(direction) if step]
-            name = "".join(_AXES[axis % len(_AXES)] + "-+"[step > 0] for axis, step in steps)
+            name = "".join(face(*step) for step in steps)
             found.setdefault(len(steps), []).append(name)
             depth = max(depth, *(_depth(part, buffer, *step) for step in steps))
     kinds = {

@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Name, Side
 from graphdh.ir.checks.finding import Finding
+from graphdh.ir.checks.history import History
 from graphdh.ir.checks.steps import Sighting, Step
-from graphdh.ir.checks.wording import actor, at, literal
+from graphdh.ir.checks.wording import actor, at
 
 _EXPLAINS = ("stale-host", "stale-device", "lost-write", "uninitialized-read", "stale-ghost")
 
 
-def wrong_side_swap(steps: Sequence[Step]) -> Iterator[Sighting]:
+def wrong_side_swap(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
     watch = _Watch()
     for step in steps:
         names = [Name(use.buffer.handling, use.array, use.buffer.side) for use in step.uses]
@@ -129,6 +130,5 @@ def _finding(suspect: _Suspect) -> Finding:
         f"{first.array!r} and {second.array!r} are swapped on the {first.side}, "
         f"but the kernels use them on the {first.side.other}",
         cause=f"{actor(writer)}, called {at(writer)}, keeps the arrays it had",
-        help=f"call dh.swap({literal(first.array)}, {literal(second.array)}, "
-        f"gpu={first.side is Side.HOST})",
+        help=f"give this swap gpu={first.side is Side.HOST}",
     )

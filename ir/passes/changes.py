@@ -159,9 +159,11 @@ def advised(changes: list[Change]) -> tuple[Change, ...]:
 
 
 def is_library_call(subject: Subject) -> bool:
-    """Whether lbmpy made the call, or it is the upload in `dh.fill`: the script cannot drop it."""
-    via = subject.site and subject.site.via
-    return via == "lbmpy" or (via == "pystencils" and subject.kind == "upload")
+    """Whether lbmpy made the call, or it is a transfer in `fill`, `save_all` or `load_all`: the
+    script cannot drop it."""
+    via, text = (subject.site.via, subject.site.text) if subject.site else ("", "")
+    in_method = via == "pystencils" or "save_all(" in text or "load_all(" in text
+    return via == "lbmpy" or (in_method and subject.kind in ("upload", "download"))
 
 
 def _advice(change: Change) -> str | None:
@@ -169,10 +171,7 @@ def _advice(change: Change) -> str | None:
     if name not in _ADVICE or change.bytes_saved < WORTHWHILE * change.bytes_before:
         return None
     if name == "trim-exchanges" and change.times_after:
-        return (
-            "run with --fast, which copies only what is read; by hand, use fewer ghost layers, "
-            "or lbmpy's LBMPeriodicityHandling for populations"
-        )
+        return "--fast makes this change by itself"
     if is_library_call(subject):
         return None
     if 2 * change.times_after > change.times_before:  # it has not left its loop

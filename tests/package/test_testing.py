@@ -1,4 +1,5 @@
 import pytest
+from support.advice import run
 from support.simulations import Heat
 
 import graphdh
@@ -32,3 +33,83 @@ def test_an_empty_trace_is_not_called_clean():
         heat.run(3)
     with pytest.raises(AssertionError, match="no kernel call was recorded"):
         assert_clean(trace)
+
+
+STEPS = """
+dh, smooth = grid({target}), kernel(v.center, mean(u), {target})
+exchange = dh.synchronization_function(["u"]{functor})
+{before}
+for _ in range(4):
+    {first}
+    dh.run_kernel(smooth)
+    dh.swap("u", "v")
+    {last}
+{after}
+"""
+CORRECT = dict.fromkeys(("functor", "before", "last", "after"), "")
+CORRECT |= {"target": "CPU", "first": "exchange()"}
+KEEP = 'kept = dh.cpu_arrays["u"], dh.cpu_arrays["v"]'
+SET_ALL = 'dh.cpu_arrays["u"][...] = 2.0'
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {},
+        {"before": KEEP},
+        {"before": 'for block in dh.iterate(): block["u"][2:4] = 1.0'},
+        {"before": SET_ALL, "first": "", "last": "exchange()"},
+        {"last": 'dh.cpu_arrays["u"][1, 1] += 1', "after": 'dh.cpu_arrays["u"].sum()'},
+        {"target": "GPU", "after": 'dh.to_cpu("u"); dh.cpu_arrays["u"].sum()'},
+    ],
+)
+def test_views_that_cannot_hide_an_error_pass_without_compared_values(parts):
+    assert_clean(run(STEPS.format(**CORRECT | parts), check=False).graph)
+
+
+@pytest.mark.parametrize(
+    ("parts", "code"),
+    [
+        ({"before": KEEP + "; exchange()", "first": ""}, "stale-ghost"),
+        ({"first": 'dh.cpu_arrays["u"][3, 3] += 1'}, "stale-ghost"),
+        ({"first": "", "last": "exchange()"}, "stale-ghost"),
+        ({"target": "GPU", "before": SET_ALL}, "stale-device"),
+    ],
+)
+def test_an_error_that_a_view_may_hide_fails_and_comparing_values_then_finds_it(parts, code):
+    script = STEPS.format(**CORRECT | parts)
+    graph = run(script, check=False).graph
+    assert not graph.check().errors
+    with pytest.raises(AssertionError, match=rf"(?s)through a view.*{code}.*with check=True"):
+        assert_clean(graph)
+    assert_clean(graph, ignore=["unseen"])
+    assert [error.code for error in run(script).findings.errors] == [code]
+
+
+def test_ghost_copies_by_hand_pass_once_values_are_compared():
+    by_hand = 'a = dh.cpu_arrays["u"]; a[0], a[-1] = a[-2], a[1]; a[:, [0, -1]] = a[:, [-2, 1]]'
+    script = STEPS.format(**CORRECT | {"first": by_hand})
+    with pytest.raises(AssertionError, match="record with check=True"):
+        assert_clean(run(script, check=False).graph)
+    assert_clean(run(script).graph)
+
+
+@pytest.mark.parametrize(
+    ("parts", "reason"),
+    [
+        ({"functor": ", functor=lambda *_, **__: lambda _: None"}, "may read and write all"),
+        ({"target": "GPU", "after": 'dh.cpu_arrays["u"].sum()'}, "whether it reads them"),
+    ],
+)
+def test_what_no_comparison_can_judge_fails_until_it_is_accepted(parts, reason):
+    graph = run(STEPS.format(**CORRECT | parts)).graph
+    with pytest.raises(AssertionError, match=rf'(?s){reason}.*ignore=\["unseen"\]'):
+        assert_clean(graph)
+    assert_clean(graph, ignore=["unseen"])
+
+
+def test_a_trace_whose_kernel_calls_are_mostly_on_other_arrays_is_not_called_clean():
+    bare = "for _ in range({}): smooth(u=np.zeros((4, 4)), v=np.zeros((4, 4)))"
+    assert_clean(run(STEPS.format(**CORRECT | {"after": bare.format(1)})).graph)
+    with pytest.raises(AssertionError, match="keep the arrays in a data handling"):
+        assert_clean(run(STEPS.format(**CORRECT | {"after": bare.format(50)})).graph)

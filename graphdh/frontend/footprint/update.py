@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple
 
+from pystencils import AUTO
 from pystencils.codegen import driver as drivers
 
 from graphdh.frontend.patches import Patch
@@ -29,6 +30,8 @@ class CellUpdate(NamedTuple):
     """Each accumulator, and the argument that receives it."""
     complete: bool = True
     """False where the script sizes the launch grid, which may then leave cells out."""
+    chosen_sweep: bool = False
+    """Whether the script gave the loops' bounds, and not the stencil's reach."""
 
 
 def kept_update(kernel: Any) -> CellUpdate | None:
@@ -87,4 +90,5 @@ def _update(driver: Any, kernel_body: Any) -> CellUpdate:
         tuple(lookups),
         tuple((info.local_symbol, name) for name, info in context.reduction_data.items()),
         not by_hand or gpu.get_option("indexing_scheme").name.startswith("Gridstrided"),
+        driver._cfg.iteration_slice is not None or driver._cfg.ghost_layers not in (None, AUTO),
     )

@@ -34,10 +34,10 @@ def forgetful(count=10, comment="", array="mu", copies=()):
 def test_a_finding_gives_the_line_its_cause_the_cells_and_the_fix():
     assert str(check(forgetful())) == (
         "error[stale-ghost]: kernel 'transport' reads ghost cells of 'mu' that are out of date\n"
-        "  --> spinodal.py:31   run(transport)   (10 times, first in step 0)\n"
+        "  --> spinodal.py:31   run(transport)   (10 times, first in its 1st call here)\n"
         "  'mu' was last written at spinodal.py:29 and has not been exchanged since\n"
-        "  cells read: faces x-, x+, y-, y+, 1 layer\n"
-        '  help: call dh.synchronization_function(["mu"])() between these lines'
+        "  stale cells read: faces x-, x+, y-, y+, 1 layer\n"
+        '  help: call dh.synchronization_function(["mu"])() just before spinodal.py:31'
     )
 
 
@@ -53,7 +53,7 @@ def test_the_work_does_not_grow_with_the_count_and_the_count_is_exact():
 
 
 @pytest.mark.parametrize(
-    ("omitted", "cells"), [((1, 0), ["cells read: face x+, 1 layer"]), ((1, 1), [])]
+    ("omitted", "cells"), [((1, 0), ["stale cells read: face x+, 1 layer"]), ((1, 1), [])]
 )
 def test_only_the_faces_that_are_read_need_an_exchange(omitted, cells):
     copies = tuple(c for c in GRID.mirrors if c.destination is not GRID.ghosts(omitted))

@@ -1,0 +1,111 @@
+"""What came before a step, and what else its line does: all that a cause or a remedy must know."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Sequence
+
+from graphdh.ir import ops
+from graphdh.ir.buffer import Buffer, Side
+from graphdh.ir.checks.steps import Step, Use
+
+_RECEIVER = r"(?<![\w.\])])((?:\w+(?:\[[\w\"'-]*\])*\.)*?\w+(?:\[[\w\"'-]*\])*)\."
+_TAKES_ARRAY = re.compile(_RECEIVER + r"[cg]pu_arrays\b")
+_CALLS_METHOD = re.compile(
+    _RECEIVER + r"(?:run_kernel|gather_array|swap|(?:fill|min|max)(?=\([\"'])|(?:all_)?to_[cg]pu"
+    r"|[cg]pu_arrays|add_array\w*|save_all|load_all|get_kernel_kwargs)\b"
+)
+
+
+class History:
+    """An index of the steps, so that no question costs a walk through them."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = steps
+        self._positions: dict[Hashable, list[int]] = {}
+        self._calls: dict[Hashable, int] = {}
+        self._leading: dict[Hashable, Step | None] = {}
+        self._allocations: dict[Buffer, ops.Allocate] = {}
+        self.on_device: set[int] = set()
+        """The handlings that have an array on the device."""
+        for step in steps:
+            self._add(step)
+
+    def _add(self, step: Step) -> None:
+        op = step.op
+        keys: list[Hashable] = [id(op), type(op)]
+        if isinstance(op, ops.Allocate):
+            self._allocations[op.buffer] = op
+            if op.buffer.side is Side.DEVICE:
+                self.on_device.add(op.buffer.handling)
+        elif isinstance(op, ops.Swap):
+            keys += (("swap", n.handling, n.array, n.side) for n in (op.first, op.second))
+        for use in step.uses:
+            if isinstance(op, ops.Exchange):
+                keys += ("exchange", use.buffer), ("exchange", use.buffer.handling, use.array)
+            elif use.effect.must_write and not isinstance(op, ops.Transfer):
+                keys.append(("write", use.buffer))
+            if use.state.ahead & use.buffer.inner:
+                line = op.site, use.array, use.buffer.side
+                self._leading.setdefault(line, self.step_of(use.state.ahead_by, step))
+        for key in keys:
+            self._positions.setdefault(key, []).append(step.position)
+        self._calls[op.site, type(op)] = self._calls.get((op.site, type(op)), 0) + step.times
+
+    def _last(self, key: Hashable, before: Step, since: Step | None = None) -> Step | None:
+        positions = self._positions.get(key, [])
+        index = bisect_left(positions, before.position) - 1
+        if index < 0 or (since and positions[index] <= since.position):
+            return None
+        return self._steps[positions[index]]
+
+    def step_of(self, op: ops.Op | None, before: Step) -> Step | None:
+        """The last execution of an op that a `State` blames."""
+        return self._last(id(op), before)
+
+    def last_write(self, buffer: Buffer, before: Step) -> Step | None:
+        """Transfers and exchanges only copy, and are no writes here."""
+        return self._last(("write", buffer), before)
+
+    def first_write(self, buffer: Buffer, since: Step) -> Step | None:
+        positions = self._positions.get(("write", buffer), [])
+        index = bisect_right(positions, since.position)
+        return self._steps[positions[index]] if index < len(positions) else None
+
+    def last_launch(self, before: Step, since: Step) -> Step | None:
+        return self._last(ops.Launch, before, since)
+
+    def last_swap(self, use: Use, before: Step, since: Step | None = None) -> Step | None:
+        """The swap that gave the buffer the name it bears in `use`."""
+        return self._last(("swap", use.buffer.handling, use.array, use.buffer.side), before, since)
+
+    def last_exchange(self, buffer: Buffer, before: Step, since: Step | None) -> Step | None:
+        return self._last(("exchange", buffer), before, since)
+
+    def last_exchange_by_name(self, use: Use, before: Step, since: Step | None) -> Step | None:
+        """Of whichever buffer then bore that name, on either side."""
+        return self._last(("exchange", use.buffer.handling, use.array), before, since)
+
+    def allocation(self, buffer: Buffer) -> ops.Allocate | None:
+        return self._allocations.get(buffer)
+
+    def calls(self, op: ops.Op) -> int:
+        """How many calls of its kind the op's line makes in all."""
+        return self._calls[op.site, type(op)]
+
+    def leading_write(self, op: ops.Op, use: Use) -> Step | None:
+        """If the op's line ever finds values in that array which the other side lacks: what wrote
+        them, the first time."""
+        return self._leading.get((op.site, use.array, use.buffer.side))
+
+    def handling(self, op: ops.Op | None, buffer: Buffer) -> str:
+        """What the script calls the buffer's handling at the op's line, if the text tells."""
+        allocation = self.allocation(buffer)
+        files = {each.site.file for each in (op, allocation) if each and each.site}
+        for each in (op, allocation) if len(files) == 1 else (op,):
+            # At a view, `a.fill(0)` and `a.max()` are NumPy's methods.
+            pattern = _TAKES_ARRAY if isinstance(each, ops.View) else _CALLS_METHOD
+            if found := each and each.site and pattern.search(each.site.text):
+                return found[1]
+        return "dh"
