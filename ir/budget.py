@@ -62,6 +62,6 @@ def spend(op: Op, work: int, regions: Iterable[Region] = ()) -> None:
     if account := _ACCOUNT.get():
         new = set(regions) - account.paid
         account.paid |= new
-        account.left -= work + max((region.width for region in new), default=0)
+        account.left -= work + sum(region.width for region in new)
         if account.left < 0:
             raise OverBudget(op)

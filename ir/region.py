@@ -8,9 +8,11 @@ costs only its distinct rows.
 from __future__ import annotations
 
 import threading
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -38,22 +40,7 @@ class Region:
     @staticmethod
     def of_bands(bands: Iterable[Band]) -> Region:
         """The region of sorted, disjoint bands; empty ones are dropped and equal ones joined."""
-        joined: list[Band] = []
-        for start, stop, rest in bands:
-            if start >= stop or not rest.size:
-                continue
-            if joined and joined[-1][1] == start and joined[-1][2] is rest:
-                start = joined.pop()[0]
-            joined.append((start, stop, rest))
-        if not joined:
-            return EMPTY
-        key = tuple(joined)
-        with _INTERNING:
-            region = _INTERNED.get(key)
-            if region is None:
-                size = sum((stop - start) * rest.size for start, stop, rest in key)
-                region = _INTERNED[key] = Region(key, key[0][2].rank + 1, size)
-        return region
+        return _interned(_joined(bands))
 
     @staticmethod
     def box(*axes: range) -> Region:
@@ -168,18 +155,61 @@ POINT = Region((), 0, 1)
 """The one cell of rank 0, which ends every chain of bands."""
 
 _NO_BAND = 0, 0, EMPTY
+_FEW_BANDS = 8
 _INTERNED: WeakValueDictionary[tuple[Band, ...], Region] = WeakValueDictionary()
 _INTERNING = threading.RLock()
+
+
+def _joined(bands: Iterable[Band]) -> tuple[Band, ...]:
+    joined: list[Band] = []
+    for start, stop, rest in bands:
+        if start >= stop or not rest.size:
+            continue
+        if joined and joined[-1][1] == start and joined[-1][2] is rest:
+            start = joined.pop()[0]
+        joined.append((start, stop, rest))
+    return tuple(joined)
+
+
+def _interned(bands: tuple[Band, ...]) -> Region:
+    if not bands:
+        return EMPTY
+    with _INTERNING:
+        region = _INTERNED.get(bands)
+        if region is None:
+            size = sum([(stop - start) * rest.size for start, stop, rest in bands])
+            region = _INTERNED[bands] = Region(bands, bands[0][2].rank + 1, size)
+    return region
 
 
 @lru_cache(maxsize=1 << 16)
 def _combined(left: Region, right: Region, operation: str) -> Region:
     if left.rank != right.rank:
         raise ValueError(f"cannot combine regions of rank {left.rank} and {right.rank}")
+    if len(left.bands) < len(right.bands) and operation != "__sub__":
+        left, right = right, left
+    # A small region changes only the bands near it. The others are shared with the result.
+    before, lefts, after = _split(left.bands, right)
+    rights = right.bands if operation == "__or__" else _split(right.bands, left)[1]
+    merged = _joined(_merged(lefts, rights, operation))
+    return _interned(merged if operation == "__and__" else before + merged + after)
+
+
+def _split(bands: tuple[Band, ...], other: Region) -> tuple[tuple[Band, ...], ...]:
+    """The bands before, near and after `other`. Those near it include one clear of it at each end,
+    so that no change to them can join a band of the rest."""
+    if len(bands) <= _FEW_BANDS:
+        return (), bands, ()
+    first = max(bisect_right(bands, other.bands[0][0], key=itemgetter(1)) - 1, 0)
+    end = bisect_left(bands, other.bands[-1][1], key=itemgetter(0)) + 1
+    return bands[:first], bands[first:end], bands[end:]
+
+
+def _merged(left: tuple[Band, ...], right: tuple[Band, ...], operation: str) -> list[Band]:
     combine = getattr(Region, operation)
     keeps_left, keeps_right = operation != "__and__", operation == "__or__"
     bands: list[Band] = []
-    lefts, rights = iter(left.bands), iter(right.bands)
+    lefts, rights = iter(left), iter(right)
     # What is still to do of the band at hand on each side.
     (a, a_stop, a_rest), (b, b_stop, b_rest) = next(lefts), next(rights)
     while a_rest is not EMPTY and b_rest is not EMPTY:
@@ -205,7 +235,7 @@ def _combined(left: Region, right: Region, operation: str) -> Region:
         bands += (a, a_stop, a_rest), *lefts
     if keeps_right:
         bands += (b, b_stop, b_rest), *rights
-    return Region.of_bands(bands)
+    return bands
 
 
 @lru_cache(maxsize=1 << 14)

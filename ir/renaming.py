@@ -17,18 +17,20 @@ def renaming(body: Iterable[Node]) -> Renaming:
     total: Renaming = {}
     for node in body:
         if isinstance(node, Swap):
-            total = then(total, {node.first: node.second, node.second: node.first})
+            extend(total, {node.first: node.second, node.second: node.first})
         elif isinstance(node, Loop):
-            total = then(total, renaming(node.body), node.count)
+            extend(total, renaming(node.body), node.count)
     return total
 
 
-def then(first: Renaming, second: Renaming, times: int = 1) -> Renaming:
-    """`first`, and after it `second` so many times."""
-    while second and times:
-        first = _composed(first, second) if times % 2 else first
-        second, times = _composed(second, second) if times > 1 else {}, times // 2
-    return first
+def extend(total: Renaming, change: Renaming, times: int = 1) -> None:
+    """Add `change` to `total` so many times, at a cost that does not depend on `total`."""
+    while change and times:
+        if times % 2:
+            _append(total, change)
+        if times := times // 2:
+            change = dict(change)
+            _append(change, change)
 
 
 def inverse(change: Renaming) -> Renaming:
@@ -46,6 +48,9 @@ def swap_period(loop: Loop) -> int:
     return period
 
 
-def _composed(first: Renaming, second: Renaming) -> Renaming:
-    both = first | {name: first.get(source, source) for name, source in second.items()}
-    return {name: source for name, source in both.items() if name != source}
+def _append(total: Renaming, change: Renaming) -> None:
+    for name, source in [(name, total.get(source, source)) for name, source in change.items()]:
+        if name == source:
+            total.pop(name, None)
+        else:
+            total[name] = source

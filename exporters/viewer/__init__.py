@@ -46,6 +46,8 @@ def export(program: Program) -> str:
             data["optimised"] = catalogue.view(sketch)
             data["totals"] = totals_compared(program, optimised)
             data["changes"] = list(map(remarks.change, result.changes))
+        elif result.skipped:
+            data["refused"]["optimised"] = str(result)
         findings = review.findings()
         if isinstance(findings, str):
             data["refused"]["findings"] = findings

@@ -41,7 +41,8 @@ class Review:
         return self._optimised
 
     def findings(self) -> Findings | str:
-        changes = None if isinstance(self._optimised, str) else self._optimised.changes
+        result = self._optimised
+        changes = None if isinstance(result, str) or result.skipped else result.changes
         return _attempt(partial(check, changes=changes), self._program)
 
 

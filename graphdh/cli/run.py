@@ -92,6 +92,7 @@ def _run(arguments: Namespace) -> int:
     differed = snapshot.replay and snapshot.replay.compared.differing  # the script may catch it
     failed = (findings and findings.errors) or (options.strict and program.fallbacks) or differed
     saw_nothing = (options.check or options.strict) and covered.is_empty
+    saw_nothing |= findings is not None and findings.over_budget
     return status or (1 if failed else 2 if saw_nothing or not written else 0)
 
 

@@ -28,7 +28,7 @@ def check(arguments: Namespace) -> int:
     for finding in findings:
         print(finding, end="\n\n")
     print(verdict(findings, covered))
-    return 1 if findings.errors else 2 if covered.is_empty else 0
+    return 1 if findings.errors else 2 if covered.is_empty or findings.over_budget else 0
 
 
 def cache(arguments: Namespace) -> int:

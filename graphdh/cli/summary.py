@@ -58,6 +58,8 @@ def verdict(findings: Findings, covered: Coverage) -> str:
     """The last line of a check. It does not say "0 errors" of a run without a kernel call."""
     if covered.is_empty and not findings.errors:
         return f"no verdict, since 0 kernel calls were checked: {covered.why_empty}"
+    if findings.over_budget and not findings.errors:
+        return "no verdict, since the checks ran out of their budget"
     unseen = sum(finding.code == "unseen" for finding in findings)
     text = f"{counted(len(findings.errors), 'error')}, {counted(len(findings.notes), 'note')}"
     return f"{text}; {covered}" + f"; {counted(unseen, 'place')} could not be seen" * bool(unseen)

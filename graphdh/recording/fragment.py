@@ -8,7 +8,7 @@ from typing import Any
 from graphdh.ir.buffer import Buffer, Name
 from graphdh.ir.ops import Bind, Launch, Swap, Transfer
 from graphdh.ir.program import Program
-from graphdh.ir.renaming import Renaming, then
+from graphdh.ir.renaming import Renaming, extend
 from graphdh.ir.rolling import Repeat
 from graphdh.recording.call import Call, Items
 from graphdh.recording.lowering import lower
@@ -21,9 +21,9 @@ def renaming(items: Items) -> Renaming:
     total: Renaming = {}
     for item in items:
         if isinstance(item, Repeat):
-            total = then(total, renaming(item.body), item.count)
+            extend(total, renaming(item.body), item.count)
         elif isinstance(item, Call) and item.swaps and isinstance(swap := item.op, Swap):
-            total = then(total, {swap.first: swap.second, swap.second: swap.first})
+            extend(total, {swap.first: swap.second, swap.second: swap.first})
     return total
 
 

@@ -121,7 +121,7 @@ class Loans(dict[Storage, Loan]):
                 storages.append(storage)
             else:
                 self._due.pop(key, None)
-        loans = [self[each] for each in set(storages) if each in self]
+        loans = [self[each] for each in set(storages) if each and each in self]
         return sorted(loans, key=attrgetter("serial"))
 
     def _watch(self, loan: Loan) -> None:

@@ -34,6 +34,7 @@ NOTES = (
     "unused-array",
     "unseen",
 )
+NOTHING_CHECKED = "no call was checked: following the arrays cell by cell takes too much work"
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,11 @@ class Findings(Sequence[Finding]):
     @property
     def notes(self) -> Findings:
         return Findings(finding for finding in self if finding.severity == "note")
+
+    @property
+    def over_budget(self) -> bool:
+        """Whether the checks gave up, so that the lack of errors means nothing."""
+        return any(finding.message == NOTHING_CHECKED for finding in self)
 
     @overload
     def __getitem__(self, index: int) -> Finding: ...

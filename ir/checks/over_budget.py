@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from graphdh.ir.checks.finding import Finding
+from graphdh.ir.checks.finding import NOTHING_CHECKED, Finding
 from graphdh.ir.checks.steps import Sighting
 from graphdh.ir.ops import Site
 from graphdh.ir.passes.pipeline import Skipped
-
-NOTHING_CHECKED = "no call was checked: following the arrays cell by cell takes too much work"
 
 _CAUSE = "the analysis ran out of its budget at this line"
 _HELP = (
@@ -18,8 +16,8 @@ _HELP = (
 )
 
 
-def unchecked(site: Site | None) -> Sighting:
-    return Sighting(Finding("unseen", None, site, NOTHING_CHECKED, cause=_CAUSE, help=_HELP))
+def unchecked(site: Site | None) -> Finding:
+    return Finding("unseen", None, site, NOTHING_CHECKED, cause=_CAUSE, help=_HELP)
 
 
 def unsought_waste(skipped: Sequence[Skipped]) -> Iterator[Sighting]:

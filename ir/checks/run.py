@@ -94,7 +94,7 @@ def _on_one_rank(
         with budget(program.body):
             steps = steps_of(program)
     except OverBudget as over:
-        return _merged([unchecked(over.site)], ignore)
+        return {"unchecked": unchecked(over.site)}  # never ignored, or the program would pass
     history = History(steps)
     sightings = _roots([sighting for each in _CHECKS for sighting in each(steps, history)])
     findings = _merged(sightings, ignore, _shared_names(program))

@@ -14,8 +14,7 @@ from dataclasses import replace
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Origin, Side
-from graphdh.ir.checks.finding import Finding
-from graphdh.ir.checks.over_budget import NOTHING_CHECKED
+from graphdh.ir.checks.finding import NOTHING_CHECKED, Finding
 from graphdh.ir.checks.run import check, is_silenced
 from graphdh.ir.checks.unseen import MAY_READ_STALE, unrecorded
 from graphdh.ir.checks.waste import WASTE
@@ -55,9 +54,9 @@ def _doubts(program: Program, ignore: list[str]) -> Iterator[str]:
                 f"{hiding.unseen}{where}; unless that sets it right, there is this error:\n"
                 f"{finding}\n  otherwise: {remedy}"
             )
-        elif finding.message == NOTHING_CHECKED or (
-            finding.message.endswith(MAY_READ_STALE) and not (finding.site and finding.site.via)
-        ):
+        elif finding.message == NOTHING_CHECKED:
+            yield str(finding)
+        elif finding.message.endswith(MAY_READ_STALE) and not (finding.site and finding.site.via):
             yield _accept(finding)
 
 

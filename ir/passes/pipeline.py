@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from graphdh.ir.budget import OverBudget, budget
@@ -56,7 +56,7 @@ class PassError(GraphdhError, ValueError):
 
 @dataclass(frozen=True)
 class Skipped:
-    """A pass that changed nothing, because it ran out of its budget at `site`."""
+    """A pass that changed nothing, because an analysis ran out of its budget at `site`."""
 
     pass_name: str
     site: Site | None
@@ -88,7 +88,7 @@ def optimize(
 
     Whenever the script looks at an array it sees what it saw before, and so it does at the end:
     for every array, or only for those that `outputs` names. A pass that runs out of its budget is
-    skipped.
+    skipped, and so are the built-in ones after it.
     """
     if isinstance(passes, str) or isinstance(outputs, str):
         raise PassError("passes and outputs are lists: put a single name in brackets")
@@ -97,6 +97,9 @@ def optimize(
     at_end = {} if outputs is None else _scratch(program, outputs)
     before, changes, skipped = tally(program), list[Change](), list[Skipped]()
     for each in chosen:
+        if skipped and each in _BUILT_IN:  # they share their analyses, and would fare no better
+            skipped.append(replace(skipped[0], pass_name=each.name))
+            continue
         try:
             with budget(program.body):
                 result = each.apply(program, at_end)

@@ -58,3 +58,15 @@ def test_regions_of_different_ranks_do_not_combine():
     assert Region.box(range(2)) | EMPTY is Region.box(range(2))
     with pytest.raises(ValueError, match="rank 1 and 2"):
         Region.box(range(2)) | Region.box(range(2), range(2))
+
+
+@given(st.integers(0, 2**32), st.integers(0, 59), st.integers(1, 30))
+def test_a_small_region_combines_with_one_of_many_bands_as_masks_do(seed, start, length):
+    random = np.random.default_rng(seed)
+    many, few = random.random((60, 2)) < 0.5, np.zeros((60, 2), bool)
+    few[start : start + length] = random.random((60, 2))[start : start + length] < 0.7
+    for a, b in ((many, few), (few, many)):
+        left, right = Region.of_mask(a), Region.of_mask(b)
+        assert (left | right) is Region.of_mask(a | b)
+        assert (left & right) is Region.of_mask(a & b)
+        assert (left - right) is Region.of_mask(a & ~b)
