@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.checks.steps import Step, Use
+from graphdh.ir.checks.wording import at
 
 _RECEIVER = r"(?<![\w.\])])((?:\w+(?:\[[\w\"'-]*\])*\.)*?\w+(?:\[[\w\"'-]*\])*)\."
 _TAKES_ARRAY = re.compile(_RECEIVER + r"[cg]pu_arrays\b")
@@ -23,9 +24,9 @@ class History:
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self._steps = steps
-        self._positions: dict[Hashable, list[int]] = {}
-        self._calls: dict[Hashable, int] = {}
-        self._leading: dict[Hashable, Step | None] = {}
+        self._positions: dict[object, list[int]] = {}
+        self._calls: dict[object, int] = {}
+        self._leading: dict[object, Step | None] = {}
         self._allocations: dict[Buffer, ops.Allocate] = {}
         self.on_device: set[int] = set()
         """The handlings that have an array on the device."""
@@ -34,7 +35,7 @@ class History:
 
     def _add(self, step: Step) -> None:
         op = step.op
-        keys: list[Hashable] = [id(op), type(op)]
+        keys: list[object] = [id(op), type(op)]
         if isinstance(op, ops.Allocate):
             self._allocations[op.buffer] = op
             if op.buffer.side is Side.DEVICE:
@@ -53,7 +54,7 @@ class History:
             self._positions.setdefault(key, []).append(step.position)
         self._calls[op.site, type(op)] = self._calls.get((op.site, type(op)), 0) + step.times
 
-    def _last(self, key: Hashable, before: Step, since: Step | None = None) -> Step | None:
+    def _last(self, key: object, before: Step, since: Step | None = None) -> Step | None:
         positions = self._positions.get(key, [])
         index = bisect_left(positions, before.position) - 1
         if index < 0 or (since and positions[index] <= since.position):
@@ -79,6 +80,16 @@ class History:
     def last_swap(self, use: Use, before: Step, since: Step | None = None) -> Step | None:
         """The swap that gave the buffer the name it bears in `use`."""
         return self._last(("swap", use.buffer.handling, use.array, use.buffer.side), before, since)
+
+    def written(self, by: ops.Op | None, side: Side, use: Use, step: Step) -> str:
+        """Where `by` wrote the array of `use` on that side, with its name then if that differs."""
+        writer, handling = self.step_of(by, step), use.buffer.handling
+        swap = writer and self._last(("swap", handling, use.array, side), step, writer)
+        buffer = use.buffer if side is use.buffer.side else use.state.mate
+        then = writer and buffer and writer.use_of(buffer)
+        if swap and then and then.array != use.array:
+            return f"{at(by)} as {then.array!r}, renamed by the swap {at(swap.op)},"
+        return at(by)
 
     def last_exchange(self, buffer: Buffer, before: Step, since: Step | None) -> Step | None:
         return self._last(("exchange", buffer), before, since)

@@ -14,7 +14,6 @@ from graphdh.ir.buffer import Side
 from graphdh.ir.checks.history import History
 from graphdh.ir.checks.steps import Sighting, Step
 from graphdh.ir.checks.wording import (
-    at,
     before_writes,
     describe_cells,
     just_after,
@@ -29,17 +28,17 @@ def lost_write(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
         if not isinstance(step.op, ops.Transfer):
             continue
         target = step.uses[1]
-        needed = target.live if target.state.consumed else target.lasting
+        needed = target.live if target.state.consumed else target.live | target.lasting
         # A periodic ghost cell holds nothing of its own; if it is missed, that is a stale ghost.
         if cells := (target.state.ahead & needed) - halo_of(target.buffer.mirrors).ghosts:
             side, name = target.buffer.side, repr(target.array)
             kind, back = ("upload", "download") if step.op.upload else ("download", "upload")
+            where = history.written(target.state.ahead_by, side, target, step)
             finding = step.finding(
                 "lost-write",
                 target.array,
                 f"the {kind} of {name} overwrites values that only the {side} holds",
-                cause=f"{name} was written on the {side} {at(target.state.ahead_by)} "
-                f"and has not been {back}ed since",
+                cause=f"{name} was written on the {side} {where} and has not been {back}ed since",
                 cells=f"cells lost: {describe_cells(cells, target.buffer)}",
                 help=_remedy(step, kind, history),
             )

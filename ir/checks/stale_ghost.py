@@ -126,11 +126,10 @@ def _explained(read: _StaleRead, history: History) -> tuple[str, str, str | None
     buffer, name = use.buffer, repr(use.array)
     writer = history.step_of(use.state.stale_by, step)
     last = "last " * (writer is history.last_write(buffer, step))
-    cause = f"{name} was {last}written {at(use.state.stale_by)}"
+    where = history.written(use.state.stale_by, buffer.side, use, step)
+    cause = f"{name} was {last}written {where}"
     swap = history.last_swap(use, step, writer)
     written = writer and writer.use_of(buffer)
-    if swap and written and written.array != use.array:
-        cause += f" as {written.array!r}, renamed by the swap {at(swap.op)},"
 
     own = history.last_exchange(buffer, step, writer)
     if own and written:

@@ -12,7 +12,6 @@ from graphdh.ir.checks.reads import bad_reads
 from graphdh.ir.checks.steps import Sighting, Step, Use
 from graphdh.ir.checks.wording import (
     actor,
-    at,
     before_writes,
     describe_cells,
     just_after,
@@ -27,12 +26,13 @@ def stale_side(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
         side, by = use.buffer.side, use.state.behind_by
         verb = {ops.Swap: "swapped", ops.Bind: "replaced"}.get(type(by), "written")
         moved = "downloaded" if side is Side.HOST else "uploaded"
+        where = history.written(by, side.other, use, step)
         finding = step.finding(
             f"stale-{side}",
             use.array,
             f"{actor(step.op)} reads {use.array!r} on the {side}, "
             f"but the {side.other} holds newer values",
-            cause=f"{use.array!r} was {verb} on the {side.other} {at(by)} "
+            cause=f"{use.array!r} was {verb} on the {side.other} {where} "
             f"and has not been {moved} since",
             cells=f"stale cells read: {describe_cells(cells, use.buffer)}",
             help=_remedy(step, use, history)

@@ -31,7 +31,9 @@ def uninitialized_read(steps: Sequence[Step], history: History) -> Iterator[Sigh
         cause = f"it was allocated {at(history.allocation(buffer))}"
         if buffer.array != use.array:
             swap = history.last_swap(use, step)
-            cause += f" as {buffer.array!r}, and renamed by the swap {at(swap and swap.op)}"
+            cause += (
+                f" as {buffer.array!r}, and renamed by the swap {at(swap.op if swap else None)}"
+            )
         if use.state.unwritten_by:
             cause = f"they were computed {at(use.state.unwritten_by)} from cells that nothing wrote"
         fix = f"give them values: for zeros, call {', and '.join(fills[step.op.site, use.array])}"

@@ -230,6 +230,14 @@ def test_a_line_that_runs_seldom_says_how_far_the_run_had_got():
     assert "(3 times, first in its 1st call here, after 3 calls of kernel 'decay')" in str(error)
 
 
+def test_a_missing_download_tells_the_name_under_which_the_device_wrote():
+    wrong = faulty(PLACED_CALLS["stale-host: output in a loop"].replace("% 3 == 2", "% 2"))
+    assert wrong.findings.errors[0].cause == (
+        f"'u' was written on the device at {wrong.line_of('run_kernel')} as 'v', "
+        f"renamed by the swap at {wrong.line_of('swap')}, and has not been downloaded since"
+    )
+
+
 def test_an_exchange_before_the_swap_is_moved_after_it():
     exchange, swap = '    dh.synchronization_function(["u"])()\n', '    dh.swap("u", "v")\n'
     script = f"""
