@@ -47,6 +47,9 @@ class History:
                 keys += ("exchange", use.buffer), ("exchange", use.buffer.handling, use.array)
             elif use.effect.must_write and not isinstance(op, ops.Transfer):
                 keys.append(("write", use.buffer))
+                sweeps = isinstance(op, ops.Launch) and op.space is not None
+                if sweeps and use.effect.must_write - use.buffer.inner:
+                    keys.append(("scatter", use.buffer))
             if use.state.ahead & use.buffer.inner:
                 line = op.site, use.array, use.buffer.side
                 self._leading.setdefault(line, self.step_of(use.state.ahead_by, step))
@@ -68,6 +71,10 @@ class History:
     def last_write(self, buffer: Buffer, before: Step) -> Step | None:
         """Transfers and exchanges only copy, and are no writes here."""
         return self._last(("write", buffer), before)
+
+    def last_scatter(self, buffer: Buffer, before: Step) -> Step | None:
+        """The last kernel, boundaries aside, that wrote ghost cells of the buffer."""
+        return self._last(("scatter", buffer), before)
 
     def first_write(self, buffer: Buffer, since: Step) -> Step | None:
         positions = self._positions.get(("write", buffer), [])

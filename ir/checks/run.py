@@ -154,15 +154,16 @@ def _as_one(group: list[Sighting], name_is_shared: bool) -> Finding:
         which = describe_handlings([buffers[handling] for handling in sorted(buffers)])
         head, name, tail = message.rpartition(repr(first.array))
         message = f"{head}{name} ({which}){tail}" if name else message
+    decisive = [each for each in group if each.decisive]
     if first.code == "stale-ghost":
         # In a loop, the first read is stale from the set-up and the others from the step before.
         causes = Counter[str | None]()
-        for each in findings:
-            causes[each.cause] += each.count
+        for each in decisive or group:
+            causes[each.finding.cause] += each.finding.count
         if (usual := max(causes, key=causes.__getitem__)) != cause:
             cause = f"at first, {cause}; later, {usual}"
     if any(each.help != fix for each in findings):
-        fix = next((each for each in group if each.decisive), group[0]).general_help or fix
+        fix = (decisive or group)[0].general_help or fix
     return replace(
         first,
         message=message,

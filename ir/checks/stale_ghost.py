@@ -92,7 +92,7 @@ def _direct(read: _StaleRead, history: History) -> Sighting:
     step, use, cells = read
     name = repr(use.array)
     message = f"reads ghost cells of {name} that are out of date"
-    if cells & use.buffer.inner:
+    if inward := bool(cells & use.buffer.inner):
         message = f"reads cells of {name} whose new values went to the ghost layers"
     cause, fix, general_fix = _explained(read, history)
     finding = step.finding(
@@ -103,7 +103,8 @@ def _direct(read: _StaleRead, history: History) -> Sighting:
         cells=f"stale cells read: {describe_cells(cells, use.buffer)}",
         help=fix,
     )
-    return Sighting(finding, (use.buffer,), general_help=general_fix)
+    # In-place streaming needs copies both ways, and an exchange would undo those inward.
+    return Sighting(finding, (use.buffer,), general_help=general_fix or fix, decisive=inward)
 
 
 def _indirect(step: Step, use: Use, source: _StaleRead, history: History) -> Sighting:
@@ -125,8 +126,10 @@ def _explained(read: _StaleRead, history: History) -> tuple[str, str, str | None
     step, use, cells = read
     buffer, name = use.buffer, repr(use.array)
     writer = history.step_of(use.state.stale_by, step)
+    if cells & buffer.inner:
+        writer = history.last_scatter(buffer, step) or writer
     last = "last " * (writer is history.last_write(buffer, step))
-    where = history.written(use.state.stale_by, buffer.side, use, step)
+    where = history.written(writer.op if writer else None, buffer.side, use, step)
     cause = f"{name} was {last}written {where}"
     swap = history.last_swap(use, step, writer)
     written = writer and writer.use_of(buffer)

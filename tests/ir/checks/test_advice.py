@@ -312,6 +312,21 @@ result = dh.gather_array("v")
     assert (mended.result == 1).all()
 
 
+def test_a_line_that_also_needs_copies_inward_is_not_told_to_exchange():
+    script = """
+dh, shift = grid(), kernel(u[-1, 0], 1.0)
+gather = kernel(v.center, v.center + u[1, 0])
+for step in range(2):
+    dh.run_kernel(gather)
+    dh.run_kernel(shift)
+"""
+    (error,) = run(script).findings.errors
+    assert error.cause.endswith(
+        "at script.py:6 and its ghost cells have not been copied inward since"
+    )
+    assert error.help.startswith("just before script.py:5, copy the new ghost cells")
+
+
 def test_an_upload_that_is_needed_only_at_first_moves_to_the_write():
     script = """
 dh, decay = grid(GPU), kernel(u.center, u.center / 2, GPU)
