@@ -24,18 +24,23 @@ class CapturedStep:
     def run(self, steps: int = 1) -> None:
         """Do what repeating the block `steps` times would, natively where that pays.
 
-        Ctrl-C raises `KeyboardInterrupt` after a whole step.
+        Signal handlers, Ctrl-C among them, and other threads get their turn after a whole step.
         """
         if index(steps) < 0:
             raise UsageError(f"cannot run {steps} steps")
         if self._sketch is None:
             raise UsageError("run a captured step after its with-block has ended without an error")
-        if not all(holds() for holds in self._sketch.guards):
-            raise UsageError(
-                "boundaries or array layouts have changed since this step was captured: "
-                "capture it again"
-            )
-        self._sketch.run(index(steps), native=True)
+        sketch, left = self._sketch, index(steps)
+        while True:
+            with sketch.recorder.lock:
+                if not all(holds() for holds in sketch.guards):
+                    raise UsageError(
+                        "boundaries or array layouts have changed since this step was captured: "
+                        "capture it again"
+                    )
+                left -= left and sketch.run_some(left, native=True)
+            if not left:
+                return
 
 
 @contextmanager
@@ -43,11 +48,12 @@ def capture(store: Store) -> Iterator[CapturedStep]:
     if not store.recorder.recording:
         raise UsageError("cannot capture: the trace in which this handling was made has ended")
     step, sketch = CapturedStep(store), Sketch(store.recorder)
-    with sketch.drawing(), _alone():
-        yield step
-    layouts = sketch.layouts()
-    sketch.guards.append(lambda: sketch.layouts() == layouts)
-    step._sketch = sketch
+    with store.recorder.lock:
+        with sketch.drawing(), _alone():
+            yield step
+        layouts = sketch.layouts()
+        sketch.guards.append(lambda: sketch.layouts() == layouts)
+        step._sketch = sketch
 
 
 class _Elsewhere(Sketch):

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from functools import cache
 from sys import _getframe
 from typing import Any, Literal, Self, SupportsIndex
-from weakref import WeakMethod, finalize
+from weakref import WeakMethod, finalize, ref
 
 from pystencils import Target
 from pystencils.gpu.periodicity import get_periodic_boundary_functor
@@ -74,17 +74,20 @@ class GraphDataHandling(HostMethods):
             self.array_handler = stock.NoDevice()
         self._attach(options)
 
-    def _attach(self, options: Options) -> None:
-        scope = self._scope = OPEN[-1] if OPEN else Scope(options)
+    def _attach(self, options: Options, joined: Scope | None = None) -> None:
+        joined = joined or (OPEN[-1] if OPEN else None)
+        scope = self._scope = joined or Scope(options)
         scope.require(options)
         self._store = store = self._store_class(scope.recorder, self.fields)
         store.domain, store.periodicity = self.shape, self.periodicity
         store.ghost_layers, store.array_handler = _ghost_layers(self), self.array_handler
         self._recorder, self._index = scope.recorder, store.index
         self._exchanges: dict[object, movement.Exchange] = {}
+        self._sharers: list[ref[GraphDataHandling]] = [ref(self)]
+        """The handling that made the store, and then its shallow copies."""
         self.__dict__.update({name: Arrays(store, side) for side, name in _ARRAYS.items()})
         if self._stock_class is None:  # it records for as long as it lives, trace or no trace
-            if OPEN:
+            if joined:
                 scope.hold()
             finalize(store, scope.release)
 
@@ -164,7 +167,7 @@ class GraphDataHandling(HostMethods):
         side = Side.DEVICE if target.is_gpu() else Side.HOST
         names = [names] if isinstance(names, str) or not hasattr(names, "__len__") else list(names)
         plans = [self._exchange(name, stencil, target, side, functor) for name in names]
-        return movement.Synchronization(self._store, plans)
+        return movement.Synchronization(self, plans)
 
     def _exchange(
         self, name: str, stencil: str | None, target: Any, side: Side, functor: Any
@@ -191,20 +194,46 @@ class GraphDataHandling(HostMethods):
         if not isinstance(arrays, Arrays):
             super().__setattr__(name, value)
         elif value is not arrays:
-            entries = dict(value)
-            for gone in arrays.keys() - entries.keys():
-                del arrays[gone]
-            arrays.update(entries)
+            with self._recorder.lock:
+                first, *copies = filter(None, (weak() for weak in self._sharers))
+                for other in copies if first is self else [self]:
+                    other._leave_store(keeping=first is self, assigned=name)
+                self.__dict__[name] = self.__dict__[name]._replaced_by(value)
+
+    def _leave_store(self, keeping: bool, assigned: str) -> None:
+        """Go on with a store of its own, since a mapping that it shares is being replaced.
+
+        It stays on the shared mappings, except on the `assigned` one unless it is `keeping` that.
+        """
+        shared = {name: self.__dict__[name] for name in _ARRAYS.values()}
+        flags = self._store.flags
+        self._sharers[:] = [weak for weak in self._sharers if weak() is not self]
+        self._attach(self._recorder.options, self._scope)
+        self._store.flags.update(flags)
+        for name, mapping in shared.items():
+            if keeping or name != assigned:
+                self.__dict__[name] = self.__dict__[name]._replaced_by(mapping)
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        return twin
+        copy = object.__new__(type(self))
+        copy.__dict__.update(self.__dict__)
+        self._sharers[:] = [weak for weak in self._sharers if weak() is not None]
+        self._sharers.append(ref(copy))
+        return copy
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         store = self._store
-        store.recorder.flush()
-        ours = ("_scope", "_store", "_recorder", "_index", "_exchanges", *_ARRAYS.values())
+        if store.recorder.sketch is None:
+            store.recorder.before()
+        ours = (
+            "_scope",
+            "_store",
+            "_recorder",
+            "_index",
+            "_exchanges",
+            "_sharers",
+            *_ARRAYS.values(),
+        )
         state = {name: value for name, value in self.__dict__.items() if name not in ours}
         # What the script holds goes as the script holds it, so that copies share as originals do.
         arrays = [

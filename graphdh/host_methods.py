@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import partial, wraps
 from operator import index
 from threading import get_ident
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from pystencils.datahandling.serial_datahandling import SerialDataHandling
@@ -22,9 +22,23 @@ from graphdh.ir.region import Region
 from graphdh.recording import host_calls, movement
 from graphdh.recording.host_calls import cells_of
 from graphdh.recording.launches import index_list
-from graphdh.recording.storage import locate
+from graphdh.recording.selection import shown
+from graphdh.recording.storage import Storage, locate
 from graphdh.recording.store import Store
 from graphdh.records import DataTransferKind
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _indivisible(method: F) -> F:
+    """No thread or signal handler gets between the method's parts."""
+
+    @wraps(method)
+    def call(handling: HostMethods, /, *arguments: Any, **keywords: Any) -> Any:
+        with handling._store.recorder.lock:
+            return method(handling, *arguments, **keywords)
+
+    return cast("F", call)
 
 
 class HostMethods(SerialDataHandling):  # type: ignore[misc]
@@ -32,6 +46,7 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
 
     _store: Store
 
+    @_indivisible
     def add_array(self, *args: Any, **kwargs: Any) -> Any:
         self._store.recorder.before()
         return self._store.trusting(super().add_array, *args, **kwargs)
@@ -69,6 +84,7 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
         arrays = [name for name in self.cpu_arrays if name in self.gpu_arrays]
         return arrays + [name for name in self.custom_data_cpu if name in self.custom_data_gpu]
 
+    @_indivisible
     def _transfer(self, name: str, to: Side, custom: Callable[[str], None]) -> None:
         store = self._store
         if not (name in self.custom_data_cpu and name in self.custom_data_gpu):
@@ -95,7 +111,8 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
         store, recorder = self._store, self._store.recorder
         with recorder.lock:
             hot = _hot_key(store, "gather_array", name, args, kwargs)
-            if known := recorder.hot.get(hot):
+            known = recorder.hot.get(hot)
+            if known and not store.shelves[Side.HOST][name].exposed:
                 call, window = known
                 recorder.perform(call, None)
                 return recorder.lend(store.shelves[Side.HOST][name], window, writable=False)
@@ -103,11 +120,12 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
             view = store.trusting(super().gather_array, name, *args, **kwargs)
             record = records.DataTransfer(self.fields[name], DataTransferKind.HOST_GATHER)
             call = host_calls.note(store, "gather_array", record, reads={name: cells_of(view)})
-            if hot and (place := locate(view)):
-                recorder.hot[hot] = call, place.window
+            if hot and locate(view):
+                recorder.hot[hot] = call, store.shelves[Side.HOST][name].window_of(view)
             return store.lend(view, writable=False)
 
     @only_recorded_calls
+    @_indivisible
     def fill(
         self,
         array_name: str,
@@ -120,8 +138,10 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
         store = self._store
         selection = value_idx, slice_obj, ghost_layers, inner_ghost_layers
         hot = _hot_key(store, "fill", array_name, selection)
-        cells, window = store.recorder.hot.get(hot) or _part(self._to_fill(array_name, *selection))
-        value = _as_stored(val, store.shelves[Side.HOST][array_name].array.dtype)
+        storage = store.shelves[Side.HOST][array_name]
+        known = store.recorder.hot.get(hot)
+        cells, window = known or _part(storage, self._to_fill(array_name, *selection))
+        value = _as_stored(val, storage.array.dtype)
         if cells is not None and value is not None:
             if hot:
                 store.recorder.hot[hot] = cells, window
@@ -150,6 +170,7 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
     def max(self, array_name: str, *args: Any, **kwargs: Any) -> Any:
         return self._extremum("max", super().max, array_name, *args, **kwargs)
 
+    @_indivisible
     def _extremum(
         self,
         what: str,
@@ -224,6 +245,7 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
 
         return writer
 
+    @_indivisible
     def save_all(
         self, filename: Any, compressed: bool = True, synchronise_data: bool = True
     ) -> None:
@@ -233,6 +255,7 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
         save = partial(super().save_all, filename, compressed, False)
         self._file_call("save_all", filename, save, "reads", names)
 
+    @_indivisible
     def load_all(self, filename: Any, synchronise_data: bool = True) -> None:
         shelf = self._store.shelves[Side.HOST]
         with np.load(filename if ".npz" in filename else filename + ".npz") as saved:
@@ -256,9 +279,11 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
         return tuple(self.fields[name] for name in names if name in self.fields)
 
 
-def _part(view: Any) -> tuple[Region | None, Window | None]:
-    place = locate(view)
-    return cells_of(view), place and place.window
+def _part(storage: Storage, view: Any) -> tuple[Region | None, Window | None]:
+    if not locate(view):  # an index that copies
+        return None, None
+    window = storage.window_of(view)
+    return shown(storage.buffer, window), window
 
 
 def _hot_key(store: Store, what: str, name: str, *selection: Any) -> Hashable:

@@ -24,7 +24,9 @@ def report(program: Program, findings: Iterable[Finding]) -> dict[str, Any]:
     return {
         "findings": [finding.as_dict() for finding in findings],
         **everyone[0],
-        "fallbacks": [_entry(each.reason, each.site) for each in program.fallbacks],
+        "fallbacks": [
+            _entry(each.reason, each.site) | {"calls": each.calls} for each in program.fallbacks
+        ],
         "unseen": [_entry(reason, site) for reason, site in unseen] + unrecorded,
     } | ({"ranks": everyone} if program.ranks else {})
 

@@ -16,6 +16,8 @@ class Fallback:
 
     reason: str
     site: Site | None = None
+    calls: int = field(default=0, compare=False)
+    """How many calls of any kind ran on stock pystencils for this reason; 0 if not known."""
 
 
 class Gap(StrEnum):

@@ -87,7 +87,8 @@ def _replay(program: Program, replay: Replay | None, options: Options) -> Iterat
     for site, count, strategy in loops[:_SHOWN]:
         yield f"  {format_site(site) if site else 'loop'}: {counted(count, 'call')}; {strategy}"
     for fallback in program.fallbacks:
-        yield f"fallback{_at(fallback.site)}: {fallback.reason}"
+        cost = f", for {counted(fallback.calls, 'call')}" if fallback.calls else ""
+        yield f"fallback{_at(fallback.site)}{cost}: {fallback.reason}"
     if 2 * native < calls and any(buffer.block for buffer in program.buffers):
         yield "  under MPI only a TimeLoop or a dh.capture() is replayed, once its code is compiled"
     elif 2 * native < calls and not program.fallbacks:

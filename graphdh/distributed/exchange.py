@@ -32,7 +32,7 @@ def exchange(store: Store, plan: movement.Exchange) -> None:
         return _call(store, store.name(plan.array, plan.side), serial, plan.stencil)
 
     if plan.array in shelf or plan.slices:
-        store.recorder.routine(plan, make)
+        store.recorder.routine((plan, store.index), make)
 
 
 def refresh(store: Store, target: Operand) -> None:

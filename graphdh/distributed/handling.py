@@ -26,6 +26,7 @@ from graphdh.ir.region import Box
 from graphdh.options import Options
 from graphdh.recording import host_calls
 from graphdh.recording.host_calls import cells_of
+from graphdh.recording.scope import Scope
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "sum": operator.add,
@@ -41,8 +42,8 @@ class DistributedDataHandling(GraphDataHandling):
     _store: DistributedStore
     _block: Block | None = None
 
-    def _attach(self, options: Options) -> None:
-        super()._attach(replace(options, mpi=True))
+    def _attach(self, options: Options, joined: Scope | None = None) -> None:
+        super()._attach(replace(options, mpi=True), joined)
         first = decompose(self.shape, self.periodicity, SIZE, self.default_ghost_layers)
         store, block = self._store, first.of_rank(RANK)
         self._block = store.block = block

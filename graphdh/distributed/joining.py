@@ -30,7 +30,7 @@ def join(recorder: Recorder) -> None:
         recorder.deferring and recorder.shelves.handlings
     ):  # serial handlings have had a replayer already
         replayer.executed.update(recorder.deferral.replayer.executed)
-        replayer.fallbacks += recorder.deferral.replayer.fallbacks
+        replayer.fallbacks = recorder.deferral.replayer.fallbacks
         recorder.deferral.replayer = replayer
 
 

@@ -11,7 +11,7 @@ from graphdh.distributed.course import Course
 from graphdh.distributed.world import highest, together
 from graphdh.ir.ops import Loop, Site
 from graphdh.ir.plan.strategy import Strategy
-from graphdh.ir.program import Program, walk
+from graphdh.ir.program import Fallback, Program, walk
 from graphdh.ir.receiving import phases
 from graphdh.ir.resolve import Names
 from graphdh.options import Options
@@ -33,13 +33,13 @@ class DistributedReplayer(Replayer):
         self._courses: dict[Hashable, tuple[int, Course]] = {}
         self._serials = count()
         self._uncompiled_seconds = self._seconds_waited = 0.0
-        self._broken = False
+        self._broken: Fallback | None = None
 
     def repeat(self, program: Program, resources: Resources, stop: Callable[[], bool]) -> int:
         """The last swap period runs untrimmed, so that ghost cells end as stock leaves them."""
         course, site = self._course(program, resources), _first_site(program)
         for fallback in course.fallbacks:
-            self.fall_back(fallback.reason, fallback.site)
+            self.fall_back(fallback, 0)
         insists = self.options.compile == "always" or self.options.strict
         native = self._compiled(course, site, float("inf") if insists else None)
         iterations = course.iterations(resources, native)
@@ -65,6 +65,10 @@ class DistributedReplayer(Replayer):
             batch = max(min(8 * batch, int(batch * _POLL_SECONDS / seconds)), 1)
             if not native and self._compiled(course, site, self._patience(seconds, ahead)):
                 native, iterations = True, course.iterations(resources, native=True)
+        for cause in [self._broken] if self._broken else dict.fromkeys(course.fallbacks):
+            ops = walk(loop.body)
+            calls = (n for op, n in ops if cause is self._broken or op.site == cause.site)
+            self.fallbacks.charge(cause, done * sum(calls))
         return done
 
     def _course(self, program: Program, resources: Resources) -> Course:
@@ -101,8 +105,8 @@ class DistributedReplayer(Replayer):
                 self._seconds_waited += perf_counter() - start
             return not self._broken and course.link()
         except libraries.BuildError as error:
-            self._broken = True
-            self.fall_back(str(error), site)
+            self._broken = Fallback(str(error), site)
+            self.fall_back(self._broken, 0)
             message = f"graphdh: loops run on stock pystencils, because {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
             return False

@@ -97,7 +97,9 @@ class DistributedArrays(Arrays):
     def __getitem__(self, name: str) -> Any:
         store, local = self._store, super().__getitem__(name)
         plain = store.trusted == get_ident() or not store.block.split
-        return local if plain else GlobalArray(name, local, store.block)
+        return (
+            local if plain or self._detached is not None else GlobalArray(name, local, store.block)
+        )
 
     def __setitem__(self, name: str, array: Any) -> None:
         super().__setitem__(name, _held(array))

@@ -146,12 +146,16 @@ def _calling_by_name(stock: Callable[..., None]) -> Callable[..., None]:
         recorder = store.recorder
         timestep = getattr(handling, "_prev_timestep", None)  # lbmpy picks kernels by it
         hot = recorder.hot_key((store.index, handling._index_array_name, timestep))
-        last = None if handling._dirty or recorder.sketch else recorder.hot.get(hot)
-        if not (last and last.keywords == keywords and last.repeat(recorder)):
-            launches, given = _launch_all(store, handling, keywords, stock), comparable(keywords)
-            recorder.hot[hot] = (
-                launches is not None and given is not None and _LastCall(given, launches)
-            )
+        with recorder.lock:
+            last = None if handling._dirty or recorder.sketch else recorder.hot.get(hot)
+            if not (last and last.keywords == keywords and last.repeat(recorder)):
+                launches, given = (
+                    _launch_all(store, handling, keywords, stock),
+                    comparable(keywords),
+                )
+                recorder.hot[hot] = (
+                    launches is not None and given is not None and _LastCall(given, launches)
+                )
 
     return allow_gate(BoundaryHandling, "__call__", call, _conditions)
 
@@ -240,12 +244,14 @@ def _untrusted(stock: Callable[..., None]) -> Callable[..., None]:
         if store is None:
             stock(handling, *arguments, **keywords)
             return
-        store.recorder.flush()
-        before, store.trusted = store.trusted, None
-        try:
-            stock(handling, *arguments, **keywords)
-        finally:
-            store.trusted = before
+        with store.recorder.lock:
+            store.recorder.flush()
+            before, store.trusted = store.trusted, None
+            try:
+                with store.recorder.lock.interruptible():
+                    stock(handling, *arguments, **keywords)
+            finally:
+                store.trusted = before
 
     return initialize
 

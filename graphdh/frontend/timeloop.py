@@ -17,10 +17,11 @@ from graphdh.frontend.boundaries import boundary_store
 from graphdh.frontend.patches import Patch
 from graphdh.frontend.periodicity import periodicity_store
 from graphdh.frontend.wrapper import compiled, is_kernel
+from graphdh.ir.program import Fallback
 from graphdh.recording.gates import ungated
+from graphdh.recording.lock import CallLock
 from graphdh.recording.movement import Synchronization
 from graphdh.recording.recorder import RECORDERS, NotCapturable, Recorder
-from graphdh.recording.signals import Agree, held_signals
 from graphdh.recording.sites import current_site
 from graphdh.recording.sketch import Sketch
 from graphdh.recording.storage import locate
@@ -28,7 +29,12 @@ from graphdh.recording.store import Store, store_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_NEEDS_PYTHON = "a call in this time loop must run in Python: move it out of the loop"
+
 _MAKERS: WeakKeyDictionary[Any, Recorder] = WeakKeyDictionary()
+
+_REPLAYING: WeakKeyDictionary[Any, CallLock] = WeakKeyDictionary()
+"""The lock under which each loop was last replayed."""
 
 _RECORDED: WeakKeyDictionary[Callable[..., Any], Store | None] = WeakKeyDictionary()
 
@@ -58,6 +64,21 @@ def timeloop_patches() -> Iterator[Patch]:
         yield Patch(
             TimeLoop, name, partial(_recorded, method), "time loops are not replayed", needs=needs
         )
+    counter = property(_steps_run, _set_steps_run)
+    loss = "other threads see the step count only after a run"
+    yield Patch(TimeLoop, "time_steps_run", lambda _: counter, loss, adds=True)
+
+
+def _steps_run(loop: Any) -> int:
+    """A thread that asks makes a replay pause, so that the count agrees with the arrays."""
+    with _REPLAYING.get(loop) or nullcontext():
+        count: int = vars(loop)["time_steps_run"]
+        return count
+
+
+def _set_steps_run(loop: Any, count: int) -> None:
+    with _REPLAYING.get(loop) or nullcontext():
+        vars(loop)["time_steps_run"] = count
 
 
 def _recorded(method: Callable[..., Any], stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,16 +86,16 @@ def _recorded(method: Callable[..., Any], stock: Callable[..., Any]) -> Callable
     def call(loop: Any, *arguments: Any, **keywords: Any) -> Any:
         run = _Run(loop)
         with run.recording():
-            return method(loop, run.iterate, *arguments, **keywords)
+            return method(loop, run, *arguments, **keywords)
 
     return call
 
 
-def _run(loop: Any, iterate: Callable[[int], None], time_steps: int = 1) -> None:
+def _run(loop: Any, run: _Run, time_steps: int = 1) -> None:
     loop.pre_run()
     iterations, rest = divmod(time_steps, loop.fixed_steps)
     with suppress(KeyboardInterrupt):  # as stock does
-        iterate(iterations)
+        run.iterate(iterations, counting=True)
         for _ in range(rest):
             for function in loop._single_step_functions:
                 function()
@@ -82,99 +103,133 @@ def _run(loop: Any, iterate: Callable[[int], None], time_steps: int = 1) -> None
     loop.post_run()
 
 
-def _benchmark(
-    loop: Any, iterate: Callable[[int], None], time_steps: int = 0, init_time_steps: int = 0
-) -> float:
+def _benchmark(loop: Any, run: _Run, time_steps: int = 0, init_time_steps: int = 0) -> float:
     loop.pre_run()
-    iterate(-(-init_time_steps // loop.fixed_steps))
-    start = time.perf_counter()
-    iterate(-(-time_steps // loop.fixed_steps))
+    for steps in (init_time_steps, time_steps):
+        start, iterations = time.perf_counter(), -(-steps // loop.fixed_steps)
+        run.iterate(iterations)
+        loop.time_steps_run += iterations * loop.fixed_steps
     seconds = _since(start)
     loop.post_run()
     return seconds / time_steps
 
 
-def _time_span(loop: Any, iterate: Callable[[int], None], seconds: float) -> tuple[int, float]:
+def _time_span(loop: Any, run: _Run, seconds: float) -> tuple[int, float]:
     loop.pre_run()
     start, iterations = time.perf_counter(), 0
     while (elapsed := _since(start)) < seconds:
         # At most half of what is left, at the pace so far, and never more than has run.
         batch = max(1, min(iterations, int(iterations * (seconds - elapsed) / (2 * elapsed or 1))))
-        iterate(batch)
+        run.iterate(batch)
         iterations += batch
     loop.post_run()
+    loop.time_steps_run += iterations * loop.fixed_steps
     return iterations * loop.fixed_steps, elapsed
 
 
 def _since(start: float) -> float:
     """The same on all MPI ranks, since step counts are derived from it."""
-    return (_agreement() or float)(time.perf_counter() - start)
+    distributed = _distributed_recorder()
+    return ((distributed and distributed.agree) or float)(time.perf_counter() - start)
 
 
-def _agreement() -> Agree | None:
-    return next((recorder.agree for recorder in RECORDERS if recorder.agree), None)
+def _distributed_recorder() -> Recorder | None:
+    return next((recorder for recorder in RECORDERS if recorder.agree), None)
 
 
-class _Run:
-    """One run of a loop, and the recorders that it concerns."""
+class _Calls:
+    """What a loop calls at one moment, and the recorders that this concerns."""
 
     def __init__(self, loop: Any) -> None:
-        self._loop = loop
+        self._parts = _parts(loop)
         stores = [_stores(*entry) for entry in loop._call_data]
-        self._recorders = {
-            store.recorder for each in stores for store in each if store.recorder.recording
-        }
+        recorders = {store.recorder for each in stores for store in each}
+        self.recorders = {recorder for recorder in recorders if recorder.recording}
         unknown = (
             entry[0] for entry, each in zip(loop._call_data, stores, strict=True) if not each
         )
-        self._obstacle = next((_in_python(function) for function in unknown), None)
-        if len({store.recorder for each in stores for store in each}) > 1:
-            self._obstacle = (
-                "its arrays belong to separate traces: make them in one graphdh.trace()"
-            )
+        self.obstacle = next((_in_python(function) for function in unknown), None)
+        """Why they cannot be replayed, with the remedy."""
+        if len(recorders) > 1:
+            self.obstacle = "its arrays belong to separate traces: make them in one graphdh.trace()"
+
+    def are_still_those_of(self, loop: Any) -> bool:
+        return list(map(id, self._parts)) == list(map(id, _parts(loop)))
+
+    def reachable(self) -> set[Recorder]:
+        """A Python function in the loop may call any handling of this thread."""
+        ours = {each for each in list(RECORDERS) if each.thread == get_ident()}
+        return self.recorders | (ours if self.obstacle or not self.recorders else set())
+
+
+def _parts(loop: Any) -> list[object]:
+    return [part for function, given in loop._call_data for part in (function, *given.values())]
+
+
+class _Run:
+    """One run of a loop. Pre-run functions, handlers and threads may change the loop under it."""
+
+    def __init__(self, loop: Any) -> None:
+        self._loop, self._known = loop, _Calls(loop)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         maker = _MAKERS.get(self._loop)
-        # A Python function in the loop may call any handling of this thread.
-        ours = (each for each in list(RECORDERS) if each.thread == get_ident())
-        recorders = self._recorders | ({*ours} if self._obstacle or not self._recorders else set())
         with ExitStack() as stack:
-            for recorder in recorders | ({maker} if maker else set()):
-                if self._obstacle and recorder in self._recorders:  # under strict, before the run
-                    recorder.fall_back(self._obstacle, current_site())
-                keep_empty = recorder is maker
-                stack.enter_context(recorder.time_loop(self._loop, keep_empty, self._obstacle))
+            for recorder in self._known.reachable() | ({maker} if maker else set()):
+                stack.enter_context(recorder.time_loop(self._loop, keep_empty=recorder is maker))
             yield
 
-    def iterate(self, count: int) -> None:
-        loop = self._loop
+    def iterate(self, count: int, counting: bool = False) -> None:
+        """With `counting`, `time_steps_run` follows the iterations."""
+        loop, left = self._loop, len(range(count))
 
         def progress(iterations: int) -> None:
-            loop.time_steps_run += iterations * loop.fixed_steps
+            if counting:
+                loop.time_steps_run += iterations * loop.fixed_steps
 
-        if len(range(count)) and (sketch := self._sketch()):
-            sketch.run(int(count), sketch.recorder.options.fast, loop.fixed_steps, progress)
+        while left:
+            calls = self._calls()
+            if calls.obstacle or not calls.recorders:
+                self._in_python(left, calls.obstacle, progress)
+                return
+            (recorder,) = calls.recorders
+            with recorder.lock:
+                if self._calls() is not calls:
+                    continue
+                _REPLAYING[loop] = recorder.lock
+                sketch = Sketch(recorder)
+                recorder.before()
+                try:
+                    with sketch.drawing():
+                        self._one_iteration()
+                except Exception as error:
+                    # If stock refuses a call, it does so again, after the calls before that one.
+                    obstacle = _NEEDS_PYTHON if isinstance(error, NotCapturable) else None
+                else:
+                    left -= sketch.run_some(left, recorder.options.fast, loop.fixed_steps, progress)
+                    continue
+            self._in_python(left, obstacle, progress)
             return
-        agree = _agreement()
-        for _ in range(count):
-            with held_signals(agree) if agree else nullcontext():
-                self._one_iteration()
-                progress(1)
 
-    def _sketch(self) -> Sketch | None:
-        if self._obstacle or not self._recorders:
-            return None
-        (recorder,) = self._recorders
-        sketch = Sketch(recorder)
-        try:
-            with sketch.drawing():
-                self._one_iteration()
-        except NotCapturable:
-            reason = "a call in this time loop must run in Python: move it out of the loop"
-            recorder.fall_back(reason, current_site())
-            return None
-        return sketch
+    def _calls(self) -> _Calls:
+        if not self._known.are_still_those_of(self._loop):
+            self._known = _Calls(self._loop)
+        return self._known
+
+    def _in_python(self, count: int, obstacle: str | None, progress: Callable[[int], None]) -> None:
+        distributed = _distributed_recorder()
+        with ExitStack() as stack:
+            if obstacle:
+                cause, known = Fallback(obstacle, current_site()), self._known
+                for recorder in known.reachable():
+                    stack.enter_context(recorder.python_loop(cause, recorder in known.recorders))
+            for _ in range(count):
+                with distributed.lock if distributed else nullcontext():
+                    self._one_iteration()
+                    progress(1)
+                    if distributed and distributed.agree:
+                        distributed.lock.run_handlers_on_all_ranks(distributed.agree)
 
     def _one_iteration(self) -> None:
         for function, keywords in self._loop._call_data:

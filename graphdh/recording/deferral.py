@@ -11,10 +11,11 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-from graphdh.ir.buffer import Buffer
+import numpy as np
+
+from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.ops import Launch
-from graphdh.ir.printer import format_site
-from graphdh.ir.program import Program
+from graphdh.ir.program import Fallback, Program
 from graphdh.ir.rates import moved_bytes
 from graphdh.ir.renaming import Renaming, inverse
 from graphdh.ir.rolling import Repeat, unroll
@@ -44,8 +45,8 @@ _IN_A_LOOP = 3
 """A call that cannot be deferred is worth a fallback once it has been made this often."""
 _LOOKS_IN_A_LOOP = 32
 _LOOKING = (
-    "the script looks at its arrays every few calls, so the calls in between run at once: "
-    "look less often"
+    "this line uses an array every few calls, so the calls in between run at once: do that only "
+    "every few hundred steps"
 )
 
 
@@ -64,50 +65,63 @@ class Deferral:
         """Of the queue, in estimated seconds; corrected by how long the last one took."""
         self.eager = 0
         """How many of the next calls run at once."""
-        self._short_queues = self._looks = 0
-        self._refused: set[Call] = set()
+        self._short_queues = 0
+        self._in_between = 0
+        """The calls since the last access or refused call that were too few to be replayed."""
+        self._looks: Counter[Fallback] = Counter()
+        self._refused: set[Fallback] = set()
 
     def admits(self, call: Call, held: Sequence[Loan]) -> bool:
         """Whether the call may wait. If it may not, says why when that matters."""
         if held or call.refusal:
-            self.refuse(call, lambda: call.refusal or _kept_view(held[0]))
+            self.refuse(call, Fallback(call.refusal, call.site) if call.refusal else _kept(held[0]))
             return False
         if not (call.proven or call.count):
             return False
         if self.eager:
             self.eager -= 1
+            self._in_between += 1
             return False
         call.cost = call.cost or _estimate(call)
         return True
 
-    def refuse(self, call: Call, reason: Callable[[], str]) -> None:
-        """Note a call that runs at once. To the calls around it, that is as good as a look."""
+    def refuse(self, call: Call, cause: Fallback) -> None:
+        """Note a call that runs at once. It cuts the queue short, as a host access does."""
         if self.eager:
             self.eager = _SHORT
-        if call.count >= _IN_A_LOOP and call not in self._refused:
-            self._refused.add(call)
-            self.replayer.fall_back(reason(), call.site)
+        calls, self._in_between = 1 + self._in_between, 0
+        if call.count >= _IN_A_LOOP and cause not in self._refused:
+            self._refused.add(cause)
+            self.replayer.fall_back(cause, calls)
+        else:
+            self.replayer.fallbacks.charge(cause, calls)
 
     def shares_memory(self, lists: Mapping[IndexList, Any]) -> bool:
         """Whether a list that is new to the queue overlaps one in it: only one can be put back."""
         new = [array for each, array in lists.items() if each not in self.lists]
         return any(overlap(array, queued) for array in new for queued in self.lists.values())
 
-    def account(self) -> Replay:
+    def account(self, recorded: Items) -> Replay:
         replayer = self.replayer
         correction = Counter(replayer.executed)
         correction.subtract(self.handed_over)
         native = tuple((loop.site, loop.calls, str(loop.strategy)) for loop in replayer.native)
-        fallbacks, outran = tuple(replayer.fallbacks), replayer.outran_compiler
+        launches = (n for call, n in executions(recorded).items() if isinstance(call.op, Launch))
+        fallbacks = tuple(replayer.fallbacks.listed(0 if self.options.strict else sum(launches)))
+        outran = replayer.outran_compiler
         return Replay(correction, fallbacks, native, self.options, replace(self.compared), outran)
 
     def look(self) -> None:
         """The host looks at an array. While it keeps doing so, deferring gains nothing."""
         if self.eager:
             self.eager = _SHORT
-            self._looks += 1
-            if self._looks == _LOOKS_IN_A_LOOP:
-                self.replayer.fall_back(_LOOKING, current_site())
+        if self._in_between:
+            cause, calls, self._in_between = Fallback(_LOOKING, current_site()), self._in_between, 0
+            self._looks[cause] += 1
+            if self._looks[cause] == _LOOKS_IN_A_LOOP:
+                self.replayer.fall_back(cause, calls)
+            else:
+                self.replayer.fallbacks.charge(cause, calls)
 
     def run(self, shelves: Shelves, items: Items, estimate: float) -> None:
         times = executions(items)
@@ -117,8 +131,9 @@ class Deferral:
         insists = self.options.compile == "always" or self.options.strict
         short = times.total() < _SHORT and estimate < _SHORT_SECONDS and not insists
         self._short_queues = self._short_queues + 1 if short else 0
+        self._in_between = self._in_between + times.total() if short else 0
         if self._short_queues >= _PATIENCE:
-            self.eager, self._looks = _SHORT, 0
+            self.eager = _SHORT
         restore = [each.rewind(array) for each, array in lists.items()]
         start = perf_counter()
         try:
@@ -175,8 +190,26 @@ def _estimate(call: Call) -> float:
     return seconds + 1e-6
 
 
-def _kept_view(loan: Loan) -> str:
-    return (
-        f"the script still holds {loan.storage.buffer.array!r} (from {format_site(loan.site)}), so "
-        "calls on it run at once: keep a copy instead, or delete the view before the loop"
+def _kept(loan: Loan) -> Fallback:
+    """Why calls on the array cannot wait, at the line that gave it to the script."""
+    storage = loan.storage
+    name, taken = storage.buffer.array, storage.holder
+    if storage.buffer.origin is Origin.FOREIGN:
+        return Fallback(
+            f"{name!r} is an array of the script's own, so calls on it run at once: copy its "
+            f"values instead, with dh.cpu_arrays[{name!r}][...] = values",
+            storage.site,
+        )
+    if storage.exposed or taken is None:
+        why, cure = "was once taken from gpu_arrays", "use to_cpu and to_gpu instead"
+        if isinstance(storage.memory, np.ndarray):
+            why, cure = "was made read-only", "leave it writable"
+        return Fallback(f"{name!r} {why}, so calls on it run at once: {cure}", loan.site)
+    cure = "keep a copy instead, or delete the view before the loop"
+    if taken.writable:
+        cure = "take it again wherever you write to it; to read it later, keep a copy instead"
+    return Fallback(
+        f"the script still holds the {taken.name!r} that it took here, so calls on that memory run "
+        f"at once, under whichever name a swap gives it: {cure}",
+        taken.site,
     )

@@ -13,6 +13,7 @@ enum { FUNCTION, FRAMES, OWNER, ARGUMENTS, KEYWORDS, ATTRIBUTES, CONTENTS, CALLS
 
 // The tape that was loaded last.
 PyObject *tape, *shortcuts;
+PyObject *waiting;  // The threads that wait for the recorder's lock. No call may overtake them.
 std::int64_t *left;
 unsigned long thread;
 
@@ -103,7 +104,7 @@ struct Gate {
 
 PyObject *call(PyObject *self, PyObject *const *values, size_t flags, PyObject *names) {
     PyObject *function = reinterpret_cast<Gate *>(self)->function;
-    if (!tape || !*left || thread != PyThread_get_thread_ident())
+    if (!tape || !*left || PyList_GET_SIZE(waiting) || thread != PyThread_get_thread_ident())
         return PyObject_Vectorcall(function, values, flags, names);
 
     // Any Python that runs from here on may unload the tape, or load it anew.
@@ -129,8 +130,9 @@ PyObject *call(PyObject *self, PyObject *const *values, size_t flags, PyObject *
     const Reference result = PyObject_Vectorcall(function, values, flags, names);
     if (result == Py_None && shortcut == Py_None && is_loaded() && *left < before) {
         const Reference given = as_tuple(values, count + (names ? size(names) : 0));
-        return given ? PyObject_CallFunction(learn, "OLOOO", tape, static_cast<long long>(before),
-                                             function, given.object, names ? names : Py_None)
+        return given ? PyObject_CallFunction(learn, "OOLOOO", own_tape.object, load.object,
+                                             static_cast<long long>(before), function,
+                                             given.object, names ? names : Py_None)
                      : nullptr;
     }
     return Py_XNewRef(result.object);
@@ -188,9 +190,9 @@ extern "C" PyObject *graphdh_gate_class(PyObject *learner) {
 }
 
 // The other arguments are the tape's own fields.
-extern "C" void graphdh_follow(PyObject *loaded, PyObject *its_shortcuts, std::int64_t *its_left,
-                               unsigned long its_thread) {
-    const Reference last_tape = tape, last_shortcuts = shortcuts;
+extern "C" void graphdh_follow(PyObject *loaded, PyObject *its_shortcuts, PyObject *its_waiting,
+                               std::int64_t *its_left, unsigned long its_thread) {
+    const Reference last_tape = tape, last_shortcuts = shortcuts, last_waiting = waiting;
     tape = Py_NewRef(loaded), shortcuts = Py_NewRef(its_shortcuts);
-    left = its_left, thread = its_thread;
+    waiting = Py_NewRef(its_waiting), left = its_left, thread = its_thread;
 }

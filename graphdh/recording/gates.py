@@ -23,7 +23,7 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 from graphdh.ir.ops import Launch
-from graphdh.recording.sites import user_frame
+from graphdh.recording.sites import current_site, user_frame
 from graphdh.recording.storage import memory_of
 from graphdh.recording.tape import Tape
 
@@ -85,39 +85,54 @@ def follow(tape: Tape, wait: bool) -> None:
         for owner, name in _PLACES:
             if may_be_gated(method := vars(owner)[name]):
                 setattr(owner, name, _GATES.kind(method))
-        _GATES.follow(tape, tape.shortcuts, ctypes.byref(tape.left), tape.thread)
+        _GATES.follow(tape, tape.shortcuts, tape.lock.waiting, ctypes.byref(tape.left), tape.thread)
 
 
 def _learn(
-    tape: Tape, before: int, function: Any, given: tuple[Any, ...], names: tuple[str, ...] | None
+    tape: Tape,
+    load: list[object],
+    before: int,
+    function: Any,
+    given: tuple[Any, ...],
+    names: tuple[str, ...] | None,
 ) -> None:
     """`function(*given)`, the last of them by these names, took the tape on from `before`."""
-    cycle, shortcuts, left = tape.cycle, tape.shortcuts, tape.left.value
-    if not left:  # It has run out, or another thread has unloaded it.
-        return
-    calls = [cycle[-n % len(cycle)] for n in range(before, left, -1)]
-    (owner, *arguments), keywords = given, names or ()
-    conditions = _GUARDS[function](owner)
-    shortcut: Shortcut | bool = False
-    values = given[len(given) - len(keywords) :]
-    if conditions and all(isinstance(value, _IMMUTABLE) for value in values):
-        watched = (*conditions.attributes, *((call, "scalars") for call in calls if call.scalars))
-        arrays = list(map(memory_of, conditions.arrays))
-        dense = all(isinstance(each, np.ndarray) and each.flags.c_contiguous for each in arrays)
-        shortcut = dense and Shortcut(
-            function,
-            _frames(sys._getframe(1), user_frame()),
-            ref(owner),
-            tuple(arguments),
-            keywords,
-            tuple((None if it is owner else it, name, getattr(it, name)) for it, name in watched),
-            tuple((each.data, each.tobytes()) for each in arrays),
-            len(calls),
-            tuple(call.swaps for call in calls if call.swaps),
-        )
-    place = -before % len(cycle)
-    if shortcuts:
-        shortcuts[place] = shortcut
+    with tape.lock:
+        cycle, shortcuts, left = tape.cycle, tape.shortcuts, tape.left.value
+        if not left or shortcuts is not load:  # It has run out, or a thread or handler unloaded it.
+            return
+        calls = [cycle[-n % len(cycle)] for n in range(before, left, -1)]
+        site = current_site()
+        from_here = {
+            c for c in calls if c.site and (c.site.file, c.site.line) == (site.file, site.line)
+        }
+        if len(from_here) < len(calls):  # A signal handler has made calls too.
+            return
+        (owner, *arguments), keywords = given, names or ()
+        conditions = _GUARDS[function](owner)
+        shortcut: Shortcut | bool = False
+        values = given[len(given) - len(keywords) :]
+        if conditions and all(isinstance(value, _IMMUTABLE) for value in values):
+            watched = (
+                *conditions.attributes,
+                *((call, "scalars") for call in calls if call.scalars),
+            )
+            arrays = list(map(memory_of, conditions.arrays))
+            dense = all(isinstance(each, np.ndarray) and each.flags.c_contiguous for each in arrays)
+            shortcut = dense and Shortcut(
+                function,
+                _frames(sys._getframe(1), user_frame()),
+                ref(owner),
+                tuple(arguments),
+                keywords,
+                tuple(
+                    (None if it is owner else it, name, getattr(it, name)) for it, name in watched
+                ),
+                tuple((each.data, each.tobytes()) for each in arrays),
+                len(calls),
+                tuple(call.swaps for call in calls if call.swaps),
+            )
+        shortcuts[-before % len(cycle)] = shortcut
 
 
 def _frames(frame: FrameType, last: FrameType) -> tuple[tuple[CodeType, int], ...]:
@@ -156,7 +171,7 @@ class _Gates:
             return False
         if loaded and not self.kind:
             any_object, prototype = ctypes.py_object, ctypes.PYFUNCTYPE
-            follows = prototype(None, any_object, any_object, ctypes.c_void_p, ctypes.c_ulong)
+            follows = prototype(None, *[any_object] * 3, ctypes.c_void_p, ctypes.c_ulong)
             self.follow = follows(("graphdh_follow", loaded))
             self.kind = prototype(any_object, any_object)(("graphdh_gate_class", loaded))(_learn)
             copyreg.pickle(self.kind, lambda gate: (getitem, ([gate.__wrapped__], 0)))

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from contextlib import nullcontext
 from threading import get_ident
 from typing import Any, cast
 from weakref import ref
 
 from graphdh.ir.rolling import Roller
 from graphdh.recording.call import Call, Group, Items, Symbol
-from graphdh.recording.signals import held_signals
+from graphdh.recording.lock import CallLock
 from graphdh.recording.sites import current_site
 from graphdh.recording.tape import Tape
 
 
 class Journal:
-    """Signals are held whenever the roller rearranges itself, which must not be cut short."""
+    """Its callers hold the recorder's lock."""
 
-    def __init__(self) -> None:
+    def __init__(self, lock: CallLock) -> None:
         self.is_open = True
-        self.tape = Tape()
+        self.tape = Tape(lock)
         self.waiting = 0.0
         """The estimated seconds of the calls that have not run."""
         self._roller: Roller[Symbol] = Roller()
@@ -30,6 +29,14 @@ class Journal:
         """The thread and the roller around each time loop that is running."""
         self._groups: dict[Hashable, list[Group]] = {}
 
+    def __len__(self) -> int:
+        """The calls since the innermost time loop began, or else all."""
+        return len(self._roller)
+
+    def since(self, length: int) -> Items:
+        """The calls made since it had this length."""
+        return self._roller.last(max(len(self._roller) - length, 0))
+
     def items(self) -> Items:
         rollers = [*(roller for _, roller in self._outer), self._roller]
         return tuple(item for roller in rollers for item in roller.items())
@@ -38,11 +45,8 @@ class Journal:
 
     def append(self, call: Call) -> None:
         if self.is_open and not self._roller.follows(call):
-            with held_signals():
-                self._roller.append(call)
-                call.count += 1
-        else:
-            call.count += 1
+            self._roller.append(call)
+        call.count += 1
 
     def append_loop(self, body: tuple[Call, ...], count: int, steps: int | None) -> None:
         self._roller.repeat(body, count, steps)
@@ -57,7 +61,7 @@ class Journal:
         self._roller = Roller()
         return True
 
-    def end_group(self, loop: Any, steps: int, keep_empty: bool) -> Items:
+    def end_group(self, loop: Any, steps: int, keep_empty: bool) -> None:
         items, self._roller = self._roller.items(), self._outer.pop()[1]
         if items or keep_empty:
             # lbmpy makes a new loop for each run. Such runs must be equal in order to roll.
@@ -67,7 +71,6 @@ class Journal:
                 alike.append(group := Group(items, steps, site, ref(loop)))
             group.timeloop = ref(loop)
             self._roller.append(group)
-        return items
 
     # Calls that wait
 
@@ -85,13 +88,12 @@ class Journal:
     def enqueue(self, call: Call) -> None:
         if not self.waiting:
             self._executed = len(self._roller)
-        with nullcontext() if self._roller.expects(call) else held_signals():
-            self._roller.append(call)
-            call.count += 1
-            self.waiting += call.cost
-            if call.swaps:
-                shelf, first, second = call.swaps
-                shelf[first], shelf[second] = shelf[second], shelf[first]
+        self._roller.append(call)
+        call.count += 1
+        self.waiting += call.cost
+        if call.swaps:
+            shelf, first, second = call.swaps
+            shelf[first], shelf[second] = shelf[second], shelf[first]
 
     @property
     def cycle(self) -> tuple[list[Call], int]:
@@ -106,8 +108,7 @@ class Journal:
     def rewind(self) -> None:
         """Catch up with the tape."""
         if self.tape.loaded:
-            with held_signals():
-                self.waiting += self.tape.rewind(self._roller)
+            self.waiting += self.tape.rewind(self._roller)
 
     def dequeue(self) -> tuple[Items, float]:
         """The waiting calls, which the caller must now run, and their estimated seconds."""

@@ -32,6 +32,8 @@ class Loan:
     """Orders the loans by when they were opened."""
     fresh: bool = True
     """Whether no call was made since the script took the view."""
+    lent: object = None
+    """What the script last got, kept until the next call in case it changes a flag on that."""
     snapshot: Any = None
     watch: object = None
     """Kept alive so that it reports the end of one of the storage's leases."""
@@ -54,7 +56,7 @@ class Loans(dict[Storage, Loan]):
         self._of_handling: dict[int, WeakSet[Storage]] = {}
         self._serials = count()
 
-    def open(self, storage: Storage, site: Site, writable: bool, check: bool) -> None:
+    def open(self, storage: Storage, site: Site, writable: bool, check: bool) -> Loan:
         self._due[ref(storage)] = None
         loan = self.get(storage)
         if loan is None:
@@ -68,6 +70,7 @@ class Loans(dict[Storage, Loan]):
             loan.site, loan.writable, loan.fresh = loan.site if keeps else site, True, True
         if check and loan.snapshot is None:
             loan.remember_values()
+        return loan
 
     def forget(self, handling: int) -> None:
         for storage in self._of_handling.pop(handling, ()):
@@ -95,6 +98,8 @@ class Loans(dict[Storage, Loan]):
         held = []
         for loan in loans:
             storage = loan.storage
+            storage.adopt_read_only_flag()
+            loan.lent = None
             leased = storage.leased
             used = leased and storage in touched
             # The op that lent a read-only view has said what that shows.

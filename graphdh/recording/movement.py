@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from graphdh import records
 from graphdh.ir import ops
@@ -15,7 +15,7 @@ from graphdh.recording.call import Call, Scalars
 from graphdh.recording.gates import allow_gate
 from graphdh.recording.selection import indexed
 from graphdh.recording.sites import current_site
-from graphdh.recording.storage import geometry
+from graphdh.recording.storage import geometry, is_ordinary
 from graphdh.recording.store import Store
 from graphdh.records import DataTransferKind
 from graphdh.replay.interpreter import copier, windowed
@@ -36,11 +36,12 @@ def swap(store: Store, key: object, first: str, second: str, side: Side) -> None
         call = Call(store.only, (), lambda: op, lambda _: record, run, (shelf, first, second))
         return recorder.intern(current_site(), op, lambda: call)
 
-    if geometry(shelf[first].buffer) == geometry(shelf[second].buffer):
-        recorder.routine(key, make)
-    else:  # what each line that uses these names means has changed
-        recorder.perform(make(), lambda: run({}))
-        recorder.forget_instructions()
+    with recorder.lock:
+        if geometry(shelf[first].buffer) == geometry(shelf[second].buffer):
+            recorder.routine(key, make)
+        else:  # what each line that uses these names means has changed
+            recorder.perform(make(), lambda: run({}))
+            recorder.forget_instructions()
 
 
 def transfer(store: Store, array: str, to: Side, via: str = "") -> None:
@@ -117,18 +118,30 @@ class Exchange:
     """Exchanges the array that it is given. None if slice copies do the same."""
 
 
+class HasStore(Protocol):
+    """A handling. A shallow copy of one gets another store along with arrays of its own."""
+
+    @property
+    def _store(self) -> Store: ...
+
+
 class Synchronization:
     """What `synchronization_function` returns. It is no function, so that it can get a gate."""
 
     __name__ = "exchange"
 
-    def __init__(self, store: Store, plans: Sequence[Exchange]) -> None:
-        self.store, self._plans = store, plans
+    def __init__(self, handling: HasStore, plans: Sequence[Exchange]) -> None:
+        self._handling, self._plans = handling, plans
+
+    @property
+    def store(self) -> Store:
+        return self._handling._store
 
     def __call__(self) -> None:
+        store = self._handling._store
         for plan in self._plans:
-            if not self.store.recorder.again(plan, None):
-                exchange(self.store, plan)
+            if not store.recorder.again((plan, store.index), None):
+                exchange(store, plan)
 
     def __deepcopy__(self, _: object) -> Self:
         return self  # as stock's closure does
@@ -138,19 +151,20 @@ allow_gate(Synchronization, "__call__", Synchronization.__call__)
 
 
 def exchange(store: Store, plan: Exchange) -> None:
-    if store.exchange:
-        store.exchange(plan)
-        return
-    shelf = store.shelves[plan.side]
-    if plan.slices is not None and not plan.slices and plan.array not in shelf:
-        return
-    recorder = store.recorder
-    if call := recorder.hot.get(recorder.hot_key(plan)):
-        recorder.submit(call)
-    elif (copies := copies_of(shelf[plan.array].buffer, plan)) is not None:
-        recorder.routine(plan, lambda: _known_exchange(store, plan, copies))
-    else:
-        _opaque_exchange(store, plan)
+    recorder, subject = store.recorder, (plan, store.index)
+    with recorder.lock:
+        if store.exchange:
+            store.exchange(plan)
+            return
+        shelf = store.shelves[plan.side]
+        if plan.slices is not None and not plan.slices and plan.array not in shelf:
+            return
+        if call := recorder.hot.get(recorder.hot_key(subject)):
+            recorder.submit(call)
+        elif (copies := copies_of(shelf[plan.array].buffer, plan)) is not None:
+            recorder.routine(subject, lambda: _known_exchange(store, plan, copies))
+        else:
+            _opaque_exchange(store, plan)
 
 
 def copies_of(buffer: Buffer, plan: Exchange) -> tuple[Copy, ...] | None:
@@ -180,6 +194,9 @@ def _known_exchange(store: Store, plan: Exchange, copies: tuple[Copy, ...]) -> C
 
     def copy_slices(_: Scalars) -> None:
         storage = shelf[array]
+        if storage.exposed and not is_ordinary(storage.array):
+            _assign_slices(storage.array, plan)
+            return
         if copy_slices not in storage.copiers:
             storage.copiers[copy_slices] = copier(
                 storage.memory, copies, storage.buffer.value_shape
@@ -198,6 +215,11 @@ def _known_exchange(store: Store, plan: Exchange, copies: tuple[Copy, ...]) -> C
     return recorder.intern(current_site(), (op, str(plan.stencil)), lambda: call)
 
 
+def _assign_slices(array: Any, plan: Exchange) -> None:
+    for source, destination in plan.slices or ():
+        array[destination] = array[source]
+
+
 def _opaque_exchange(store: Store, plan: Exchange) -> None:
     recorder, name = store.recorder, store.name(plan.array, plan.side)
     storage, record = store.shelves[plan.side][plan.array], _record(store, plan)
@@ -211,10 +233,11 @@ def _opaque_exchange(store: Store, plan: Exchange) -> None:
 
     def run() -> None:
         if plan.functor:
-            recorder.enclosing([storage], plan.functor, storage.lend())
+            array = storage.lend()
+            with recorder.lock.interruptible():
+                recorder.enclosing([storage], plan.functor, array)
         else:
-            for source, destination in plan.slices or ():
-                storage.array[destination] = storage.array[source]
+            _assign_slices(storage.array, plan)
 
     reason = "a custom exchange functor runs in Python: leave `functor` out"
     recorder.perform(call, run, reason=reason)

@@ -12,17 +12,20 @@ from weakref import WeakSet
 
 from graphdh.ir.buffer import Operand
 from graphdh.ir.ops import Site, Window
+from graphdh.ir.program import Fallback
 from graphdh.options import Options, UsageError
 from graphdh.recording import gates
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.foreign import ForeignArrays, IndexList
 from graphdh.recording.journal import Journal
 from graphdh.recording.loans import Loan, Loans
+from graphdh.recording.lock import SIGNAL_GUARD, CallLock
+from graphdh.recording.lowering import executions
 from graphdh.recording.shelves import Shelves
-from graphdh.recording.signals import Agree, held_signals
+from graphdh.recording.signals import Agree
 from graphdh.recording.sites import current_site, user_frame
 from graphdh.recording.snapshot import Snapshot
-from graphdh.recording.storage import Storage
+from graphdh.recording.storage import Storage, Taken
 
 if TYPE_CHECKING:
     from graphdh.recording.deferral import Deferral
@@ -43,10 +46,11 @@ class Recorder:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.lock = threading.RLock()
+        self.around_each_call: list[Callable[[], None]] = []
+        self.lock = CallLock(self.around_each_call)
         self.thread = threading.get_ident()
         self.simulated = False
-        self.journal = Journal()
+        self.journal = Journal(self.lock)
         self.shelves = Shelves()
         self.foreign = ForeignArrays(self.shelves.generations)
         self.loans = Loans()
@@ -64,7 +68,9 @@ class Recorder:
         self._calls: dict[Hashable, Call] = {}
         self._codes: dict[int, CodeType] = {}
         self._retired: list[int] = []
+        self._python_loops = 0
         RECORDERS.add(self)
+        SIGNAL_GUARD.acquire()
 
     @property
     def recording(self) -> bool:
@@ -75,20 +81,23 @@ class Recorder:
     def again(self, subject: Hashable, given: Mapping[str, Any] | None) -> bool:
         """Submit the call that the caller's caller made last time, if there is one."""
         frame = _getframe(2)
-        known = self.hot.get((frame.f_lasti, id(frame.f_code), subject))
-        if known is None:
-            return False
-        if known.given != given:
-            if not (given and known.takes_as_scalars(given)):
+        with self.lock:
+            known = self.hot.get((frame.f_lasti, id(frame.f_code), subject))
+            if known is None:
                 return False
-            self.assign(known, given)
-        if not (self.journal.tape.loaded and self.journal.tape.takes(known)):
-            self.submit(known)
-        return True
+            if known.given != given:
+                if not (given and known.takes_as_scalars(given)):
+                    return False
+                self.assign(known, given)
+            if not (self.journal.tape.loaded and self.journal.tape.takes(known)):
+                self._submit(known, None)
+            return True
 
     def routine(self, subject: Hashable, make: Callable[[], Call]) -> None:
         """Submit a call without scalars, and let `again` know it."""
-        self.submit(self.hot.get(self.hot_key(subject)) or self.remember(subject, make()))
+        with self.lock:
+            call = self.hot.get(self.hot_key(subject)) or self.remember(subject, make())
+            self._submit(call, None)
 
     def remember(self, subject: Hashable, call: Call) -> Call:
         self.hot[self.hot_key(subject)] = call
@@ -116,38 +125,40 @@ class Recorder:
 
     def assign(self, call: Call, scalars: Scalars) -> None:
         """Set the scalars of the call's next execution, and of those after it."""
-        with self.lock:
-            call.assign(scalars, self.journal.tape.pending(call))
+        call.assign(scalars, self.journal.tape.pending(call))
 
     def submit(self, call: Call, lists: Mapping[IndexList, Any] | None = None) -> None:
         """Record a call that knows how to run, and run it now or later, with these index lists."""
         with self.lock:
-            journal = self.journal
-            if journal.tape.loaded:
-                if journal.tape.takes(call):
-                    return
-                journal.rewind()
-            if self.sketch is not None:
-                self.sketch.add(call)
+            self._submit(call, lists)
+
+    def _submit(self, call: Call, lists: Mapping[IndexList, Any] | None) -> None:
+        journal = self.journal
+        if journal.tape.loaded:
+            if journal.tape.takes(call):
                 return
-            held = self.loans.settle(self, call.operands) if self.loans else ()
-            if self.deferring and self.deferral.admits(call, held):
-                if lists and self.deferral.shares_memory(lists):
-                    self.flush()
-                self._defer(call)
-                if lists:
-                    self.deferral.lists.update(lists)
-                return
-            if journal.waiting:
+            journal.rewind()
+        if self.sketch is not None:
+            self.sketch.add(call)
+            return
+        held = self.loans.settle(self, call.operands) if self.loans else ()
+        if self.deferring and not self._python_loops and self.deferral.admits(call, held):
+            if lists and self.deferral.shares_memory(lists):
                 self.flush()
-            assert call.run
-            if call.count < call.next_sample:
-                call.run(call.scalars)
-            else:
-                call.timed(call.run, call.scalars)
-            journal.append(call)
-            if held:
-                self.after(held)
+            self._defer(call)
+            if lists:
+                self.deferral.lists.update(lists)
+            return
+        if journal.waiting:
+            self.flush()
+        assert call.run
+        if call.count < call.next_sample:
+            call.run(call.scalars)
+        else:
+            call.timed(call.run, call.scalars)
+        journal.append(call)
+        if held:
+            self.after(held)
 
     def perform(
         self,
@@ -164,8 +175,8 @@ class Recorder:
         """
         with self.lock:
             self._catch_up(look=not reason)
-            if reason and self.deferring:
-                self.deferral.refuse(call, lambda: reason)
+            if reason and self.deferring and not self._python_loops:
+                self.deferral.refuse(call, Fallback(reason, call.site))
             held = self.loans.settle(self, call.operands) if self.loans else ()
             for view in views:
                 self.journal.append(view)
@@ -219,8 +230,9 @@ class Recorder:
 
     def flush(self) -> None:
         """Run what is queued."""
-        if self.journal.waiting:
-            with self.lock, held_signals():
+        with self.lock:
+            if self.journal.waiting:
+                SIGNAL_GUARD.wrap_earlier_handlers()
                 items, estimate = self.journal.dequeue()
                 if items:
                     self.deferral.run(self.shelves, items, estimate)
@@ -242,43 +254,63 @@ class Recorder:
         finally:
             self.enclosed = before
 
-    def fall_back(self, reason: str, site: Site | None) -> None:
-        if self.options.fast and self.recording:
-            self.deferral.replayer.fall_back(reason, site)
-
     def lend(self, storage: Storage, window: Window | None = None, writable: bool = True) -> Any:
         """The array, or this view of it, for the script to keep as long as it likes."""
         with self.lock:
             self._catch_up()
+            site = current_site()
+            taken = Taken(self.shelves.bearer(storage) or storage.buffer.array, site, writable)
+            lent = storage.lend(window, writable, taken)
             if self.journal.is_open:
-                self.loans.open(storage, current_site(), writable, self.options.check)
-            return storage.lend(window, writable)
+                loan = self.loans.open(storage, site, writable, self.options.check)
+                if writable and not window:
+                    loan.lent = lent
+            return lent
 
     @contextmanager
-    def time_loop(self, loop: Any, keep_empty: bool, obstacle: str | None) -> Iterator[None]:
-        """Record what happens in the block as one run of a `TimeLoop`.
-
-        `obstacle` is what keeps the loop from being replayed. Its calls then run at once.
-        """
-        with self.lock:
-            self.before()
-            grouped = self.journal.begin_group()
-        if not grouped:
-            yield
-            return
-        start, deferring = loop.time_steps_run, self.deferring
-        self.deferring = deferring and not obstacle
+    def time_loop(self, loop: Any, keep_empty: bool) -> Iterator[None]:
+        """Record what happens in the block as one run of a `TimeLoop`."""
+        start, grouped = loop.time_steps_run, False
         try:
+            with self.lock:
+                self.before()
+                grouped = self.journal.begin_group()
             yield
         finally:
+            if grouped:
+                with self.lock:
+                    try:
+                        self.before()
+                    finally:
+                        self.journal.end_group(loop, loop.time_steps_run - start, keep_empty)
+
+    @contextmanager
+    def python_loop(self, cause: Fallback, certain: bool) -> Iterator[None]:
+        """Run the block's calls at once, since `cause` keeps a time loop from being replayed.
+
+        If it is `certain` to make calls here, `strict` raises before the block.
+        """
+        if not (self.options.fast and self.recording):
+            yield
+            return
+        replayer, start = self.deferral.replayer, None
+        if certain:
+            replayer.fall_back(cause, 0)
+        try:
             with self.lock:
-                try:
-                    self.before()
-                finally:
-                    self.deferring = deferring and self.recording
-                    items = self.journal.end_group(loop, loop.time_steps_run - start, keep_empty)
-        if obstacle and items:
-            self.fall_back(obstacle, current_site())
+                self.flush()
+                start = len(self.journal)
+                self._python_loops += 1
+            yield
+        finally:
+            if start is not None:
+                with self.lock:
+                    self._python_loops -= 1
+                    made = executions(self.journal.since(start))
+                    calls = sum(n for call, n in made.items() if not call.op.external)
+                    replayer.fallbacks.charge(cause, calls)
+        if calls:
+            replayer.fall_back(cause, 0)
 
     # The end
 
@@ -288,11 +320,9 @@ class Recorder:
         The collector calls this at any time: in another thread, or in the middle of a call.
         """
         self._retired.append(handling)
-        if not self.lock._is_owned() and self.lock.acquire(blocking=False):  # type: ignore[attr-defined]
-            try:
+        if self.lock.is_free:
+            with self.lock:
                 self._forget_retired()
-            finally:
-                self.lock.release()
 
     def _forget_retired(self) -> None:
         retired, self._retired = self._retired, []
@@ -308,8 +338,9 @@ class Recorder:
         with self.lock:
             if self.sketch is None:
                 self.before()
-            replay = self._deferral.account() if self._deferral else None
-            return Snapshot(self.journal.items(), self.shelves.handlings, self.simulated, replay)
+            items = self.journal.items()
+            replay = self._deferral.account(items) if self._deferral else None
+            return Snapshot(items, self.shelves.handlings, self.simulated, replay)
 
     def stop(self, finish: bool) -> None:
         """From now on, calls only run. Unless `finish`, the queue waits for a look."""
@@ -322,3 +353,4 @@ class Recorder:
                 self.journal.rewind()
                 self.loans.clear()
                 RECORDERS.discard(self)
+                SIGNAL_GUARD.release()

@@ -1,51 +1,110 @@
-"""Holding Ctrl-C back while arrays are between two consistent states.
+"""Putting off the script's signal handlers while graphdh is in the middle of something.
 
-This is on the path of every call that does not roll, so it uses the module behind `signal`, whose
-conversions to enums cost several times the work.
+Python runs a handler between any two instructions of the main thread. In graphdh's own code that
+may be while the call queue is half updated, or while the arrays are thousands of steps behind the
+script. So for as long as anything is recorded, each handler is wrapped:
+
+    signal ─► wrapper ─┬─ graphdh is busy ─► PENDING ─► run_pending(), once it is done
+                       └─ otherwise ─────────────────► the script's handler
+
+`signal.signal` and `signal.getsignal` are wrapped too, so that later handlers are covered and the
+script only ever sees its own. Both call the module `_signal`, which is what is changed here: that
+also reaches a name imported earlier.
 """
 
 from __future__ import annotations
 
-import _signal as signal  # type: ignore[import-not-found]
+import _signal  # type: ignore[import-not-found]
+import os
+import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from types import FrameType
+from typing import TypeAlias
 
+Handler: TypeAlias = Callable[[int, FrameType | None], object]
 Agree: TypeAlias = Callable[[float], float]
 """Gives the highest of the numbers that the MPI ranks pass. Each of them must call it."""
 
-_HELD = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, name)
-]
+PENDING: dict[int, Handler] = {}
+"""The handlers that were put off, by signal. As in Python, a repeated signal counts once."""
+
+_install, _installed = _signal.signal, _signal.getsignal
+_SIGNALS = sorted(_signal.valid_signals())
+os.register_at_fork(after_in_child=PENDING.clear)
 
 
-@contextmanager
-def held_signals(agree: Agree | None = None) -> Iterator[Callable[[], bool]]:
-    """Put off Python's signal handlers until the block ends. Gives a test for a waiting signal.
+class HandlerGuard:
+    """Between `acquire` and `release`, no handler runs while `is_busy()`."""
 
-    With `agree`, the test is the same on all ranks, and Ctrl-C on one is Ctrl-C on all.
-    """
-    waiting: dict[int, Any] = {}
-    handlers = {}
-    if threading.current_thread() is threading.main_thread():
-        handlers = {n: handler for n in _HELD if callable(handler := signal.getsignal(n))}
+    def __init__(self, is_busy: Callable[[], bool]) -> None:
+        self._is_busy = is_busy
+        self._holders: list[None] = []
+        self._complete = False
 
-    def waits() -> bool:
-        if agree is None:
-            return bool(waiting)
-        urgency = agree(bool(waiting) + (signal.SIGINT in waiting))
-        if urgency > 1 and signal.SIGINT in handlers:
-            waiting.setdefault(signal.SIGINT)
-        return urgency > 0
+    def acquire(self) -> None:
+        self._holders.append(None)
+        _signal.signal, _signal.getsignal = self._install_wrapped, _installed_unwrapped
+        self.wrap_earlier_handlers()
 
-    try:
-        for number in handlers:
-            signal.signal(number, waiting.__setitem__)
-        yield waits
-        waits()
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for waited, frame in waiting.items():
-            handlers[waited](waited, frame)
+    def release(self) -> None:
+        self._holders.pop()
+        # Another thread cannot take the wrappers out. They stay, and call their handlers at once.
+        if not self._holders and in_main_thread():
+            _signal.signal, _signal.getsignal, self._complete = _install, _installed, False
+            for number in _SIGNALS:
+                if isinstance(handler := _installed(number), _Wrapped):
+                    _install(number, handler.handler)
+
+    def wrap_earlier_handlers(self) -> None:
+        """Only the main thread can, so this is called again before anything long."""
+        if self._holders and not self._complete and in_main_thread():
+            for number in _SIGNALS:
+                if callable(handler := _installed(number)):
+                    self._install_wrapped(number, handler)
+            self._complete = True
+
+    def _install_wrapped(self, number: int, handler: Handler | int) -> object:
+        if callable(handler) and not isinstance(handler, _Wrapped):
+            handler = _Wrapped(handler, self._is_busy)
+        return _unwrapped(_install(number, handler))
+
+
+class _Wrapped:
+    def __init__(self, handler: Handler, is_busy: Callable[[], bool]) -> None:
+        self.handler, self._is_busy = handler, is_busy
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        PENDING[number] = self.handler
+        if not self._is_busy():
+            run_pending(frame)
+
+
+def _installed_unwrapped(number: int) -> object:
+    return _unwrapped(_installed(number))
+
+
+def _unwrapped(handler: object) -> object:
+    return handler.handler if isinstance(handler, _Wrapped) else handler
+
+
+def in_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def run_pending(frame: FrameType | None) -> None:
+    """Run the handlers that were put off. One that raises does not cost the others their turn."""
+    for number in list(PENDING)[:1]:
+        try:
+            if handler := PENDING.pop(number, None):
+                handler(number, frame)
+        finally:
+            run_pending(frame)
+
+
+def agreed_stop(wanted: bool, agree: Agree) -> bool:
+    """Whether any MPI rank wants to interrupt its loop. Ctrl-C on one is Ctrl-C on all."""
+    urgency = agree(2 if signal.SIGINT in PENDING else wanted)
+    if urgency > 1 and callable(handler := signal.getsignal(signal.SIGINT)):
+        PENDING.setdefault(signal.SIGINT, handler)
+    return urgency > 0

@@ -6,18 +6,29 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import combinations
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdh.ir.buffer import Buffer, Origin
+from graphdh.ir.ops import Swap
+from graphdh.ir.program import Fallback
 from graphdh.ir.renaming import inverse
 from graphdh.ir.rolling import Repeat
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.fragment import renaming
-from graphdh.recording.signals import held_signals
-from graphdh.recording.storage import geometry, overlap
+from graphdh.recording.lock import SIGNAL_GUARD
+from graphdh.recording.signals import agreed_stop
+from graphdh.recording.storage import Storage, geometry, is_ordinary, overlap
+from graphdh.recording.threads import script_has_other_threads
 
 if TYPE_CHECKING:
     from graphdh.recording.recorder import Recorder
+
+
+_LEAST_SECONDS = 0.02
+"""A run goes on for so long whoever waits, so that a rapid timer cannot starve it."""
+_SECONDS_BESIDE_THREADS = 0.5
+"""Another thread may change a loop's calls without a word, so a run then ends this often."""
 
 
 class _Step(NamedTuple):
@@ -89,75 +100,129 @@ class Sketch:
         if call.swaps:
             action(scalars)
 
-    def run(
+    def run_some(
         self,
         count: int,
         native: bool,
         steps: int | None = None,
         progress: Callable[[int], None] = lambda iterations: None,
-    ) -> None:
-        """Run `count` iterations and record them. Signals are handled between iterations."""
+    ) -> int:
+        """Run and record `count` iterations, or fewer if a handler or a thread wants its turn.
+
+        Gives their number, which is at least one. The caller holds the lock. It lets go of that
+        before it asks for the rest, and must then expect that the step has changed.
+        """
         recorder, body, agree = self.recorder, self.body, self.recorder.agree
         on_any_rank = agree or bool
         if not (body or agree):
             progress(count)
-            return
-        while count > 0:
-            with recorder.lock, held_signals(agree) as stop:
-                held = recorder.before([operand for call in body for operand in call.operands])
-                for view in self._views:
-                    recorder.journal.append(view)
-                for call, scalars, _ in self.steps:
-                    call.assign(scalars)
-                if not native or on_any_rank(self._refused() or not body):
-                    done = self._on_stock(count, stop)
+            return count
+        SIGNAL_GUARD.wrap_earlier_handlers()
+        watched = script_has_other_threads()
+        stop, left = self._stop_test(watched), count
+        while left and (left == count or not stop()):
+            held = recorder.before([operand for call in body for operand in call.operands])
+            for view in self._views:
+                recorder.journal.append(view)
+            for call, scalars, _ in self.steps:
+                call.assign(scalars)
+            refusals = list(self._refusals(watched)) if native and body else []
+            for cause in refusals:
+                recorder.deferral.replayer.fall_back(cause, 0)
+            try:
+                if not native or on_any_rank(bool(refusals) or not body):
+                    done = self._on_stock(left, stop, steps, progress)
                 elif on_any_rank(not all(call.proven or call.count for call in body)):
-                    done = self._on_stock(1, stop)
+                    done = self._on_stock(1, stop, steps, progress)
                 else:
-                    loop = Repeat(count, body, steps)
-                    done = recorder.deferral.repeat(recorder.shelves, loop, self._others, stop)
-                    recorder.shelves.rename(renaming((Repeat(done, body),)))
-                if body:
-                    recorder.journal.append_loop(body, done, steps)
+                    done = self._replay(left, stop, steps, progress)
+                    done = done or self._on_stock(1, stop, steps, progress)
+            finally:
                 recorder.after(held)
-                count -= done
-                progress(done)
+            for cause in refusals:
+                recorder.deferral.replayer.fallbacks.charge(cause, done * len(body))
+            left -= done
+        if agree:
+            recorder.lock.run_handlers_on_all_ranks(agree)
+        return count - left
 
-    def _refused(self) -> bool:
-        refusals = [(call.refusal, call.site) for call in self.body if call.refusal]
-        storages = (
-            self.recorder.shelves.storage(operand)
-            for call in self.body
-            for operand in call.operands
-        )
-        arrays = {each.buffer: each.array for each in storages if each} | self._others
+    def _stop_test(self, watched: bool) -> Callable[[], bool]:
+        lock, agree, start = self.recorder.lock, self.recorder.agree, perf_counter()
+
+        def wanted() -> bool:
+            if lock.wanted:
+                return perf_counter() > start + _LEAST_SECONDS
+            return watched and perf_counter() > start + _SECONDS_BESIDE_THREADS
+
+        return (lambda: agreed_stop(wanted(), agree)) if agree else wanted
+
+    def _refusals(self, watched: bool) -> Iterator[Fallback]:
+        """What keeps the step on stock kernels."""
+        yield from (Fallback(call.refusal, call.site) for call in self.body if call.refusal)
+        site, used, written = self.body[0].site, self._storages(False), self._storages(True)
+        arrays = {each.buffer: each.array for each in used} | self._others
         for (a, first), (b, second) in combinations(arrays.items(), 2):
             if Origin.FOREIGN in (a.origin, b.origin) and overlap(first, second):
-                reason = f"{a.array!r} and {b.array!r} share memory: give each its own"
-                refusals.append((reason, self.body[0].site))
-        for refusal, site in refusals:
-            self.recorder.deferral.replayer.fall_back(refusal, site)
-        return bool(refusals)
+                yield Fallback(f"{a.array!r} and {b.array!r} share memory: give each its own", site)
+        for each in written:
+            if not is_ordinary(each.array):
+                yield Fallback(
+                    f"the loop writes {each.buffer.array!r}, which is read-only or has a class "
+                    "with its own assignment: use a plain, writable array",
+                    site,
+                )
+        if watched and (visible := [each.buffer.array for each in written if each.leased]):
+            yield Fallback(
+                f"another thread runs while the script holds {visible[0]!r}, and must see each "
+                "step: end the thread, or add dh.run_kernel and dh.swap themselves to the loop "
+                "and keep no view",
+                site,
+            )
 
-    def _on_stock(self, count: int, stop: Callable[[], bool]) -> int:
-        for done in range(count):
-            if stop():
-                return done
-            if done & (done - 1):
-                for _, scalars, run in self.steps:
-                    run(scalars)
-            else:
-                self._timed_iteration(done)
-        return count
+    def _storages(self, written: bool) -> list[Storage]:
+        """Those that the step uses, or those that it may write under any of their names."""
+        ops = [call.op for call in self.body]
+        operands = [e.operand for op in ops for e in op.effects if e.may_write or not written]
+        operands += (name for op in ops if isinstance(op, Swap) for name in (op.first, op.second))
+        return list(filter(None, dict.fromkeys(map(self.recorder.shelves.storage, operands))))
 
-    def _timed_iteration(self, done: int) -> None:
-        for index, (call, scalars, run) in enumerate(self.steps):
-            try:
-                if call.count + done < call.next_sample:
-                    run(scalars)
-                else:
-                    call.timed(run, scalars)
-            except Exception:  # stock refuses a call's arguments the first time or never
-                self.recorder.journal.append_loop(self.body, done, None)
-                self.recorder.journal.append_loop(self.body[:index], 1, None)
-                raise
+    def _replay(
+        self,
+        count: int,
+        stop: Callable[[], bool],
+        steps: int | None,
+        progress: Callable[[int], None],
+    ) -> int:
+        recorder, body = self.recorder, self.body
+        loop = Repeat(count, body, steps)
+        done = recorder.deferral.repeat(recorder.shelves, loop, self._others, stop)
+        recorder.shelves.rename(renaming((Repeat(done, body),)))
+        recorder.journal.append_loop(body, done, steps)
+        progress(done)
+        return done
+
+    def _on_stock(
+        self,
+        count: int,
+        stop: Callable[[], bool],
+        steps: int | None,
+        progress: Callable[[int], None],
+    ) -> int:
+        done = begun = 0
+        try:
+            while done < count and not (done and stop()):
+                sampled = not done & (done - 1)
+                for call, scalars, run in self.steps:
+                    if sampled and call.count + done >= call.next_sample:
+                        call.timed(run, scalars)
+                    else:
+                        run(scalars)
+                    begun += 1
+                done, begun = done + 1, 0
+        finally:  # If a call raises, those before it have run, as on stock.
+            if self.body:
+                self.recorder.journal.append_loop(self.body, done, steps)
+            for call in self.body[:begun]:
+                self.recorder.journal.append(call)
+            progress(done)
+        return done

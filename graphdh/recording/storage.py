@@ -15,7 +15,7 @@ import numpy as np
 
 from graphdh.device import DeviceArray
 from graphdh.ir.buffer import Buffer, Origin
-from graphdh.ir.ops import Window
+from graphdh.ir.ops import Site, Window
 from graphdh.ir.strides import PAGE, span, stagger
 
 if TYPE_CHECKING:
@@ -29,11 +29,22 @@ class Lease:
         self.storage, self.__array_interface__, self.whole = storage, interface, whole
 
 
+class Taken(NamedTuple):
+    """How the script came by a view."""
+
+    name: str
+    """The one that the array had then."""
+    site: Site
+    writable: bool
+
+
 class Storage:
     """One array of a handling: NumPy's, CuPy's or the simulated device's."""
 
-    def __init__(self, store: Store, buffer: Buffer, array: Any) -> None:
+    def __init__(self, store: Store, buffer: Buffer, array: Any, site: Site) -> None:
         self.store, self.buffer, self.array = ref(store), buffer, array
+        self.site = site
+        """Where the handling got it."""
         self.memory = memory_of(array)
         self.address = address_of(self.memory)
         self.copiers: dict[object, Callable[[], object]] = {}
@@ -43,8 +54,9 @@ class Storage:
         self.lendings = 0
         """How often it was lent for writing."""
         self._typestr = array.dtype.str
-        self._exposed = buffer.origin is Origin.FOREIGN
-        self._leases: set[ReferenceType[Lease]] = set()
+        self.exposed = buffer.origin is Origin.FOREIGN
+        """Whether the script has had the array object itself, and so may have it for ever."""
+        self._leases: dict[ReferenceType[Lease], Taken | None] = {}
         self._whole: Callable[[], Any] = lambda: None
         _BY_ARRAY[id(self.memory)] = self
         self._siblings = _BY_ROOT.setdefault(id(root_of(self.memory)), WeakSet())
@@ -52,29 +64,46 @@ class Storage:
 
     @property
     def leased(self) -> bool:
-        return self._exposed or bool(self._leases)
+        return self.exposed or bool(self._leases)
 
     def watch_lease(self, ended: Callable[[object], object]) -> object:
         """Call `ended` when some lease that lives now has ended, if the result is still held."""
         lease = next(filter(None, (each() for each in self._leases.copy())), None)
         return lease and ref(lease, ended)
 
-    def lend(self, window: Window | None = None, writable: bool = True) -> Any:
+    @property
+    def holder(self) -> Taken | None:
+        """The oldest of the views that the script still has."""
+        return next(filter(None, list(self._leases.values())), None)
+
+    def lend(
+        self, window: Window | None = None, writable: bool = True, taken: Taken | None = None
+    ) -> Any:
         """The array, or a view of it, for the script."""
         self.lendings += writable
-        if self.buffer.origin is Origin.FOREIGN or not isinstance(self.memory, np.ndarray):
-            # The script has the array anyway, or it is CuPy's, which takes no foreign base.
-            self._exposed = True
-            return self.array if writable and not window else self._view(window, writable)
+        # CuPy's arrays take no foreign base, and so no lease.
+        self.exposed |= not isinstance(self.memory, np.ndarray)
         if window or not writable:
-            return self._view(window, writable)
-        whole = self._whole()
+            return self._view(window, writable, taken)
+        whole = self.array if self.exposed else self._whole()
         if whole is None:
-            whole = self._view(None, True)
+            whole = self._view(None, True, taken)
             self._whole = ref(whole)
         return whole
 
-    def _view(self, window: Window | None, writable: bool) -> Any:
+    def adopt_read_only_flag(self) -> None:
+        """If the script has cleared `writeable` on its view of the whole, the array follows."""
+        whole = self._whole()
+        if whole is not None and not memory_of(whole).flags.writeable:
+            self.memory.flags.writeable = False
+            self.exposed, self._whole = True, lambda: None
+
+    def window_of(self, view: Any) -> Window | None:
+        """Where a view of this array lies in it; None if it is the whole."""
+        memory = memory_of(view)
+        return window_on(self.buffer, address_of(memory) - self.address, memory)
+
+    def _view(self, window: Window | None, writable: bool, taken: Taken | None) -> Any:
         memory = self.memory
         if window and not isinstance(memory, np.ndarray):  # NumPy must not get a GPU's address
             start = memory.data + window.offset
@@ -88,7 +117,7 @@ class Storage:
             "version": 3,
         }
         lease = Lease(self, interface, window is None)
-        self._leases.add(ref(lease, self._leases.discard))
+        self._leases[ref(lease, self._leases.pop)] = taken
         lent = np.asarray(lease)
         if self.buffer.members:
             lent = lent.view(memory.dtype)
@@ -160,6 +189,14 @@ def staggered(empty: Any, number: int, buffer: Buffer) -> Any:
 def overlap(first: Any, second: Any) -> bool:
     memories = memory_of(first), memory_of(second)
     return all(isinstance(m, np.ndarray) for m in memories) and np.may_share_memory(*memories)
+
+
+def is_ordinary(array: Any) -> bool:
+    """Whether assigning to its cells does just that: it is writable, and has no mask."""
+    memory = memory_of(array)
+    if not isinstance(memory, np.ndarray):
+        return True
+    return memory.flags.writeable and type(memory).__setitem__ is np.ndarray.__setitem__
 
 
 def is_array(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from sys import _getframe
 from threading import get_ident
 from typing import Any, TypeVar
@@ -17,10 +17,22 @@ from graphdh.frontend.wrapper import compiled
 from graphdh.ir.buffer import Buffer, Name, Origin, Side
 from graphdh.ir.ops import Allocate, Bind
 from graphdh.ir.region import Region
+from graphdh.recording.assigned import AssignedMapping
 from graphdh.recording.call import Call, Shelf
 from graphdh.recording.recorder import Recorder
 from graphdh.recording.sites import current_site
-from graphdh.recording.storage import Storage, geometry, is_array, layout_of, locate, staggered
+from graphdh.recording.storage import (
+    Lease,
+    Place,
+    Storage,
+    geometry,
+    is_array,
+    layout_of,
+    locate,
+    memory_of,
+    root_of,
+    staggered,
+)
 from graphdh.records import DataTransfer, DataTransferKind, HostAccess
 
 T = TypeVar("T")
@@ -63,11 +75,13 @@ class Store:
     def lend(self, view: Any, writable: bool = True) -> Any:
         """What the script gets for a value that stock code made of the arrays themselves."""
         place = locate(view) if is_array(view) and self.trusted != get_ident() else None
-        if place and not isinstance(place.storage.memory, np.ndarray):
-            self.recorder.lend(place.storage)
-        elif place:
-            return self.recorder.lend(place.storage, place.window, writable)
-        return view
+        if not place:
+            return view
+        storage, on_lease = place.storage, isinstance(root_of(memory_of(view)), Lease)
+        if isinstance(storage.memory, np.ndarray) and not (storage.exposed or on_lease):
+            return self.recorder.lend(storage, place.window, writable)
+        self.recorder.lend(storage, None, writable or not isinstance(storage.memory, np.ndarray))
+        return view  # stock's own, with its class and flags
 
     def unwrapped(self, keywords: dict[str, Any]) -> dict[str, Any]:
         """A kernel's keywords, with a real array for whatever stands in for one."""
@@ -115,7 +129,7 @@ class Store:
         recorder = self.recorder
         with recorder.lock:
             place = None if array is None else locate(array)
-            storage = place.storage if place and not place.window else None
+            storage = place.storage if place and _is_whole(array, place) else None
             if storage and storage is recorder.shelves.storage(name):
                 return  # as after `dh.cpu_arrays[name] += 1`
             recorder.before()
@@ -134,7 +148,8 @@ class Store:
                 recorder.lend(storage)
 
     def _storage(self, buffer: Buffer, array: Any) -> Storage:
-        storage = self.recorder.shelves.generations.owners[buffer] = Storage(self, buffer, array)
+        storage = Storage(self, buffer, array, current_site())
+        self.recorder.shelves.generations.owners[buffer] = storage
         return storage
 
     def _shelve(self, name: Name, storage: Storage | None) -> None:
@@ -167,29 +182,66 @@ class Store:
         )
 
 
+def _is_whole(array: Any, place: Place) -> bool:
+    """Whether the array stands for the storage's, and adds no mask, flag or type of its own."""
+    given, own = memory_of(array), place.storage.memory
+    if given is own or place.window:
+        return given is own
+    writable = getattr(given.flags, "writeable", True)
+    return (type(given), given.dtype, writable) == (type(own), own.dtype, True)
+
+
 class Arrays(MutableMapping[str, Any]):
-    """`cpu_arrays` or `gpu_arrays`: a mapping with attribute access, as stock's `DotDict` is."""
+    """`cpu_arrays` or `gpu_arrays`: a mapping with attribute access, as stock's `DotDict` is.
+
+    Once the script has put another in its place, it is a plain dictionary of what it last held.
+    """
 
     _store: Store
     _side: Side
+    _detached: dict[str, Any] | None
 
     def __init__(self, store: Store, side: Side) -> None:
-        vars(self).update(_store=store, _side=side)
+        vars(self).update(_store=store, _side=side, _detached=None)
+
+    def _replaced_by(self, mapping: Mapping[str, Any]) -> Arrays:
+        """Give the handling the arrays of `mapping`. Returns what takes this object's place."""
+        store, side = self._store, self._side
+        entries = dict(mapping)
+        for name, array in entries.items():
+            _require_array(name, array)
+        last, successor = dict(self), type(self)(store, side)
+        if isinstance(mapping, Arrays) and (mapping._store, mapping._side) == (store, side):
+            vars(mapping).update(_detached=None)
+            successor = mapping
+        following = None
+        if successor is mapping or not isinstance(mapping, MutableMapping):
+            successor.update(dict.fromkeys(last) | entries)
+        else:
+            own, hooks = type(self)(store, side), store.recorder.around_each_call
+            following = AssignedMapping(mapping, own, store.shelves[side], hooks)
+        vars(successor).update(_following=following)
+        vars(self).update(_detached=last, _following=None)
+        return successor
 
     def __getitem__(self, name: str) -> Any:
+        if self._detached is not None:
+            return self._detached[name]
         store = self._store
-        storage = store.shelves[self._side][name]
-        return storage.array if store.trusted == get_ident() else store.recorder.lend(storage)
+        if store.trusted == get_ident():
+            return store.shelves[self._side][name].array
+        with store.recorder.lock:
+            return store.recorder.lend(store.shelves[self._side][name])
 
     def __setitem__(self, name: str, array: Any) -> None:
         store = self._store
-        if array is None:  # to free the memory
+        _require_array(name, array)
+        if self._detached is not None:
+            self._detached[name] = array
+        elif array is None:  # to free the memory
             if name in self:
                 del self[name]
-            return
-        if not is_array(array):
-            raise TypeError(f"{name!r} must be an array, not {type(array).__name__}")
-        if store.trusted == get_ident():
+        elif store.trusted == get_ident():
             empty = allocates_empty(_getframe(1))
             store.allocate(store.name(name, self._side), array, empty)
         else:
@@ -198,16 +250,27 @@ class Arrays(MutableMapping[str, Any]):
     def __delitem__(self, name: str) -> None:
         if name not in self:
             raise KeyError(name)
-        self._store.replace(self._store.name(name, self._side), None)
+        if self._detached is not None:
+            del self._detached[name]
+        else:
+            self._store.replace(self._store.name(name, self._side), None)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._store.shelves[self._side]
+        return name in self._names()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._store.shelves[self._side])
+        return iter(self._names())
 
     def __len__(self) -> int:
-        return len(self._store.shelves[self._side])
+        return len(self._names())
+
+    def _names(self) -> Collection[str]:
+        if self._detached is not None:
+            return self._detached
+        if self._store.recorder.around_each_call:
+            with self._store.recorder.lock:  # which takes over what the script has changed
+                pass
+        return self._store.shelves[self._side]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -231,6 +294,11 @@ class Arrays(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+def _require_array(name: str, value: object) -> None:
+    if value is not None and not is_array(value):
+        raise TypeError(f"{name!r} must be an array, not {type(value).__name__}")
 
 
 def store_of(handling: object) -> Store | None:

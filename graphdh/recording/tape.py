@@ -7,6 +7,7 @@ from threading import get_ident
 
 from graphdh.ir.rolling import Roller
 from graphdh.recording.call import Call, Symbol
+from graphdh.recording.lock import CallLock
 
 _FIRST_LAPS = 64
 
@@ -14,9 +15,20 @@ _FIRST_LAPS = 64
 class Tape:
     """While it is loaded, the roller and the counts of the calls lag behind it until `rewind`."""
 
-    __slots__ = ("_cost", "_period", "cycle", "left", "loaded", "shortcuts", "taken", "thread")
+    __slots__ = (
+        "_cost",
+        "_period",
+        "cycle",
+        "left",
+        "loaded",
+        "lock",
+        "shortcuts",
+        "taken",
+        "thread",
+    )
 
-    def __init__(self) -> None:
+    def __init__(self, lock: CallLock) -> None:
+        self.lock = lock
         self.loaded = 0
         """How many calls it had to begin with."""
         self.left = c_int64()
@@ -30,10 +42,7 @@ class Tape:
         self._period, self._cost = 0, 0.0
 
     def takes(self, call: Call) -> bool:
-        """Defer the call, if it is the expected one. gate.hpp does the same.
-
-        It calls nothing after its first line, so neither Ctrl-C nor a thread finds it half done.
-        """
+        """Defer the call, if it is the expected one. gate.hpp does the same."""
         left = self.thread == get_ident() and self.left.value
         if not left or self.cycle[-left % self._period] is not call:
             return False

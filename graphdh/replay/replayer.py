@@ -11,14 +11,12 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 
 from graphdh.ir.budget import OverBudget, budget
-from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Bind, Launch, Loop, Site, Transfer
 from graphdh.ir.plan.fragment import Fragment, Reader
 from graphdh.ir.plan.pieces import PIECE, is_sprawling, pieces
 from graphdh.ir.plan.recipe import Recipe
 from graphdh.ir.plan.stage import NotNative
 from graphdh.ir.plan.strategy import Strategy
-from graphdh.ir.printer import format_site
 from graphdh.ir.program import Fallback, Program, walk
 from graphdh.ir.renaming import swap_period
 from graphdh.ir.resolve import resolve
@@ -26,6 +24,7 @@ from graphdh.ir.totals import COUNTS, counts
 from graphdh.options import Options
 from graphdh.replay import libraries
 from graphdh.replay.engine import Engine, Shared
+from graphdh.replay.fallbacks import Fallbacks
 from graphdh.replay.interpreter import Resources, interpret
 from graphdh.replay.stock import run_on_stock
 
@@ -44,10 +43,6 @@ _SHARE_FOR_WAITING = 0.06
 _SHARE_FOR_PLANNING = 0.03
 _FREE_PLANNING = 0.15
 _PLANNING_AN_OP = 5e-4
-
-
-class FallbackError(GraphdhError):
-    """Under `strict`, something had to run on stock pystencils."""
 
 
 @dataclass
@@ -88,7 +83,7 @@ class Replayer:
         self.options = options
         self.executed = Counter(dict.fromkeys((*COUNTS, "native_kernel_calls"), 0))
         """Running totals of what really ran."""
-        self.fallbacks: list[Fallback] = []
+        self.fallbacks = Fallbacks()
         self.outran_compiler = False
         """Whether a loop ran on stock kernels while its code was being compiled."""
         self._native: dict[Site | None, NativeLoop] = {}
@@ -103,12 +98,10 @@ class Replayer:
         """Each loop that ran natively."""
         return list(self._native.values())
 
-    def fall_back(self, reason: str, site: Site | None) -> None:
-        """Note that something runs on stock pystencils. `reason` includes the remedy."""
-        if (fallback := Fallback(reason, site)) not in self.fallbacks:
-            self.fallbacks.append(fallback)
-        if self.options.strict:
-            raise FallbackError(f"{format_site(site)}: {reason}" if site else reason)
+    def fall_back(self, cause: Fallback, calls: int) -> None:
+        """Note that so many calls run on stock pystencils. The cause includes its remedy."""
+        self.fallbacks.charge(cause, calls)
+        self.fallbacks.report(cause, self.options.strict)
 
     def run(self, program: Program, resources: Resources) -> None:
         """Leave every buffer as stock pystencils would. Under `strict` it raises only after that.
@@ -125,7 +118,7 @@ class Replayer:
             self._execute(task, resources, None)
             refusals.append(task.refusal)
         for refusal in filter(None, refusals):
-            self.fall_back(refusal.reason, refusal.site)
+            self.fall_back(refusal, 0)
 
     def repeat(self, program: Program, resources: Resources, stop: Callable[[], bool]) -> int:
         """Run a program that ends in its one loop, until `stop()`. Returns the iterations run.
@@ -139,7 +132,7 @@ class Replayer:
             left = loop.count - done
             task = self._task(Program((*binds, replace(loop, count=left))), resources, stop)
             if task.refusal and not (done and self.options.strict):
-                self.fall_back(task.refusal.reason, task.refusal.site)
+                self.fall_back(task.refusal, 0)
             if stop():
                 break
             if task.addresses:
@@ -150,7 +143,8 @@ class Replayer:
             periods = int(_POLL_SECONDS / seconds) // period
             count = min(left, period * (periods if periods >= 8 else 1))
             if count < left:
-                task = _Task(*self._prepared(Program((*binds, replace(loop, count=count)))))
+                piece = Program((*binds, replace(loop, count=count)))
+                task = _Task(*self._prepared(piece), refusal=task.refusal)
             start = perf_counter()
             self._execute(task, resources, None)
             done, seconds = done + count, (perf_counter() - start) / count
@@ -264,6 +258,9 @@ class Replayer:
             interpret(resolve(fragment.program).body, resources)
             self.executed.update(counts(fragment.program.body))
         self._on_stock += perf_counter() - start
+        if task.refusal:
+            made = (n for op, n in walk(fragment.program.body) if not isinstance(op, Bind))
+            self.fallbacks.charge(task.refusal, sum(made))
         return 0
 
     def _warn_once(self, message: str) -> None:

@@ -5,7 +5,10 @@ from functools import cache
 import numpy as np
 import pystencils as ps
 import sympy as sp
+from pystencils.timeloop import TimeLoop
 from support.devices import hooked
+
+import graphdh
 
 SHAPE = (7, 5)
 
@@ -75,3 +78,45 @@ def executed(recorded):
 
 def fallbacks(recorded):
     return [fallback.reason for fallback in recorded.graph().program.fallbacks]
+
+
+@cache
+def counting_kernel():
+    u, v = ps.fields("u, v: double[2D]", layout="fzyx")
+    mean = (u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1]) / 4
+    with hooked():
+        return ps.create_kernel(ps.Assignment(v.center, mean + sp.Symbol("gain"))).compile()
+
+
+class Counting:
+    """A periodic grid on which every cell of `u` holds the number of steps made."""
+
+    def __init__(self, create=graphdh.create_data_handling, shape=(40, 40), **options):
+        self.dh = dh = create(shape, periodicity=True, **options)
+        for name in "uv":
+            dh.add_array(name)
+            dh.fill(name, 0.0, ghost_layers=True)
+        self.kernel, self.exchange = counting_kernel(), dh.synchronization_function(["u"])
+
+    def step(self):
+        self.exchange()
+        self.dh.run_kernel(self.kernel, gain=1.0)
+        self.dh.swap("u", "v")
+
+    def bound_loop(self):
+        """Two steps on arrays that the loop holds."""
+        loop, dh = TimeLoop(steps=2), self.dh
+        for name in "uv":
+            loop.add_call(dh.synchronization_function([name]), {})
+            loop.add_call(self.kernel, dh.get_kernel_kwargs(self.kernel, gain=1.0))
+            dh.swap("u", "v")
+        return loop
+
+    def named_loop(self):
+        """One step on arrays that it finds by name."""
+        loop = TimeLoop(steps=1)
+        loop.add_call(self.exchange, {})
+        self.arguments = {"kernel_function": self.kernel, "gain": 1.0}
+        loop.add_call(self.dh.run_kernel, self.arguments)
+        loop.add_call(self.dh.swap, {"name1": "u", "name2": "v"})
+        return loop

@@ -3,9 +3,10 @@ import os
 import signal
 import threading
 
+import numpy as np
 import pytest
 from pystencils.timeloop import TimeLoop
-from support.simulations import Heat, assert_same, executed, fallbacks
+from support.simulations import Heat, assert_same, diffusion, executed, fallbacks
 
 import graphdh
 
@@ -121,3 +122,57 @@ def test_a_loop_on_stock_arrays_is_left_alone():
     stock.timeloop(TimeLoop()).run(5)
     assert_same(stock, Heat().run(5))
     assert (len(bystander.dh.call_queue), fallbacks(bystander.dh)) == (start, [])
+
+
+def add_a_function(heat, loop):
+    loop.add_pre_run_function(lambda: loop.add_call(lambda: heat.dh.fill("u", 2.0), {}))
+
+
+def add_a_kernel(heat, loop):
+    arguments = heat.dh.get_kernel_kwargs(diffusion("w", "u"), rate=0.2)
+    loop.add_pre_run_function(lambda: loop.add_call(diffusion("w", "u"), arguments))
+
+
+def add_calls_while_running(heat, loop):
+    loop.add_call(lambda: loop.time_steps_run == 4 and loop.add_call(heat.step, {}), {})
+
+
+def add_a_kernel_without_its_scalar(heat, loop):
+    loop.add_call(heat.diffuse, heat.dh.get_kernel_kwargs(heat.diffuse))
+
+
+def add_a_kernel_with_a_wrong_array(heat, loop):
+    heat.dh.add_array("single", dtype=np.float32)
+    arrays = heat.dh.cpu_arrays
+    loop.add_call(heat.diffuse, {"u": arrays["single"], "v": arrays["w"], "rate": 0.1})
+
+
+def add_a_function_that_raises_later(heat, loop):
+    loop.add_call(lambda: 1 / (6 - loop.time_steps_run), {})
+    loop.add_call(heat.step, {})
+
+
+@either
+@pytest.mark.parametrize("method", ["run", "benchmark_run"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        *(add_a_function, add_a_kernel, add_calls_while_running),
+        *(add_a_kernel_without_its_scalar, add_a_kernel_with_a_wrong_array),
+        add_a_function_that_raises_later,
+    ],
+)
+def test_a_loop_that_changes_or_raises_leaves_what_stock_leaves(options, method, change):
+    def outcome(heat):
+        loop, raised = heat.timeloop(TimeLoop()), None
+        change(heat, loop)
+        try:
+            getattr(loop, method)(20)
+        except Exception as error:
+            raised = repr(error)
+        return raised, loop.time_steps_run
+
+    gc.collect()  # so that no other test's handling keeps the hooks in
+    expected, heat = outcome(stock := Heat()), Heat(graphdh.create_data_handling, **options)
+    assert outcome(heat) == expected
+    assert_same(heat, stock)

@@ -96,7 +96,9 @@ def test_a_kept_view_is_a_fallback_with_its_remedy():
     view = heat.dh.gather_array("u")
     heat.run(20)
     assert (view == Heat().run(20).dh.gather_array("u")).all()
-    assert "still holds 'u' (from test_deferral.py:" in fallbacks(heat.dh)[0]
+    (fallback,) = heat.dh.graph().program.fallbacks
+    assert "still holds the 'u' that it took here" in fallback.reason
+    assert (fallback.site.text, fallback.calls) == ('view = heat.dh.gather_array("u")', 30)
 
 
 def test_a_kept_view_of_another_array_is_no_obstacle():
@@ -161,7 +163,7 @@ def test_looking_in_every_step_is_a_fallback_at_the_look():
     heat = fast(compile="auto")
     for _ in range(100):
         heat.run(1).dh.max("u")
-    assert [reason[:30] for reason in fallbacks(heat.dh)] == ["the script looks at its arrays"]
+    assert [reason[:30] for reason in fallbacks(heat.dh)] == ["this line uses an array every "]
     assert_same(heat, Heat().run(100))
 
 

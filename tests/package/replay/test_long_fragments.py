@@ -8,7 +8,8 @@ from graphdh.ir.ops import Loop
 from graphdh.ir.plan.distance import distance
 from graphdh.ir.region import Region
 from graphdh.options import Options
-from graphdh.replay.replayer import FallbackError, Replayer
+from graphdh.replay.fallbacks import FallbackError
+from graphdh.replay.replayer import Replayer
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_a_loop_after_a_long_set_up_runs_natively_without_being_told_to(world):
     loop = Loop(41, step_of(world))
     world.replay(loop)  # builds the libraries
     replayer = world.replay(*scattered(world, 2000), loop, replayer=Replayer(Options(fast=True)))
-    assert (native_calls(replayer), replayer.fallbacks) == (41, [])
+    assert (native_calls(replayer), replayer.fallbacks.listed()) == (41, [])
 
 
 def test_each_piece_finds_the_names_as_the_swaps_before_it_left_them(world):
@@ -86,7 +87,7 @@ def test_a_loop_over_budget_runs_on_stock_kernels_and_says_why(world, cost, monk
     loop = Loop(21, step_of(world))
     replayer = world.replay(loop)
     assert (native_calls(replayer), replayer.executed["kernel_calls"]) == (0, 21)
-    [fallback] = replayer.fallbacks
+    [fallback] = replayer.fallbacks.listed()
     assert "takes too much work" in fallback.reason and fallback.site
 
 

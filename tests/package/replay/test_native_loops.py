@@ -46,7 +46,7 @@ def replay(world, strategy, *body):
     setting = ",".join(f"{name}={int(value)}" for name, value in asdict(strategy).items())
     with mock.patch.dict(os.environ, GRAPHDH_STRATEGY=setting):
         replayer = world.replay(*body)
-    assert not replayer.fallbacks
+    assert not replayer.fallbacks.listed()
     assert replayer.executed["native_kernel_calls"] == replayer.executed["kernel_calls"] > 0
 
 

@@ -12,7 +12,8 @@ from graphdh.ir.column import Column
 from graphdh.ir.ops import Loop
 from graphdh.options import Options, UsageError
 from graphdh.replay import libraries
-from graphdh.replay.replayer import FallbackError, Replayer
+from graphdh.replay.fallbacks import FallbackError
+from graphdh.replay.replayer import Replayer
 
 AUTO = Options(fast=True)
 
@@ -88,7 +89,7 @@ def test_a_brief_loop_is_not_worth_compiling(world, step, cold):
     values = Column(np.linspace(1, 1.1, 30).tobytes())
     launch = replace(step[1], scalars=(("a", values),))
     replayer = world.replay(Loop(40, (step[0], launch, step[2])), replayer=Replayer(AUTO))
-    assert (native_calls(replayer), replayer.fallbacks, cold.exists()) == (0, [], False)
+    assert (native_calls(replayer), replayer.fallbacks.listed(), cold.exists()) == (0, [], False)
 
 
 def test_a_cached_library_is_used_however_brief_the_loop(world, step):
@@ -124,7 +125,7 @@ def test_without_a_working_compiler_loops_run_with_one_warning(
         expected = world.stock(Loop(51, step))
         assert replayer.repeat(world.program(Loop(51, step)), world.resources(), bool) == 51
     world.assert_holds(expected)
-    assert (len(caught), len(replayer.fallbacks), native_calls(replayer)) == (1, 1, 0)
+    assert (len(caught), len(replayer.fallbacks.listed()), native_calls(replayer)) == (1, 1, 0)
 
 
 def test_a_warning_turned_into_an_error_loses_no_steps(world, step, tmp_path, monkeypatch, capsys):
@@ -144,14 +145,14 @@ def foreign(world, step):
 
 
 def test_a_fallback_names_its_line_and_the_remedy(world, foreign):
-    [fallback] = world.replay(Loop(20, foreign)).fallbacks
+    [fallback] = world.replay(Loop(20, foreign)).fallbacks.listed()
     assert fallback.site == foreign[1].site
     assert "create it for the CPU" in fallback.reason
 
 
 def test_a_fault_in_planning_loses_no_steps(world, step, monkeypatch):
     monkeypatch.setattr("graphdh.ir.plan.recipe.optimize", None)
-    assert "planning failed" in world.replay(Loop(21, step)).fallbacks[0].reason
+    assert "planning failed" in world.replay(Loop(21, step)).fallbacks.listed()[0].reason
 
 
 def test_strict_loses_no_work(world, foreign):
@@ -166,7 +167,7 @@ def test_strict_loses_no_work(world, foreign):
 def test_an_array_that_is_not_as_described_is_left_to_stock(world, step):
     buffer = world.buffers["u"]
     world.arrays[buffer] = np.ascontiguousarray(world.arrays[buffer])
-    assert "strides" in world.replay(Loop(20, step)).fallbacks[0].reason
+    assert "strides" in world.replay(Loop(20, step)).fallbacks.listed()[0].reason
 
 
 @pytest.mark.parametrize("setting", ["threads", "depth=-1", "tiles=3", "rows=99999"])

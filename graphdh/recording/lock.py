@@ -1,0 +1,178 @@
+"""The lock that makes each recorded call one indivisible step for the rest of the script.
+
+Three things can run the script's code in the middle of a call, and the lock keeps each of them out:
+
+    another thread     waits for the lock, and gets its turn before the next call
+    a signal handler   is put off until the lock is released (signals.py)
+    a finaliser        does not start, because the cycle collector is paused
+
+So whatever they see is a state between two calls, as it would be with stock pystencils. A replayed
+loop holds the lock for many steps. It asks `wanted` as it goes, and lets go at the end of a step.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from weakref import ReferenceType, ref
+
+from graphdh.recording.signals import (
+    PENDING,
+    Agree,
+    HandlerGuard,
+    agreed_stop,
+    in_main_thread,
+    run_pending,
+)
+from graphdh.recording.sites import user_frame
+
+_TURN_SECONDS = 0.002
+"""How long a thread that waited has the lock to itself, so that it can make several calls."""
+
+
+class CallLock:
+    """A re-entrant lock. `at_both_ends` are called once it is taken, and before it is let go."""
+
+    __slots__ = (
+        "__weakref__",
+        "_at_both_ends",
+        "_collects",
+        "_depth",
+        "_interruptible_depth",
+        "_lock",
+        "is_held",
+        "waiting",
+    )
+
+    def __init__(self, at_both_ends: Sequence[Callable[[], None]] = ()) -> None:
+        self.waiting: list[int] = []
+        """The threads that wait for it."""
+        self._lock = threading.RLock()
+        self.is_held: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
+        """By the calling thread. It turns true in the very instruction that takes the lock."""
+        self._depth, self._interruptible_depth = 0, -1
+        self._collects = False
+        self._at_both_ends = at_both_ends
+        _LOCKS.add(ref(self, _LOCKS.discard))
+
+    def __enter__(self) -> None:
+        if self.is_held():
+            self._depth += 1
+            return
+        if self.waiting or not self._lock.acquire(False):
+            self._wait()
+        self._depth = 1
+        self._collects = gc.isenabled()
+        gc.disable()
+        if self._at_both_ends:
+            try:
+                self._call_ends()
+            except BaseException:
+                self._release()
+                raise
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if self._depth > 1:
+            self._depth -= 1
+            if PENDING:
+                _run_pending_if_free()
+            return
+        try:
+            if self._at_both_ends:
+                self._call_ends()
+        finally:
+            self._release()
+
+    @property
+    def is_free(self) -> bool:
+        return not (self._depth or self.is_held())
+
+    @property
+    def wanted(self) -> bool:
+        """Whether a thread or a signal handler waits for it."""
+        return bool(self.waiting or (PENDING and in_main_thread()))
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Let signal handlers run in the block, which is a callback of the script's.
+
+        It may take any time, and may make calls of its own just as a handler would.
+        """
+        before = self._interruptible_depth
+        try:
+            self._interruptible_depth = self._depth
+            _run_pending_if_free()
+            yield
+        finally:
+            self._interruptible_depth = before
+
+    def run_handlers_on_all_ranks(self, agree: Agree) -> None:
+        """Between two iterations of a loop. If one rank is interrupted, all of them leave it."""
+        if not agreed_stop(self.wanted, agree):
+            return
+        interrupted = False
+        try:
+            with self.interruptible():
+                pass
+        except KeyboardInterrupt:
+            interrupted = True
+            raise
+        finally:
+            interrupted_elsewhere = agree(interrupted)
+        if interrupted_elsewhere:
+            raise KeyboardInterrupt
+
+    def _call_ends(self) -> None:
+        for call in list(self._at_both_ends):
+            call()
+
+    def _release(self) -> None:
+        self._depth, self._interruptible_depth = 0, -1
+        if self._collects:
+            gc.enable()
+        self._lock.release()
+        if PENDING:
+            _run_pending_if_free()
+
+    def _wait(self) -> None:
+        # Python's locks are not fair: a thread that makes call after call would get it every time.
+        if self.waiting:
+            while self.waiting:
+                time.sleep(_TURN_SECONDS / 4)
+            time.sleep(_TURN_SECONDS)
+        thread = threading.get_ident()
+        try:
+            self.waiting.append(thread)
+            self._lock.acquire()
+        finally:
+            if thread in self.waiting:
+                self.waiting.remove(thread)
+
+
+_LOCKS: set[ReferenceType[CallLock]] = set()
+
+
+def _locks() -> Iterator[CallLock]:
+    return (lock for weak in list(_LOCKS) if (lock := weak()))
+
+
+def _is_busy() -> bool:
+    return any(lock.is_held() and lock._depth != lock._interruptible_depth for lock in _locks())
+
+
+def _run_pending_if_free() -> None:
+    if in_main_thread() and not _is_busy():
+        run_pending(user_frame())
+
+
+def _forget_other_threads() -> None:
+    for lock in _locks():
+        lock.waiting.clear()
+
+
+SIGNAL_GUARD = HandlerGuard(_is_busy)
+os.register_at_fork(after_in_child=_forget_other_threads)
