@@ -31,7 +31,7 @@ def create_data_handling(
         warnings.warn(message, DeprecationWarning, stacklevel=2)
     kind = GraphDataHandling
     if parallel:
-        from graphdh.distributed.handling import DistributedDataHandling  # starts MPI
+        from graphdh.adapters.distributed.handling import DistributedDataHandling  # starts MPI
 
         kind = DistributedDataHandling
     return kind(

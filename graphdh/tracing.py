@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from pystencils.datahandling.serial_datahandling import SerialDataHandling
 
-from graphdh.frontend.patches import Patch, PatchSet
+from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.graph import Graph
 from graphdh.handling import GraphDataHandling, adopt
 from graphdh.options import Options, UsageError
@@ -25,7 +25,7 @@ def _adopting(stock: Callable[..., None]) -> Callable[..., None]:
         # A script's own patch over this one can keep it in after the last trace has ended.
         if isinstance(handling, GraphDataHandling) or not OPEN:
             if OPEN and OPEN[-1].distributes:
-                from graphdh.distributed.handling import distribute
+                from graphdh.adapters.distributed.handling import distribute
 
                 distribute(handling)
             stock(handling, *arguments, **keywords)

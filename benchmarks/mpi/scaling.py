@@ -14,8 +14,8 @@ sys.path.insert(0, str(ROOT / "tests"))
 from support import mpi, mpi_cases  # noqa: E402
 
 import graphdh  # noqa: E402
-from graphdh.distributed.decomposition import NotDistributable  # noqa: E402
-from graphdh.distributed.scaling import Scaling  # noqa: E402
+from graphdh.mpi.decomposition import NotDistributable  # noqa: E402
+from graphdh.mpi.scaling import Scaling  # noqa: E402
 
 STEPS = 12
 WHOLE_STEPS = 2

@@ -16,10 +16,10 @@ from graphdh.exporters.cpp.scalars import WORD, scalar_rows, scalar_types
 from graphdh.exporters.cpp.text import comment, identifier, literal
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.ops import Launch, Op
-from graphdh.ir.plan.fragment import CallSite
-from graphdh.ir.plan.plan import Plan
-from graphdh.ir.plan.stage import Stage
 from graphdh.ir.printer import format_op, format_site
+from graphdh.planning.fragment import CallSite
+from graphdh.planning.plan import Plan
+from graphdh.planning.stage import Stage
 
 
 class Definitions:

@@ -13,8 +13,8 @@ from graphdh.ir.buffer import Buffer
 from graphdh.ir.errors import InvalidProgram
 from graphdh.ir.kernel import INDEPENDENT, Parameter, Role, Source
 from graphdh.ir.ops import Launch
-from graphdh.ir.plan.padding import Strides
-from graphdh.ir.plan.stage import Stage
+from graphdh.planning.padding import Strides
+from graphdh.planning.stage import Stage
 
 _RUNTIME = '"pystencils_runtime/generic_cpu.hpp"'
 _PARTS = ("part.slow", "part.next")

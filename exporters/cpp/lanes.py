@@ -13,8 +13,8 @@ from dataclasses import replace
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.kernel import Arithmetic, Element, Role, Source
 from graphdh.ir.ops import Launch
-from graphdh.ir.plan.padding import Strides
-from graphdh.ir.plan.stage import Stage
+from graphdh.planning.padding import Strides
+from graphdh.planning.stage import Stage
 
 # With more than these, the values no longer fit in 16 registers.
 _MOST_SHARED = 8

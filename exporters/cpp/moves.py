@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Exchange, Fill, Transfer
-from graphdh.ir.plan.grid import grid_of
-from graphdh.ir.plan.padding import Strides
-from graphdh.ir.plan.stage import MAX_AXES
 from graphdh.ir.region import Region
+from graphdh.planning.grid import grid_of
+from graphdh.planning.padding import Strides
+from graphdh.planning.stage import MAX_AXES
 
 
 class Place(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 from graphdh.exporters.cpp.kernels import is_integer
 from graphdh.ir.kernel import Role
 from graphdh.ir.ops import Launch
-from graphdh.ir.plan.fragment import CallSite
-from graphdh.ir.plan.stage import Stage
+from graphdh.planning.fragment import CallSite
+from graphdh.planning.stage import Stage
 
 WORD = 8
 

@@ -22,14 +22,14 @@ from graphdh.ir.buffer import Buffer, Name, Origin
 from graphdh.ir.column import Column
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Bind, Loop
-from graphdh.ir.plan.choices import Caches, choices_for
-from graphdh.ir.plan.fragment import Reader, site_number
-from graphdh.ir.plan.padding import extent
-from graphdh.ir.plan.plan import Plan, Repeat, Step, walk_steps
-from graphdh.ir.plan.recipe import SETTLED, Recipe
 from graphdh.ir.program import Program, walk
 from graphdh.ir.renaming import renaming, swap_period
 from graphdh.ir.resolve import resolve
+from graphdh.planning.choices import Caches, choices_for
+from graphdh.planning.fragment import Reader, site_number
+from graphdh.planning.padding import extent
+from graphdh.planning.plan import Plan, Repeat, Step, walk_steps
+from graphdh.planning.recipe import SETTLED, Recipe
 
 _MOST_SCALARS = 10**6
 _LONGEST_PERIOD = 64

@@ -8,8 +8,8 @@ from graphdh.exporters.cpp import kernels
 from graphdh.exporters.cpp.text import fixed
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.kernel import Source
-from graphdh.ir.plan.padding import Strides
-from graphdh.ir.plan.stage import Stage
+from graphdh.planning.padding import Strides
+from graphdh.planning.stage import Stage
 
 ENTRY = "graphdh_kernel"
 """The library's one function, a `Stage::run`."""

@@ -16,13 +16,13 @@ from graphdh.exporters.cuda.nodes import Nodes
 from graphdh.ir.buffer import Side
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Launch, Loop, Node, Op
-from graphdh.ir.plan.fragment import site_number
-from graphdh.ir.plan.padding import extent
-from graphdh.ir.plan.plan import Repeat, Step
 from graphdh.ir.printer import format_seconds
 from graphdh.ir.program import Program, walk
 from graphdh.ir.schedule import Lane, Timetable, timetable
 from graphdh.ir.schedule.summary import basis
+from graphdh.planning.fragment import site_number
+from graphdh.planning.padding import extent
+from graphdh.planning.plan import Repeat, Step
 
 
 def export(program: Program) -> str:

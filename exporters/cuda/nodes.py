@@ -15,9 +15,9 @@ from graphdh.exporters.cuda.kernels import cell_function, counter_ranges
 from graphdh.ir.buffer import Side
 from graphdh.ir.kernel import Source
 from graphdh.ir.ops import Exchange, Fill, Launch, Op, Transfer
-from graphdh.ir.plan.padding import extent
-from graphdh.ir.plan.stage import Stage
 from graphdh.ir.schedule import Placement
+from graphdh.planning.padding import extent
+from graphdh.planning.stage import Stage
 
 _THREADS = 128
 """In a block. So many fit even if each takes all the registers that it may."""

@@ -54,7 +54,7 @@ def _run(arguments: Namespace) -> int:
 
         validate_ignore(arguments.ignore)
     if options.mpi:
-        from graphdh.distributed import ending, results
+        from graphdh.mpi import ending, results
     for warning in likely_mistakes(arguments, script):
         say(f"warning: {warning}")
 

@@ -32,7 +32,7 @@ def check(arguments: Namespace) -> int:
 
 
 def cache(arguments: Namespace) -> int:
-    from graphdh.replay.cache import cache_folder, clear_cache
+    from graphdh.runtime.cache import cache_folder, clear_cache
 
     print(cache_folder() if arguments.action == "dir" else f"freed {format_bytes(clear_cache())}")
     return 0

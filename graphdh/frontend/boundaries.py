@@ -10,7 +10,7 @@ from weakref import ReferenceType, ref
 
 from pystencils.boundaries.boundaryhandling import BoundaryDataSetter, BoundaryHandling
 
-from graphdh.frontend.patches import Patch
+from graphdh.adapters.patches import Patch
 from graphdh.frontend.wrapper import compiled, is_kernel
 from graphdh.ir.buffer import Side
 from graphdh.recording.call import Call, Scalars

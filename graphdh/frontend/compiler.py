@@ -27,7 +27,7 @@ from pystencils.jit import CpuJit, JitBase, KernelWrapper
 from pystencils.jit.cpu import ClangInfo, GccInfo
 from pystencils.jit.cpu.default_module_builder import DefaultExtensionModuleBuilder
 
-from graphdh.frontend.patches import Patch
+from graphdh.adapters.patches import Patch
 from graphdh.ir.kernel import is_fast_math
 from graphdh.recording.recorder import RECORDERS
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from pystencils.jit import CupyKernelWrapper
 
-from graphdh.frontend.patches import Patch
+from graphdh.adapters.patches import Patch
 
 
 def cupy_argument_patches() -> list[Patch]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from graphdh.adapters.patches import Patch
 from graphdh.frontend.compiler import compiler_patches, own_compiler
 from graphdh.frontend.cupy_arguments import cupy_argument_patches
 from graphdh.frontend.footprint.regions import Footprint, Footprints
 from graphdh.frontend.footprint.update import Unanalysable, kept_update, update_patches
-from graphdh.frontend.patches import Patch
 from graphdh.frontend.signature import signature
 from graphdh.frontend.source import host_source, source, source_patches
 from graphdh.frontend.twin import host_twin

@@ -24,11 +24,11 @@ from pystencils.codegen.driver import DefaultKernelCreationDriver
 from pystencils.codegen.properties import FieldShape
 from pystencils.jit import CpuJit, KernelWrapper
 
+from graphdh.adapters.patches import Patch
 from graphdh.frontend.compiler import note_compiler
 from graphdh.frontend.footprint.lowered import recovered_update
 from graphdh.frontend.footprint.stencil import Stencil
 from graphdh.frontend.footprint.update import Unanalysable, kept_update
-from graphdh.frontend.patches import Patch
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Side
 from graphdh.ir.kernel import Access

@@ -8,7 +8,7 @@ from functools import wraps
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from graphdh.frontend.patches import Patch
+from graphdh.adapters.patches import Patch
 from graphdh.ir.buffer import Side
 from graphdh.recording.movement import Exchange, exchange
 from graphdh.recording.store import Store, store_of

@@ -9,7 +9,7 @@ from typing import Any
 
 from pystencils.codegen import driver
 
-from graphdh.frontend.patches import Patch
+from graphdh.adapters.patches import Patch
 from graphdh.frontend.signature import parameters
 from graphdh.ir.kernel import Arithmetic, Element, Parameter, Role, Source
 

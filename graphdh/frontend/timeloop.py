@@ -13,8 +13,8 @@ from weakref import WeakKeyDictionary
 
 from pystencils.timeloop import TimeLoop
 
+from graphdh.adapters.patches import Patch
 from graphdh.frontend.boundaries import boundary_store
-from graphdh.frontend.patches import Patch
 from graphdh.frontend.periodicity import periodicity_store
 from graphdh.frontend.wrapper import compiled, is_kernel
 from graphdh.ir.program import Fallback

@@ -19,8 +19,8 @@ from pystencils.grids import PatchData
 from pystencils.jit import CupyJit, CupyKernelWrapper
 from pystencils.jit.error import JitError
 
+from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.device import DeviceArray, SimulatedArrayHandler
-from graphdh.frontend.patches import Patch, PatchSet
 from graphdh.frontend.signature import parameters
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.kernel import Role

@@ -30,9 +30,9 @@ from graphdh.recording.shelves import Shelves
 from graphdh.recording.sites import current_site
 from graphdh.recording.snapshot import Replay
 from graphdh.recording.storage import overlap
-from graphdh.replay.interpreter import Resources
-from graphdh.replay.replayer import Replayer
-from graphdh.replay.verify import Comparisons, verified
+from graphdh.runtime.interpreter import Resources
+from graphdh.runtime.replayer import Replayer
+from graphdh.runtime.verify import Comparisons, verified
 
 _QUEUED_SECONDS = 0.8
 _SHORT = 24

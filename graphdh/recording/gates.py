@@ -149,7 +149,7 @@ class _Gates:
     _possible = getattr(sys, "_is_gil_enabled", lambda: True)()
 
     def load(self, tape: Tape, wait: bool) -> bool:
-        from graphdh.replay import libraries  # slow to import
+        from graphdh.runtime import libraries  # slow to import
 
         if self._library is None and self._possible:
             ops = (call.op for call in tape.cycle)

@@ -30,7 +30,7 @@ from graphdh.recording.storage import Storage, Taken
 if TYPE_CHECKING:
     from graphdh.recording.deferral import Deferral
     from graphdh.recording.sketch import Sketch
-    from graphdh.replay.replayer import Replayer
+    from graphdh.runtime.replayer import Replayer
 
 
 class NotCapturable(UsageError):

@@ -6,8 +6,8 @@ import sys
 from dataclasses import replace
 from typing import Any
 
+from graphdh.adapters.patches import PatchSet
 from graphdh.frontend.hooks import Hooks
-from graphdh.frontend.patches import PatchSet
 from graphdh.options import Options
 from graphdh.recording.recorder import Recorder
 
@@ -30,7 +30,7 @@ class Scope:
         asked: dict[str, Any] = {k: v for k, v in vars(options).items() if v != getattr(Options, k)}
         recorder.options = replace(recorder.options, **asked)
         if options.mpi and not recorder.agree:
-            from graphdh.distributed.joining import DISTRIBUTION, join  # starts MPI
+            from graphdh.adapters.distributed.joining import DISTRIBUTION, join  # starts MPI
 
             join(recorder)
             DISTRIBUTION.acquire()

@@ -14,7 +14,7 @@ from graphdh.recording.call import Items
 from graphdh.recording.lowering import lower, of_handling
 
 if TYPE_CHECKING:
-    from graphdh.replay.verify import Comparisons
+    from graphdh.runtime.verify import Comparisons
 
 
 @dataclass(frozen=True)

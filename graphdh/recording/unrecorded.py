@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import wraps
 from multiprocessing.process import BaseProcess
 
-from graphdh.frontend.patches import Patch, PatchSet
+from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.ir.ops import Site
 from graphdh.ir.program import Gap, Unrecorded
 from graphdh.recording.sites import current_site, is_users, user_frame

@@ -9,8 +9,8 @@ from support.loops import World, compiled, star, weighted_sum
 
 from graphdh.exporters.cpp.lanes import vector_code
 from graphdh.ir.ops import Loop
-from graphdh.ir.plan.plan import Plan
 from graphdh.ir.resolve import resolve
+from graphdh.planning.plan import Plan
 
 u, v, w = ps.fields("u, v, w: [2D]", layout="fzyx")
 t = sp.Symbol("t")

@@ -11,15 +11,15 @@ import numpy as np
 import pystencils as ps
 import sympy as sp
 
+from graphdh.adapters.patches import PatchSet
 from graphdh.frontend.launch import Passed, kernel_patches, lower_launch
-from graphdh.frontend.patches import PatchSet
 from graphdh.ir.buffer import Buffer, Name, Origin, Side
 from graphdh.ir.ops import Bind, Exchange, Fill, Site, Swap
 from graphdh.ir.program import Program
 from graphdh.ir.resolve import resolve
 from graphdh.options import Options
-from graphdh.replay.interpreter import Resources, interpret
-from graphdh.replay.replayer import Replayer
+from graphdh.runtime.interpreter import Resources, interpret
+from graphdh.runtime.replayer import Replayer
 
 _HANDLINGS = itertools.count(1)
 ALWAYS = Options(fast=True, compile="always")

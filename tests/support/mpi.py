@@ -61,7 +61,7 @@ def _run(name):
     from support import mpi_cases
 
     import graphdh
-    from graphdh.distributed.world import TRAFFIC
+    from graphdh.mpi.world import TRAFFIC
 
     before = TRAFFIC.copy()
     name, _, mode = name.partition("+")

@@ -23,7 +23,7 @@ from graphdh.ir.column import Column
 from graphdh.ir.program import Program, walk
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import resolve
-from graphdh.replay.interpreter import Resources, copier, indices, interpret
+from graphdh.runtime.interpreter import Resources, copier, indices, interpret
 
 ARRAYS = "abcd"
 LAYERS = 2

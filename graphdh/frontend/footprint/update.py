@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pystencils import AUTO
 from pystencils.codegen import driver as drivers
 
-from graphdh.frontend.patches import Patch
+from graphdh.adapters.patches import Patch
 
 _KEY = "graphdh.update"
 

@@ -18,7 +18,7 @@ from support.kernels import compensated_sum
 import graphdh
 from graphdh.frontend.compiler import compiler_of
 from graphdh.ir.errors import GraphdhError
-from graphdh.replay import libraries
+from graphdh.runtime import libraries
 
 STEPS = 1000
 

@@ -17,7 +17,7 @@ from support.simulations import SHAPE, Heat, assert_same, executed
 from support.spies import spying
 
 import graphdh
-from graphdh.frontend.patches import Patch, PatchSet
+from graphdh.adapters.patches import Patch, PatchSet
 
 
 def libraries():

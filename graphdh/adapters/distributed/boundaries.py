@@ -1,0 +1,99 @@
+"""Boundary handlings on blocks.
+
+Link-wise boundaries, such as lbmpy's, need nothing but `links`. Cell-wise ones, such as Neumann,
+write each wall cell from its neighbours, and only the cell's owner sees all of those. So borrowed
+cells are refreshed around them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any
+
+from pystencils.boundaries import BoundaryHandling, Dirichlet
+
+from graphdh.adapters.distributed.exchange import refresh
+from graphdh.adapters.distributed.store import DistributedStore
+from graphdh.adapters.patches import Patch
+from graphdh.frontend.localize import boundary_array
+from graphdh.frontend.timeloop import only_recorded_calls
+from graphdh.ir.buffer import Side
+from graphdh.recording.store import store_of
+
+
+def boundary_patches() -> Iterator[Patch]:
+    loss = "boundaries may be wrong next to other ranks"
+    yield Patch(BoundaryHandling, "set_boundary", _reaching_inner_ghosts, loss)
+    yield Patch(BoundaryHandling, "set_boundary_where_flag_is_set", _sharing_flags, loss)
+    yield Patch(BoundaryHandling, "__call__", _calling, loss)
+    yield Patch(BoundaryHandling, "add_fixed_steps", _adding, loss)
+
+
+def _reaching_inner_ghosts(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """Without a slice, `ghost_layers=False` would hide from a rank the walls next to its block."""
+
+    @wraps(stock)
+    def set_boundary(
+        handling: Any, boundary_obj: Any, slice_obj: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        slice_obj = (slice(None),) * handling.dim if slice_obj is None else slice_obj
+        return stock(handling, boundary_obj, slice_obj, *args, **kwargs)
+
+    return set_boundary
+
+
+def _sharing_flags(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """The script has set the flags itself, perhaps in inner cells only."""
+
+    @wraps(stock)
+    def set_where_flagged(handling: Any, *args: Any, **kwargs: Any) -> Any:
+        if store := _cut_store(handling):
+            refresh(store, store.name(handling.flag_array_name, Side.HOST))
+        return stock(handling, *args, **kwargs)
+
+    return set_where_flagged
+
+
+def _calling(stock: Callable[..., None]) -> Callable[..., None]:
+    @wraps(stock)
+    def call(handling: Any, /, **keywords: Any) -> None:
+        handling.prepare()
+        before, after = _refreshes(handling, pinned=False)
+        for each in before:
+            each()
+        stock(handling, **keywords)
+        for each in after:
+            each()
+
+    return call
+
+
+def _adding(stock: Callable[..., None]) -> Callable[..., None]:
+    @wraps(stock)
+    def add_fixed_steps(handling: Any, fixed_loop: Any, **keywords: Any) -> None:
+        before, after = _refreshes(handling, pinned=True)
+        for each in before:
+            fixed_loop.add_call(each, {})
+        stock(handling, fixed_loop, **keywords)
+        for each in after:
+            fixed_loop.add_call(each, {})
+
+    return add_fixed_steps
+
+
+def _refreshes(handling: Any, pinned: bool) -> tuple[list[Callable[[], None]], ...]:
+    """What to call before its kernels, and after: one function or none."""
+    store = _cut_store(handling)
+    cellwise = [each for each in handling.boundary_objects if not each.inner_or_boundary]
+    if not (cellwise and store):
+        return [], []
+    array, side = boundary_array(handling)
+    target = store.shelves[side][array].buffer if pinned else store.name(array, side)
+    call = only_recorded_calls(lambda: refresh(store, target), store)
+    return [call] * any(type(each) is not Dirichlet for each in cellwise), [call]
+
+
+def _cut_store(handling: Any) -> DistributedStore | None:
+    store = store_of(handling.data_handling)
+    return store if isinstance(store, DistributedStore) and store.block.split else None

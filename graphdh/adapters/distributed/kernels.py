@@ -1,0 +1,277 @@
+"""A kernel's work on one rank. Together, the ranks do what the serial call does, or one raises."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
+
+from pystencils import Field, FieldType
+
+from graphdh.frontend import localize
+from graphdh.frontend.compiler import compiler_of
+from graphdh.frontend.footprint.update import Unanalysable
+from graphdh.frontend.launch import Passed, lower_launch
+from graphdh.frontend.signature import signature
+from graphdh.frontend.wrapper import compiled
+from graphdh.ir.block import Block
+from graphdh.ir.buffer import Buffer, Copy, Origin
+from graphdh.ir.kernel import Access
+from graphdh.ir.ops import Launch
+from graphdh.ir.region import EMPTY, Region
+from graphdh.mpi import links, routes
+from graphdh.mpi.decomposition import NotDistributable
+from graphdh.mpi.messages import Messages
+from graphdh.mpi.selection import overlap
+from graphdh.mpi.world import MPI, RANK, together
+from graphdh.recording.storage import Storage, geometry, locate, memory_of
+
+_OPERATORS = dict.fromkeys("+-", MPI.SUM) | dict.fromkeys("*/", MPI.PROD)
+_OPERATORS |= {"min": MPI.MIN, "max": MPI.MAX}
+_NEUTRAL = dict.fromkeys("+-", 0) | dict.fromkeys("*/", 1)
+
+_LOCAL: WeakKeyDictionary[Any, dict[Hashable, LocalKernel]] = WeakKeyDictionary()
+
+
+def local_kernel(wrapper: Any, passed: Mapping[str, Passed]) -> LocalKernel:
+    """`passed` may leave out index lists and the results of reductions."""
+    kernel = wrapper.kernel
+    arrays = {
+        field.name: passed[field.name]
+        for field in sorted(kernel.get_fields(), key=lambda field: field.name)
+        if field.name in passed and passed[field.name].buffer.origin is not Origin.INDEX_LIST
+    }
+    key = tuple((p.buffer.block, geometry(p.buffer), p.window) for p in arrays.values())
+    known = _LOCAL.setdefault(wrapper, {})
+    return known.get(key) or known.setdefault(key, LocalKernel(wrapper, arrays))
+
+
+class LocalKernel:
+    """Call it as the serial kernel would be called, with this rank's arrays."""
+
+    def __init__(self, wrapper: Any, arrays: Mapping[str, Passed]) -> None:
+        serial, jit = wrapper.kernel, compiler_of(wrapper).jit
+        self._buffers = {name: p.buffer for name, p in arrays.items() if p.buffer.block}
+        first = next(iter(self._buffers.values()))
+        assert first.block
+        self._block, self._layers = first.block, first.ghost_layers
+        self._takes = takes = signature(serial)
+        self._reduces = bool(set(takes.arrays) - arrays.keys() - takes.index_lists)
+        self._accesses = self._own_accesses(serial, arrays)
+        self._scatters = not takes.index_lists and any(
+            access.write and self._crosses(access.offset) for access in self._accesses
+        )
+        self._require_distributable(serial, arrays)
+        self._loops: tuple[range | None, ...] = ()
+        self._reductions: dict[str, str] = {}
+        self.kernel = None
+        """None if the serial kernel serves. This must not keep that one alive."""
+        if jit and localize.can_regenerate(serial):
+            layouts = {name: _layout(each) for name, each in arrays.items()}
+            placement = localize.Placement(layouts, self._block, self._window)
+            try:
+                self.kernel, self._loops, self._reductions = localize.regenerate(serial, placement)
+            except Unanalysable as error:
+                self._refuse(str(error))
+            local = jit.compile(self.kernel)
+            self.invoke = compiled(local).invoke(local)
+        else:
+            self._require_placeless(serial)
+        self._homeward = self._homeward_copies()
+        self.collective = bool(self._block.split and (self._reductions or self._scatters))
+        """Whether a call communicates."""
+
+    def bound(self, invoke: Callable[..., None], launch: Callable[[], Launch]) -> Invocation:
+        """`launch` describes the call, which may now be refused for the cells that it touches."""
+        if not self._takes.index_lists:
+            self._require_independent_cells(launch)
+        linked = self._takes.index_lists and self._block.split
+        return Invocation(self, invoke, self.link_notes(launch() if linked else None))
+
+    def link_notes(self, launch: Launch | None) -> dict[str, Region | None]:
+        """What to tell `links` of each field at a call. Only a boundary's `launch` matters."""
+        if not self._takes.index_lists:
+            return dict.fromkeys(self._buffers.keys() & self._takes.writable)
+        fields = {a.field for a in self._accesses if a.write and self._crosses(a.offset)}
+        return {
+            each.field: cells
+            for each in (launch.arguments if launch else ())
+            if each.field in fields
+            if (cells := each.effect.may_write & routes.borrowed(self._buffers[each.field]))
+        }
+
+    def run_together(self, invoke: Callable[..., None], keywords: Mapping[str, Any]) -> None:
+        results = [(memory_of(keywords[name]), how) for name, how in self._reductions.items()]
+        for result, how in results:
+            if RANK and how in _NEUTRAL:  # the value from before the call counts once
+                result.flat[0] = _NEUTRAL[how]
+        invoke(**keywords)
+        for result, how in results:
+            together().Allreduce(MPI.IN_PLACE, result.reshape(-1)[:1], _OPERATORS[how])
+        homeward = self._homeward.items()
+        Messages((storage_of(keywords[name]), copies) for name, copies in homeward).deliver()
+
+    # Which cells it visits
+
+    def _window(self, axis: int, start: int | None, stop: int | None) -> range | None:
+        """A sweep that enters the serial array's ghost layers enters a block's as far. A slice is
+        followed as far into them as it can be, so that it needs no exchange of its own."""
+        block, layers = self._block, self._layers
+        if axis not in block.split:
+            return None
+        owned, held = block.owned(layers)[axis], block.held(layers)[axis]
+        if self._reduces or self._scatters:
+            return owned
+        low, high = self._reach(axis)
+        if start is None or stop is None:
+            low = high = layers
+        elif max(ends := (start, block.domain[axis] + 2 * layers - stop)) <= layers:
+            low, high = max(low, ends[0]), max(high, ends[1])
+        return range(min(held.start + low, owned.start), max(held.stop - high, owned.stop))
+
+    def _reach(self, axis: int) -> tuple[int, int]:
+        steps = [0, *(access.offset[axis] for access in self._accesses if access.offset)]
+        return -min(steps), max(steps)
+
+    def _crosses(self, offset: tuple[int, ...] | None) -> bool:
+        return offset is None or any(offset[axis] for axis in self._block.split)
+
+    # What it writes into cells of other ranks
+
+    def _homeward_copies(self) -> dict[str, tuple[Copy, ...]]:
+        writes = [a for a in self._accesses if self._scatters and a.write]
+        loops = tuple(loop for loop in self._loops if loop is not None)
+        sure = all(access.certain and access.component is not None for access in writes)
+        if writes and not (sure and len(loops) == len(self._block.domain)):
+            self._refuse(
+                "writes into neighbouring cells, and which ones is settled only as it runs"
+            )
+
+        def written(name: str, block: Block) -> Region:
+            visited = Region.box(*overlap(loops, block.owned(self._layers)))
+            return Region.union(
+                visited.shifted(a.offset or ()).across(range(c, c + 1))
+                for a in writes
+                if visited and a.field == name and (c := a.component) is not None
+            )
+
+        return {
+            name: routes.homeward_copies(self._buffers[name], partial(written, name))
+            for name in sorted({access.field for access in writes})
+        }
+
+    # What cannot be distributed
+
+    def _refuse(self, what: str) -> NoReturn:
+        written = ", ".join(map(repr, sorted(self._takes.writable - self._takes.index_lists)))
+        raise NotDistributable(f"under MPI, the kernel that writes {written} cannot run: it {what}")
+
+    def _own_accesses(self, serial: Any, arrays: Mapping[str, Passed]) -> list[Access]:
+        try:
+            found = localize.accesses(serial) if self._block.split else ()
+        except Unanalysable as error:
+            self._refuse(f"could not be analysed, because {error}")
+        return [access for access in found if access.field in self._buffers]
+
+    def _require_distributable(self, serial: Any, arrays: Mapping[str, Passed]) -> None:
+        block = self._block
+        for field in sorted(serial.get_fields(), key=lambda field: field.name):
+            if not isinstance(field, Field) or field.field_type == FieldType.BUFFER:
+                self._refuse(f"takes {field.name!r}, which is no field on the handling's cells")
+            if field.name in arrays:
+                self._require_array(field, arrays[field.name])
+        if not self._takes.index_lists and any(a.offset is None for a in self._accesses):
+            self._refuse("accesses cells whose distance is not constant, and may be another rank's")
+        for axis in block.split:
+            if (reach := max(self._reach(axis))) > self._layers:
+                self._refuse(
+                    f"reaches {reach} cells far, past the ghost layers. Give the data handling "
+                    f"default_ghost_layers={reach}"
+                )
+
+    def _require_array(self, field: Any, passed: Passed) -> None:
+        buffer, name, rank = passed.buffer, field.name, field.spatial_dimensions
+        if buffer.block and passed.window:
+            self._refuse(f"is given a view of {name!r}. Pass the whole array")
+        if (
+            buffer.block
+            and replace(buffer.block, periodicity=self._block.periodicity) != self._block
+        ):
+            self._refuse(f"is given {name!r} from a data handling that is cut differently")
+        if not buffer.block and name in self._takes.writable and self._block.split:
+            self._refuse(f"writes {name!r}, of which each rank has a copy. Use dh.add_array for it")
+        shape = _layout(passed).serial_shape[:rank]
+        if len(shape) < rank or (field.has_fixed_shape and tuple(field.spatial_shape) != shape):
+            self._refuse(f"was made for a {name!r} of shape {field.spatial_shape}, and not {shape}")
+
+    def _require_placeless(self, serial: Any) -> None:
+        ends = localize.margins(serial, len(self._block.domain)) if self._block.split else []
+        fields = serial.get_fields()
+        if self._block.split and (
+            ends is None
+            or self._scatters
+            or any(max(ends[axis]) > self._layers for axis in self._block.split)
+            or any(field.has_fixed_shape or field.name not in self._buffers for field in fields)
+        ):
+            remedy = "Create it after the data handling"
+            if localize.can_regenerate(serial):
+                remedy = "Pass its JIT to create_kernel, so that it can be compiled for each block"
+            self._refuse(f"depends on its place in the domain. {remedy}")
+
+    def _require_independent_cells(self, launch: Callable[[], Launch]) -> None:
+        pairs = [
+            (write, other)
+            for write in self._accesses
+            for other in self._accesses
+            if write.write and write.field == other.field and write.offset != other.offset
+            if write.component == other.component or None in (write.component, other.component)
+        ]
+        for write, other in pairs:
+            distance = [a - b for a, b in zip(other.offset or (), write.offset or (), strict=True)]
+            effect = next(each.effect for each in launch().arguments if each.field == write.field)
+            cells = effect.may_write.projected() if effect.may_write else EMPTY
+            if self._crosses(tuple(distance)) and cells and cells & cells.shifted(distance):
+                self._refuse(f"updates {write.field!r} in place, cell after cell")
+
+
+class Invocation:
+    """A local kernel with one index list, or none."""
+
+    def __init__(
+        self, local: LocalKernel, invoke: Callable[..., None], notes: dict[str, Region | None]
+    ) -> None:
+        self.local, self._invoke, self._notes = local, invoke, notes
+
+    def __call__(self, **keywords: Any) -> None:
+        for name, cells in self._notes.items():
+            if cells or links.SPARED:
+                links.note(storage_of(keywords[name]), cells)
+        if self.local.collective:
+            self.local.run_together(self._invoke, keywords)
+        else:
+            self._invoke(**keywords)
+
+
+def executable(wrapper: Any, passed: Mapping[str, Passed]) -> tuple[Any, Invocation]:
+    """The kernel that does this rank's part of a call, and the function that calls it."""
+    local = local_kernel(wrapper, passed)
+    kernel = local.kernel or wrapper.kernel
+    invoke = local.invoke if local.kernel else compiled(wrapper).invoke(wrapper)
+    return kernel, local.bound(invoke, partial(lower_launch, kernel, None, passed, {}))
+
+
+def storage_of(array: Any) -> Storage:
+    place = locate(array)
+    assert place
+    return place.storage
+
+
+def _layout(passed: Passed) -> localize.Layout:
+    buffer: Buffer = passed.buffer
+    seen = passed.window or buffer
+    shape = passed.window.shape if passed.window else buffer.shape + buffer.value_shape
+    strides = tuple(stride // buffer.itemsize for stride in seen.strides)
+    serial = routes.whole(buffer).shape + buffer.value_shape if buffer.block else shape
+    return localize.Layout(shape, strides, serial, bool(buffer.block))

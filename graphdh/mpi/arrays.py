@@ -1,0 +1,122 @@
+"""`dh.cpu_arrays[name]` on several ranks: the serial array, as far as no rank needs another's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from operator import index as integer
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from graphdh.ir.block import Block
+from graphdh.mpi.decomposition import NotDistributable
+from graphdh.mpi.selection import clipped, within
+from graphdh.recording.storage import memory_of
+
+
+class GlobalArray(NDArrayOperatorsMixin):
+    """Has the serial array's shape and indices. Each rank makes its own part of a write.
+
+    It takes slices, assignment, `fill`, `np.copyto` and operators such as `+=`. Reading raises.
+    """
+
+    def __init__(
+        self, name: str, local: Any, block: Block, axes: tuple[range | int, ...] | None = None
+    ) -> None:
+        self._name, self._local, self._block = name, local, block
+        spare = [whole - mine for whole, mine in zip(block.domain, block.shape, strict=True)]
+        spare += [0] * (local.ndim - len(spare))
+        self._all = tuple(range(n + more) for n, more in zip(local.shape, spare, strict=True))
+        self._axes = self._all if axes is None else axes
+        self.shape = tuple(len(axis) for axis in self._axes if isinstance(axis, range))
+        self.ndim, self.size, self.dtype = len(self.shape), int(np.prod(self.shape)), local.dtype
+
+    @property
+    def base(self) -> Any:
+        """By this, the recorder knows it for the handling's array."""
+        return memory_of(self._local).base
+
+    def held(self) -> Any:
+        """This rank's array."""
+        if self._axes != self._all:
+            raise NotDistributable(f"under MPI, pass the whole of {self._name!r} and no view of it")
+        return self._local
+
+    def __getitem__(self, index: Any) -> GlobalArray:
+        parts = iter(self._expanded(index))
+        axes = (axis[next(parts)] if isinstance(axis, range) else axis for axis in self._axes)
+        return GlobalArray(self._name, self._local, self._block, tuple(axes))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        target = self[index]
+        target._mine()[...] = target._part_of(value)
+
+    def fill(self, value: Any) -> None:
+        self._mine().fill(value)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        target, *others = keywords.pop("out", [None])
+        if method != "__call__" or others or keywords or not isinstance(target, GlobalArray):
+            self._refuse()
+        ufunc(*map(target._part_of, inputs), out=target._mine())
+        return target
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, keywords: Any) -> None:
+        if function is not np.copyto or arguments[0] is not self or keywords:
+            self._refuse()
+        self[...] = arguments[1]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        self._refuse()
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<{self._name!r} of shape {self.shape}, distributed over the MPI ranks>"
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotDistributable(
+            f"under MPI, no rank holds all of {self._name!r}: this way it can only be sliced and "
+            f"assigned to. Use dh.gather_array({self._name!r}), or the blocks of dh.iterate()"
+        )
+
+    __array__ = __bool__ = __float__ = __int__ = __iter__ = __format__ = __reduce_ex__ = _refuse
+
+    def _expanded(self, index: Any) -> list[slice | int]:
+        parts = list(index if isinstance(index, tuple) else (index,))
+        gap = next((at for at, part in enumerate(parts) if part is ...), len(parts))
+        del parts[gap : gap + 1]
+        if len(parts) > self.ndim:
+            raise IndexError(f"too many indices for {self!r}")
+        if not all(type(part) in (slice, int) or isinstance(part, np.integer) for part in parts):
+            self._refuse()
+        parts[gap:gap] = [slice(None)] * (self.ndim - len(parts))
+        return [part if isinstance(part, slice) else integer(part) for part in parts]
+
+    def _shares(self) -> Iterator[tuple[range, range, range]]:
+        """For each axis of the array: the indices selected, those of them here, and all here."""
+        starts = (*self._block.offset, *(0 for _ in self._axes))
+        for axis, start, length in zip(self._axes, starts, self._local.shape, strict=False):
+            selected = axis if isinstance(axis, range) else range(axis, axis + 1)
+            held = range(start, start + length)
+            yield selected, clipped(selected, held), held
+
+    def _mine(self) -> Any:
+        """The selected cells that are here. An integer index leaves an axis of length 1 or 0."""
+        return self._local[tuple(within(here, held) for _, here, held in self._shares())]
+
+    def _part_of(self, value: Any) -> Any:
+        """What of an operand belongs to this rank's cells."""
+        if isinstance(value, GlobalArray):
+            rank = len(self._block.domain)
+            places = [(a._block, a._all[:rank], a._axes[:rank], a.shape) for a in (self, value)]
+            return value._mine() if places[0] == places[1] else value._refuse()
+        if np.isscalar(value):
+            return value
+        shares = list(self._shares())
+        spread = np.broadcast_to(value, self.shape).reshape([len(share[0]) for share in shares])
+        return spread[tuple(within(here, selected) for selected, here, _ in shares)]

@@ -1,0 +1,36 @@
+"""Putting a box of the serial array together from the ranks that own its cells."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphdh.ir.region import Box
+from graphdh.mpi.selection import index_of, overlap
+from graphdh.mpi.world import together
+from graphdh.recording.storage import Storage
+
+
+def piece(storage: Storage, box: Box, values: Sequence[Any] = ()) -> tuple[Box, Any]:
+    """The part of the box that this rank owns, and a view of it. `values` index the value axes."""
+    block, layers = storage.buffer.block, storage.buffer.ghost_layers
+    assert block
+    part = overlap(box, block.owned(layers))
+    return part, storage.array[(*index_of(part, block.held(layers)), *values)]
+
+
+def gathered(
+    storage: Storage, box: Box, values: Sequence[Any] = (), everywhere: bool = False
+) -> Any:
+    """A read-only copy on the root, or `everywhere`. Elsewhere, None."""
+    part, cells = piece(storage, box, values)
+    pieces = (together().allgather if everywhere else together().gather)((part, cells.copy("K")))
+    if pieces is None:
+        return None
+    whole = np.empty_like(cells, shape=(*map(len, box), *cells.shape[len(box) :]))
+    for part, cells in pieces:
+        whole[index_of(part, box)] = cells
+    whole.flags.writeable = False
+    return whole

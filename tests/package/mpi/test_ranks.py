@@ -1,0 +1,121 @@
+"""Real runs on three ranks. benchmarks/mpi/agreement.py runs every case, on other counts too."""
+
+import io
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from support import mpi, mpi_cases
+
+import graphdh
+from graphdh.mpi.scaling import Scaling
+
+AS_SERIAL = ["exchanges", "slices", "restarted", "time_loop", "time_loop+fast"]
+AS_SERIAL += ["coordinates", "reductions", "walls_before_the_exchange+auto"]
+AS_SERIAL += ["own_compiler_flags+fast"]
+OTHERS = ["conventions", "saved", "refusals", "forgotten_exchange", "interrupted+fast", "timed"]
+
+
+@pytest.fixture(scope="module")
+def results():
+    return mpi.on_ranks(3, AS_SERIAL + OTHERS)
+
+
+def values(results, name):
+    return [each["value"] for each in results[name]]
+
+
+@pytest.mark.parametrize("name", AS_SERIAL)
+def test_a_serial_script_gives_the_serial_result_and_no_error(results, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mpi.assert_same(results[name][0]["value"], mpi.serial(name))
+    assert [each["errors"] + each["fallbacks"] for each in results[name]] == [[]] * 3
+
+
+def test_the_conventions_are_those_of_pystencils_parallel_handling(results):
+    def each(key):
+        return [value[key] for value in values(results, "conventions")]
+
+    whole = np.tile([0.0, 0, 1, 1, 1, 2, 2, 2], (6, 1))
+    assert each("shape") == [(6, 8)] * 3
+    assert each("block") == [((0, 0), (6, 2)), ((0, 2), (6, 3)), ((0, 5), (6, 3))]
+    assert each("root") == [True, False, False]
+    assert each("notes") == [[0], [1], [2]]
+    assert each("own max") == [0, 1, 2]
+    assert each("lowest row") == [1, 0, 0]
+    assert each("stock's parallel") == [True] * 3
+    np.testing.assert_equal(each("gathered"), [whole, None, None])
+    np.testing.assert_equal(each("all"), [whole] * 3)
+    np.testing.assert_equal(each("sum"), [[4.5, 3], None, None])
+    np.testing.assert_equal(each("max"), [[2]] * 3)
+
+
+def test_a_checkpoint_is_the_serial_file(results):
+    saved = np.load(io.BytesIO(values(results, "saved")[0]["state.npz"]))
+    np.testing.assert_equal(dict(saved), dict(mpi_cases.checkpointed().cpu_arrays))
+
+
+def test_the_vtk_pieces_make_up_the_domain(results):
+    files, dh = values(results, "saved")[0], mpi_cases.checkpointed()
+    u, w = np.zeros((7, 9)), np.zeros((7, 9, 3))
+    for piece in ElementTree.fromstring(files["out_00000003.pvti"]).iter("Piece"):
+        x0, x1, y0, y1, *_ = map(int, piece.get("Extent").split())
+        head, data = files[piece.get("Source")].split(b'<AppendedData encoding="raw">_')
+        arrays = ElementTree.fromstring(head + b"</VTKFile>").iter("DataArray")
+        for whole, array in zip((u[..., None], w), arrays, strict=True):
+            part, start = whole[x0:x1, y0:y1].swapaxes(0, 1), int(array.get("offset")) + 8
+            part.flat = np.frombuffer(data, array.get("type").lower(), part.size, start)
+    np.testing.assert_equal(u, dh.gather_array("u"))
+    np.testing.assert_equal(w, np.pad(dh.gather_array("w"), [(0, 0), (0, 0), (0, 1)]))
+
+
+@pytest.mark.parametrize(
+    ("attempt", "words"),
+    [
+        ("wide stencil", "reaches 2 cells far.*default_ghost_layers=2"),
+        ("in place", "updates 'u' in place"),
+        ("absolute", "distance is not constant"),
+        ("own result", "writes 'own', of which each rank has a copy"),
+        ("own list", "own index list 'cells'"),
+        ("view", "whole of 'u'"),
+        *((each, "no rank holds all of 'u'") for each in ("read", "read a cell", "shift", "mask")),
+        ("replace", "cannot be replaced"),
+        ("functor", "exchange functor"),
+        ("copy", "use save_all"),
+        ("thick ghosts", "too many ranks: 'thick' has 6 ghost layers"),
+        ("tiny domain", "too many ranks"),
+    ],
+)
+def test_what_would_differ_from_a_serial_run_is_refused(results, attempt, words):
+    assert all(re.search(words, each[attempt] or "") for each in values(results, "refusals"))
+
+
+def test_stale_cells_of_a_neighbour_are_found(results):
+    assert all(("stale-ghost", "u") in each["errors"] for each in results["forgotten_exchange"])
+
+
+def test_a_replay_runs_natively_and_sends_what_the_model_counts(results):
+    with graphdh.trace() as trace:
+        mpi_cases.time_loop()
+    model = Scaling(trace.graph().program).strong(3)
+    plain, fast = (
+        sum(each["executed"]["sent_bytes"] for each in results[name])
+        for name in ("time_loop", "time_loop+fast")
+    )
+    whole_steps = 1 + 2 + 2  # the last swap period of each run
+    assert model.trimmed_bytes < model.whole_bytes == plain / 48
+    assert fast == whole_steps * model.whole_bytes + (48 - whole_steps) * model.trimmed_bytes
+    for each in results["time_loop+fast"]:
+        assert each["executed"]["native_kernel_calls"] == 48
+        assert each["executed"]["messages"] == 2 * 48
+
+
+def test_ctrl_c_on_one_rank_stops_all_after_the_same_whole_step(results):
+    steps, states = zip(*values(results, "interrupted+fast"), strict=True)
+    assert len(set(steps)) == 1
+    mpi.assert_same(states[0], mpi_cases.time_loop([steps[0]]))
+
+
+def test_timed_runs_take_equally_many_steps_on_all_ranks(results):
+    assert len(set(values(results, "timed"))) == 1

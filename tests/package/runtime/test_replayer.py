@@ -1,0 +1,197 @@
+import os
+import shutil
+import signal
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.loops import ALWAYS, World, star, weighted_sum
+
+from graphdh.ir.column import Column
+from graphdh.ir.ops import Loop
+from graphdh.options import Options, UsageError
+from graphdh.runtime import libraries
+from graphdh.runtime.fallbacks import FallbackError
+from graphdh.runtime.replayer import Replayer
+
+AUTO = Options(fast=True)
+
+
+@pytest.fixture
+def world():
+    return World((9, 14)).add("u", "v")
+
+
+@pytest.fixture
+def step(world):
+    launch = world.launch(weighted_sum(star(2)), {"a": 1.0}, u="u", v="v")
+    return world.exchange("u"), launch, world.swap("u", "v")
+
+
+@pytest.fixture
+def cold(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHDH_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "native"
+
+
+def native_calls(replayer):
+    return replayer.executed["native_kernel_calls"]
+
+
+def test_the_totals_are_what_really_ran(world, step):
+    replayer = world.replay(Loop(41, (step[0], *step)))
+    assert native_calls(replayer) == replayer.executed["kernel_calls"] == 41
+    assert replayer.executed["exchanges"] == replayer.executed["swaps"] == 41
+    assert replayer.executed["exchange_bytes"] < 41 * step[0].nbytes
+    [loop] = replayer.native
+    assert (loop.site, loop.calls, str(loop.strategy)) == (step[1].site, 41, "1 thread")
+
+
+def test_counts_scalars_and_shapes_need_no_new_library(world, step, monkeypatch):
+    world.replay(Loop(20, step))
+    monkeypatch.setattr(libraries, "_Build", None)
+    other = World((11, 5)).add("u", "v")
+    launch = other.launch(weighted_sum(star(2)), {"a": 2}, u="u", v="v")
+    assert native_calls(other.replay(launch, Loop(7, (launch, other.swap("u", "v"))))) == 8
+
+
+def test_one_plan_serves_every_long_count_and_scalar(world, step):
+    replayer = Replayer(ALWAYS)
+    for count in (20, 22, 34, 100):
+        launch = replace(step[1], scalars=(("a", 1 + 1 / count),))
+        world.replay(Loop(count, (step[0], launch, step[2])), replayer=replayer)
+    assert (native_calls(replayer), len(replayer._forms)) == (176, 1)
+
+
+@pytest.mark.parametrize("count", [2, 9, 10, 11, 10**9])
+def test_repeat_stops_with_every_cell_as_stock_has_it(world, step, count):
+    before = {buffer: array.copy(order="K") for buffer, array in world.arrays.items()}
+    world.replay(Loop(2, step))  # So that no poll is spent on waiting for the compiler.
+    for buffer, array in before.items():
+        world.arrays[buffer][...] = array
+    polls = iter(range(3))
+    program, replayer = world.program(Loop(count, step)), Replayer(ALWAYS)
+    done = replayer.repeat(program, world.resources(), lambda: next(polls, None) is None)
+    assert done == native_calls(replayer)
+    assert done == count or 0 < done < 10**6
+    result, world.arrays = world.arrays, before
+    expected = world.stock(Loop(done, step))
+    world.arrays = result
+    world.assert_holds(expected)
+
+
+def test_repeat_does_nothing_once_stopped(world, step):
+    assert Replayer(ALWAYS).repeat(world.program(Loop(9, step)), world.resources(), lambda: 1) == 0
+
+
+def test_a_brief_loop_is_not_worth_compiling(world, step, cold):
+    values = Column(np.linspace(1, 1.1, 30).tobytes())
+    launch = replace(step[1], scalars=(("a", values),))
+    replayer = world.replay(Loop(40, (step[0], launch, step[2])), replayer=Replayer(AUTO))
+    assert (native_calls(replayer), replayer.fallbacks.listed(), cold.exists()) == (0, [], False)
+
+
+def test_a_cached_library_is_used_however_brief_the_loop(world, step):
+    world.replay(Loop(2, step))
+    assert native_calls(world.replay(Loop(3, step), replayer=Replayer(AUTO))) == 3
+
+
+def test_a_long_loop_starts_on_stock_kernels_and_goes_on_natively(world, step, cold, monkeypatch):
+    monkeypatch.setattr("graphdh.runtime.replayer._SHARE_FOR_WAITING", 0)
+    replayer = Replayer(AUTO)
+    for _ in range(2):
+        world.replay(Loop(6000, step), replayer=replayer)
+        for form in replayer._forms.values():
+            libraries.wait(form.engine.libraries, 300)
+    assert (native_calls(replayer), replayer.executed["kernel_calls"]) == (6000, 12000)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "cause"),
+    [(None, "there is no C\\+\\+ compiler"), ("echo 'x.cpp: error: full' >&2; exit 1", "full")],
+)
+def test_without_a_working_compiler_loops_run_with_one_warning(
+    world, step, cold, tmp_path, monkeypatch, compiler, cause
+):
+    if compiler:
+        (tmp_path / "g++").write_text(f"#!{shutil.which('sh')}\n{compiler}\n")
+        (tmp_path / "g++").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    replayer = Replayer(ALWAYS)
+    with pytest.warns(RuntimeWarning, match=cause) as caught:
+        world.replay(Loop(20, step), replayer=replayer)
+        world.replay(Loop(3, step), replayer=replayer)
+        expected = world.stock(Loop(51, step))
+        assert replayer.repeat(world.program(Loop(51, step)), world.resources(), bool) == 51
+    world.assert_holds(expected)
+    assert (len(caught), len(replayer.fallbacks.listed()), native_calls(replayer)) == (1, 1, 0)
+
+
+def test_a_warning_turned_into_an_error_loses_no_steps(world, step, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        world.replay(Loop(20, step))
+    assert "no C++ compiler" in capsys.readouterr().err
+
+
+@pytest.fixture
+def foreign(world, step):
+    """A step whose kernel has no code for the host."""
+    kernel = replace(step[1].kernel, host_source=None)
+    world.kernels[kernel] = world.kernels[step[1].kernel]
+    return step[0], replace(step[1], kernel=kernel), step[2]
+
+
+def test_a_fallback_names_its_line_and_the_remedy(world, foreign):
+    [fallback] = world.replay(Loop(20, foreign)).fallbacks.listed()
+    assert fallback.site == foreign[1].site
+    assert "create it for the CPU" in fallback.reason
+
+
+def test_a_fault_in_planning_loses_no_steps(world, step, monkeypatch):
+    monkeypatch.setattr("graphdh.planning.recipe.optimize", None)
+    assert "planning failed" in world.replay(Loop(21, step)).fallbacks.listed()[0].reason
+
+
+def test_strict_loses_no_work(world, foreign):
+    replayer, expected = Replayer(replace(ALWAYS, strict=True)), world.stock(Loop(20, foreign))
+    with pytest.raises(FallbackError, match=r"script\.py:1"):
+        replayer.run(world.program(Loop(20, foreign)), world.resources())
+    with pytest.raises(FallbackError):
+        replayer.repeat(world.program(Loop(20, foreign)), world.resources(), bool)
+    world.assert_holds(expected)
+
+
+def test_an_array_that_is_not_as_described_is_left_to_stock(world, step):
+    buffer = world.buffers["u"]
+    world.arrays[buffer] = np.ascontiguousarray(world.arrays[buffer])
+    assert "strides" in world.replay(Loop(20, step)).fallbacks.listed()[0].reason
+
+
+@pytest.mark.parametrize("setting", ["threads", "depth=-1", "tiles=3", "rows=99999"])
+def test_a_bad_forced_strategy_is_refused(setting, monkeypatch):
+    monkeypatch.setenv("GRAPHDH_STRATEGY", setting)
+    with pytest.raises(UsageError, match="GRAPHDH_STRATEGY"):
+        Replayer(ALWAYS)
+
+
+def test_without_spare_memory_nothing_is_padded(world, step, monkeypatch):
+    monkeypatch.setenv("GRAPHDH_STRATEGY", "padded=1")
+    assert world.replay(Loop(20, step)).native[0].strategy.padded
+    monkeypatch.setattr("graphdh.runtime.workspace.free_bytes", lambda: 1000)
+    assert not world.replay(Loop(20, step)).native[0].strategy.padded
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_runs_loops_after_its_parent_used_threads(world, step, monkeypatch):
+    monkeypatch.setenv("GRAPHDH_STRATEGY", "threads=2")
+    world.replay(Loop(20, step))
+    if not (child := os.fork()):
+        try:
+            signal.alarm(60)
+            os._exit(native_calls(world.replay(Loop(20, step))))
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 20
