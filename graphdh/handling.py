@@ -14,12 +14,12 @@ from pystencils.gpu.periodicity import get_periodic_boundary_functor
 from pystencils.slicing import get_periodic_boundary_src_dst_slices
 from pystencils.utils import DotDict
 
+from graphdh.adapters.kernels.wrapper import compiled, is_kernel
 from graphdh.call_queue import CallQueue
 from graphdh.capture import CapturedStep, capture
 from graphdh.device import SimulatedArrayHandler
 from graphdh.frontend import handling as stock
 from graphdh.frontend.timeloop import create_timeloop, only_recorded_calls
-from graphdh.frontend.wrapper import compiled, is_kernel
 from graphdh.graph import Graph, listing
 from graphdh.host_methods import HostMethods
 from graphdh.ir.buffer import Origin, Side
@@ -144,7 +144,7 @@ class GraphDataHandling(HostMethods):
         get: Callable[..., list[dict[str, Any]]] = super().get_kernel_kwargs
         # lbmpy puts the result into a TimeLoop, and it goes no further.
         if _getframe(1).f_globals.get("__package__") == "lbmpy" and is_kernel(kernel_function):
-            compiled(kernel_function).christen(kernel_function)
+            compiled(kernel_function).settle_name(kernel_function)
             return self._store.trusting(get, kernel_function, **kwargs)
         return get(kernel_function, **kwargs)
 

@@ -2,6 +2,9 @@
 
 A new op or field therefore needs no code here. What is shared is written once, in a table, and
 referred to by its index; a field that has its default value is left out.
+
+The expressions of kernels' bodies are many and deeply nested. Each is one short array in a table of
+their own: its tag, and then its fields in order, with an index for each operand.
 """
 
 from __future__ import annotations
@@ -17,6 +20,9 @@ from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
+from graphdh.ir.body.expressions import Expression, Value
+from graphdh.ir.body.statements import Statement
+from graphdh.ir.body.tree import Body
 from graphdh.ir.buffer import Buffer, Copy
 from graphdh.ir.errors import InvalidProgram
 from graphdh.ir.kernel import Kernel
@@ -26,17 +32,24 @@ from graphdh.ir.verifier import MAX_AXES
 
 MAX_BLOB_BYTES = 2**29
 """Of all columns and index lists together, unpacked."""
+MAX_BODY_NODES = 2**22
+"""Of one kernel's body, with each use of a shared expression counted."""
 
-# An entry refers only to tables before its own, and a region to regions before itself.
+# An entry refers only to tables before its own. A region or an expression may also refer to the
+# entries before it in its own table.
 TABLES: dict[type, str] = {
     bytes: "blobs",
     Region: "regions",
     Site: "sites",
     Buffer: "buffers",
+    Value: "expressions",
     Kernel: "kernels",
     Copy: "copies",
 }
-_TAGS = {kind: re.sub("(?<=.)([A-Z])", r"_\1", kind.__name__).lower() for kind in get_args(Node)}
+_TAGS = {
+    kind: re.sub("(?<=.)([A-Z])", r"_\1", kind.__name__).lower()
+    for kind in (*get_args(Node), *get_args(Statement), *get_args(Expression))
+}
 _KINDS = {tag: kind for kind, tag in _TAGS.items()}
 _NOT_FINITE = ("nan", "inf", "-inf")
 
@@ -45,11 +58,13 @@ class Encoder:
     def __init__(self) -> None:
         self.tables: dict[str, list[Any]] = {name: [] for name in TABLES.values()}
         self._indices: dict[object, int] = {}
+        self._expressions: dict[int, int] = {}
+        """By `id`, for the body that is being encoded."""
 
     def encode(self, value: Any) -> Any:
         kind: type = type(value)
         if kind not in TABLES:
-            return self._inline(value)
+            return self._expressions[id(value)] if isinstance(value, Value) else self._inline(value)
         if value not in self._indices:
             entry = self._inline(value)
             table = self.tables[TABLES[kind]]
@@ -73,12 +88,26 @@ class Encoder:
                 return base64.b64encode(zlib.compress(value, 3)).decode()
             case Region():
                 return "point" if value is POINT else self._inline(value.bands)
+            case Body():
+                self._add_expressions(value)
         kind: type = type(value)
         entry = {"op": _TAGS[kind]} if kind in _TAGS else {}
         for name, (_, default) in _fields(kind).items():
             if (field := getattr(value, name)) != default:
                 entry[name] = self.encode(field)
         return entry
+
+    def _add_expressions(self, body: Body) -> None:
+        """Operands first, and without recursion."""
+        table, self._expressions = self.tables[TABLES[Value]], {}
+        for part in reversed(list(body.parts())):
+            if isinstance(part, Value):
+                row = [_TAGS[type(part)], *map(self.encode, vars(part).values())]
+                key = repr(row)  # which tells 0.0 from -0.0
+                if key not in self._indices:
+                    self._indices[key] = len(table)
+                    table.append(row)
+                self._expressions[id(part)] = self._indices[key]
 
 
 class Decoder:
@@ -87,11 +116,15 @@ class Decoder:
     def __init__(self, document: dict[str, Any]) -> None:
         self._tables: dict[type, list[Any]] = {kind: [] for kind in TABLES}
         self._unpacked = 0
+        self._sizes: list[int] = []
+        """For each expression, how many nodes it stands for."""
+        self._nodes = 0
+        """Those that the entry which is being read has referred to."""
+        special = {bytes: self._blob, Region: self._region, Value: self._expression}
         for kind, name in TABLES.items():
-            read: Callable[[Any], Any] = {bytes: self._blob, Region: self._region}.get(
-                kind
-            ) or partial(self._record, kind)
+            read: Callable[[Any], Any] = special.get(kind) or partial(self._record, kind)
             for index, entry in enumerate(_at(name, _expect, document.get(name), list)):
+                self._nodes = 0
                 self._tables[kind].append(_at(f"{name}[{index}]", read, entry))
 
     def decode(self, hint: Any, value: Any) -> Any:
@@ -101,6 +134,8 @@ class Decoder:
             return value
         if hint in (str, bool):
             return _expect(value, hint)
+        if _is_expression(hint):
+            return self._operand(hint, value)
         if hint in TABLES:
             if not 0 <= _expect(value, int) < len(self._tables[hint]):
                 raise InvalidProgram(f"refers to {TABLES[hint]}[{value}], which is not there")
@@ -120,7 +155,7 @@ class Decoder:
             choice = _choose(get_args(hint), value)
             return None if choice is NoneType else self.decode(choice, value)
         if issubclass(hint, Enum):
-            if _expect(value, str) not in list(hint):
+            if _expect(value, str) not in _members(hint):
                 raise InvalidProgram(f"is {value[:40]!r}, not one of {', '.join(map(str, hint))}")
             return hint(value)
         return self._record(hint, value)
@@ -145,6 +180,26 @@ class Decoder:
             elif default is dataclasses.MISSING:
                 raise InvalidProgram(f"lacks the key {name!r}")
         return kind(**values)
+
+    def _expression(self, entry: Any) -> Any:
+        tag, *values = _expect(entry, list) or [None]
+        kind = _KINDS.get(tag) if isinstance(tag, str) else None
+        if kind is None or not issubclass(kind, Value):
+            raise InvalidProgram(f"is the unknown expression {str(tag)[:40]!r}")
+        if len(values) > len(_fields(kind)):
+            raise InvalidProgram(f"has more than {len(_fields(kind))} fields")
+        expression = self._record(kind, dict(zip(_fields(kind), values, strict=False)))
+        self._sizes.append(1 + self._nodes)
+        return expression
+
+    def _operand(self, hint: Any, index: Any) -> Any:
+        expression = self.decode(Value, index)
+        if not isinstance(expression, hint):
+            raise InvalidProgram(f"cannot be a {_TAGS[type(expression)]}")
+        self._nodes += self._sizes[index]
+        if self._nodes > MAX_BODY_NODES:
+            raise InvalidProgram(f"is past the limit of {MAX_BODY_NODES:,} nodes in a body")
+        return expression
 
     def _blob(self, entry: Any) -> bytes:
         unpacker = zlib.decompressobj()
@@ -183,11 +238,23 @@ def _fields(kind: type) -> dict[str, tuple[Any, Any]]:
     return {f.name: (hints[f.name], f.default) for f in dataclasses.fields(kind) if f.init}
 
 
+@cache
+def _members(kind: type[Enum]) -> frozenset[object]:
+    return frozenset(kind)
+
+
+@cache
+def _is_expression(hint: Any) -> bool:
+    """Whether it is the class of one, or a union of those."""
+    first = get_args(hint)[0] if get_origin(hint) in (Union, UnionType) else hint
+    return first in get_args(Expression)
+
+
 def _choose(hints: tuple[Any, ...], value: Any) -> Any:
     """The member of a union that a JSON value stands for."""
     if hints[0] in _TAGS:
         tag = _expect(value, dict).get("op")
-        if not isinstance(tag, str) or tag not in _KINDS:
+        if not isinstance(tag, str) or _KINDS.get(tag) not in hints:
             raise InvalidProgram(f"is the unknown op {str(tag)[:40]!r}")
         return _KINDS[tag]
     if type(value) in hints:

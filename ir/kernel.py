@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from graphdh.ir.body.expressions import Type
+from graphdh.ir.body.tree import Body
 from graphdh.ir.buffer import Side
-
-INDEPENDENT = "INDEPENDENT_CELLS"
-"""A line before the inner loop of a partial source, to be defined as a pragma or as nothing."""
 
 
 @dataclass(frozen=True)
@@ -44,49 +43,44 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Parameter:
-    name: str
-    ctype: str
     role: Role
-    argument: str
+    argument: str = ""
     """The keyword of the Python call that it comes from."""
     axis: int = 0
-
-
-@dataclass(frozen=True)
-class Element:
-    """One value of a field. Its spatial indices count from the visited cell."""
-
-    field: str
-    index: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """A loop body that only adds, subtracts, multiplies and divides, in one floating-point type."""
-
-    ctype: str
-    elements: tuple[Element, ...]
-    assignments: tuple[tuple[str, str], ...]
-    """In order, each target and its value, in C. `@n` is element n; other targets are declared."""
+    type: Type = Type.OTHER
+    """Of a scalar."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A kernel's C text, and how to call it."""
+    """A C function that does a kernel's work, and how to call it."""
 
     function: str
-    code: str
+    code: str | None
+    """None if it is printed from the kernel's `body`."""
     parameters: tuple[Parameter, ...]
     headers: tuple[str, ...] = ()
+    """Only those that it needs."""
     compiler: tuple[str, ...] = ()
     """The command and flags that built it on the host, less files. Empty if they are unknown."""
-    arithmetic: Arithmetic | None = None
-    """The body of a partial source's loops, if it is that plain."""
+    threaded: bool = False
+    """Whether it starts OpenMP threads of its own."""
 
     @property
     def partial(self) -> bool:
         """Whether a call says which cells to visit. Such code takes any strides, and no threads."""
         return any(parameter.role is Role.START for parameter in self.parameters)
+
+
+@dataclass(frozen=True)
+class CellFunction:
+    """A function for the device that visits one cell. It takes the counters first."""
+
+    source: Source
+    axes: tuple[int, ...]
+    """Those of the counters, beginning with the one along which neighbouring threads lie."""
+    over_list: bool = False
+    """Whether its one counter numbers the entries of an index list."""
 
 
 def is_fast_math(flags: Sequence[str]) -> bool:
@@ -110,11 +104,15 @@ class Kernel:
     opaque: str | None = None
     """Why its footprint is unknown, if it is. Its calls are then barriers."""
     source: Source | None = None
-    """The code for `side`."""
+    """pystencils' own code, for `side`."""
     host_source: Source | None = None
     """The code that a native loop runs on the host, if there is any."""
     chosen_sweep: bool = False
     """Whether the script said which cells to visit, by `ghost_layers` or `iteration_slice`."""
+    cell_function: CellFunction | None = None
+    """For a device kernel whose cells need nothing of each other's threads."""
+    body: Body | None = None
+    """None if it could not be captured, and in a trace of format 1."""
 
     def __hash__(self) -> int:
         return hash((self.name, self.source and self.source.code))

@@ -9,14 +9,16 @@ from typing import Any
 
 import msgspec
 
+from graphdh.ir.body.tree import Body
 from graphdh.ir.codec import Decoder, Encoder
 from graphdh.ir.collector import without_collection
 from graphdh.ir.errors import GraphdhError, InvalidProgram
+from graphdh.ir.migration import migrated
 from graphdh.ir.program import Program
 from graphdh.ir.verifier import MAX_NESTING, verify
 
 FORMAT = "graphdh-trace"
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 2**28
 
 
@@ -57,9 +59,25 @@ def decode(data: bytes) -> Program:
                 f"it has format version {version}, and this graphdh reads up to {VERSION}: "
                 "install a newer graphdh"
             )
-        return _program(document)
+        return _program(migrated(document))
     except RecursionError:
         raise InvalidProgram(f"it nests deeper than the limit of {MAX_NESTING} loops") from None
+
+
+def encode_body(body: Body) -> bytes:
+    """One kernel's body alone, which only this version of the format has to read."""
+    encoder = Encoder()
+    fields = encoder.encode(body)
+    return msgspec.json.encode({"version": VERSION, **encoder.tables, "body": fields})
+
+
+def decode_body(data: bytes) -> Body | None:
+    """None if another version of the format wrote it."""
+    document = msgspec.json.decode(data)
+    if document["version"] != VERSION:
+        return None
+    body: Body = Decoder(document).decode(Body, document["body"])
+    return body
 
 
 def load(path: str | os.PathLike[str]) -> Program:

@@ -10,8 +10,8 @@ from weakref import ReferenceType, ref
 
 from pystencils.boundaries.boundaryhandling import BoundaryDataSetter, BoundaryHandling
 
+from graphdh.adapters.kernels.wrapper import compiled, is_kernel
 from graphdh.adapters.patches import Patch
-from graphdh.frontend.wrapper import compiled, is_kernel
 from graphdh.ir.buffer import Side
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.foreign import IndexList
@@ -102,7 +102,7 @@ def _kernels(handling: Any) -> Iterator[tuple[Any, Any]]:
     for boundary, entries in _lists(handling).items():
         kernel = handling._boundary_object_to_boundary_info[boundary].kernel
         if is_kernel(kernel):
-            compiled(kernel).christen(kernel, _name(boundary))
+            compiled(kernel).settle_name(kernel, _name(boundary))
         yield kernel, entries
 
 

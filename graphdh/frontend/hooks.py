@@ -8,12 +8,12 @@ from typing import Any
 
 from pystencils.jit import KernelWrapper
 
+from graphdh.adapters.kernels.launch import kernel_patches
+from graphdh.adapters.kernels.simulation import SIMULATED_DEVICE, no_gpu_patches
 from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.frontend.boundaries import boundary_patches, lbmpy_boundary_patches
-from graphdh.frontend.launch import kernel_patches
 from graphdh.frontend.periodicity import periodicity_class, periodicity_patches
 from graphdh.frontend.timeloop import timeloop_patches
-from graphdh.frontend.twin import SIMULATED_DEVICE, no_gpu_patches
 from graphdh.recording.launches import call_directly
 
 

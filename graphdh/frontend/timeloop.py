@@ -13,10 +13,10 @@ from weakref import WeakKeyDictionary
 
 from pystencils.timeloop import TimeLoop
 
+from graphdh.adapters.kernels.wrapper import compiled, is_kernel
 from graphdh.adapters.patches import Patch
 from graphdh.frontend.boundaries import boundary_store
 from graphdh.frontend.periodicity import periodicity_store
-from graphdh.frontend.wrapper import compiled, is_kernel
 from graphdh.ir.program import Fallback
 from graphdh.recording.gates import ungated
 from graphdh.recording.lock import CallLock

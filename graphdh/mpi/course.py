@@ -106,7 +106,7 @@ class Course:
     def _suits_native_code(self, op: Launch) -> bool:
         """A segment has one thread, and cannot communicate."""
         source = op.kernel.source
-        threaded = op.space and source and "#pragma omp" in source.code
+        threaded = op.space and source and source.threaded
         if op.kernel in self._collective or (threaded and os.environ.get("OMP_NUM_THREADS") != "1"):
             return False
         if refusal := _refusal(op):

@@ -4,5 +4,5 @@ Each kernel call, exchange, transfer and fill is a *stage*. The two slowest axes
 as rings, on which a periodic ghost cell lies where the cell that it mirrors does. An exchange then
 moves nothing along a ring, and any two stages are a *distance* apart: the later one may run at a
 place as soon as the earlier one has run everywhere within that distance of it. A `Strategy` says
-how to use that freedom, and exporters/cpp/team.hpp uses it.
+how to use that freedom, and codegen/cpp/team.hpp uses it.
 """

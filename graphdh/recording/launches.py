@@ -11,9 +11,9 @@ from weakref import ref
 
 import numpy as np
 
-from graphdh.frontend.launch import Passed, lower_launch
-from graphdh.frontend.signature import fits
-from graphdh.frontend.wrapper import Compiled, compiled
+from graphdh.adapters.kernels.launch import Passed, lower_launch
+from graphdh.adapters.kernels.signature import fits
+from graphdh.adapters.kernels.wrapper import Compiled, compiled
 from graphdh.ir.buffer import Buffer, Origin, Side
 from graphdh.ir.ops import Launch, View, Window
 from graphdh.ir.region import EMPTY
@@ -191,7 +191,7 @@ def _launcher(
     grids = [p for p in passed.values() if p.buffer.origin is not Origin.INDEX_LIST]
     obstacles = store.obstacles_of(grids[0].buffer.shape) if grids else EMPTY
     obstacles = EMPTY if any(p.window for p in grids) else obstacles
-    label = kernel.christen(wrapper)
+    label = kernel.settle_name(wrapper)
     code, invoke = store.executable(wrapper, passed, given)
 
     def lower() -> Launch:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdh.frontend.footprint.views import slicing
+from graphdh.adapters.kernels.footprint.views import slicing
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Window
 from graphdh.ir.region import EMPTY, Region

@@ -11,9 +11,9 @@ from weakref import finalize
 import numpy as np
 from pystencils.utils import DotDict
 
+from graphdh.adapters.kernels.launch import Passed
+from graphdh.adapters.kernels.wrapper import compiled
 from graphdh.frontend.handling import allocates_empty
-from graphdh.frontend.launch import Passed
-from graphdh.frontend.wrapper import compiled
 from graphdh.ir.buffer import Buffer, Name, Origin, Side
 from graphdh.ir.ops import Allocate, Bind
 from graphdh.ir.region import Region

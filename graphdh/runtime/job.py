@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdh.exporters.cpp.scalars import WORD, scalar_rows, scalar_types
+from graphdh.codegen.cpp.scalars import WORD, scalar_rows, scalar_types
 from graphdh.planning.fragment import CallSite, site_number
 from graphdh.planning.plan import Plan, Repeat, Step
 from graphdh.runtime.tables import words
@@ -87,7 +87,7 @@ class Job:
             if site >= 0:
                 self._types[site] = scalar_types(stage)
             cost = stage.work
-            threaded = stage.source and "#pragma omp" in stage.source.code
+            threaded = stage.source and stage.source.threaded
             self._code += (step.stage, site, 0, -cost if threaded else cost)
             work += cost
         return work

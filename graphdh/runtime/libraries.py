@@ -15,8 +15,6 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from pystencils.include import get_pystencils_include_path
-
 from graphdh.ir.errors import GraphdhError
 from graphdh.runtime import builder
 from graphdh.runtime.cache import cache_folder, entry_name, readable_folders, writable_folder
@@ -33,8 +31,6 @@ class BuildError(GraphdhError):
 class Library:
     def __init__(self, text: str, compiler: tuple[str, ...]) -> None:
         self.text, self.command = text, list(compiler)
-        if '#include "' in text:
-            self.command.append(f"-I{get_pystencils_include_path()}")
         self.name = entry_name(text, *self.command, *_installed(*compiler[:1])) + ".so"
         self.build: _Build | None = None
         self._loaded: ctypes.CDLL | None = None

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from graphdh.exporters.cpp.kernels import sorted_list
-from graphdh.exporters.cpp.moves import Move, moves
-from graphdh.exporters.cpp.text import fixed
-from graphdh.exporters.cpp.unit import ENTRY, kernel_unit
+from graphdh.codegen.cpp.kernels import sorted_list
+from graphdh.codegen.cpp.moves import Move, moves
+from graphdh.codegen.cpp.text import fixed
+from graphdh.codegen.cpp.unit import ENTRY, kernel_unit
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Launch
 from graphdh.planning.grid import Grid

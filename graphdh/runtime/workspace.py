@@ -8,7 +8,7 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import NDArray
 
-from graphdh.exporters.cpp.moves import Stored, moved
+from graphdh.codegen.cpp.moves import Stored, moved
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.strides import PAGE, stagger
 from graphdh.planning.grid import grid_of

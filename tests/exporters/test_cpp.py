@@ -121,7 +121,7 @@ def test_what_cannot_stand_alone_is_refused_with_its_cause():
         source = replace(launch.kernel.host_source, **changes)
         return Loop(9, (replace(launch, kernel=replace(launch.kernel, host_source=source)),))
 
-    stray = Parameter("p", "", Role.STOP, "", -7)
+    stray = Parameter(Role.STOP, "", -7)
     view = View(world.name("u"), world.buffers["u"].cells, site=Site("script.py", 7))
     pinned = launch.rebound(lambda name: world.buffers[name.array])
     for loop, cause in [
@@ -129,7 +129,7 @@ def test_what_cannot_stand_alone_is_refused_with_its_cause():
         (Loop(9, (exchange,)), "no loop"),
         (Loop(9, (launch, view)), "needs Python .* script.py:7"),
         (Loop(9, (pinned, swap)), "bound to its first buffer"),
-        (with_source(code="pystencils::runtime"), "needs pystencils' header"),
+        (with_source(headers=('"pystencils_runtime/half.h"',)), "needs pystencils' header"),
         (with_source(headers=("<a>\nint x;",)), "no header"),
         (with_source(parameters=(*launch.kernel.host_source.parameters, stray)), "do not fit"),
         (with_source(function="f(); g"), "function is called"),

@@ -1,6 +1,7 @@
 """Exported files are compared with stock: on a GPU if there is one, and on a stand-in for CUDA."""
 
 import ctypes
+import json
 import shutil
 import subprocess
 from dataclasses import dataclass, replace
@@ -13,12 +14,14 @@ import pytest
 import sympy as sp
 from lbmpy import LBMConfig, LBStencil, Stencil
 from lbmpy.scenarios import create_lid_driven_cavity
+from pystencils.sympyextensions.random import Philox
+from pystencils.timeloop import TimeLoop
 from support import sketches
 from support.timetables import predecessors
 
 import graphdh
-from graphdh.exporters import cuda
-from graphdh.exporters.cuda.file import CudaFile
+from graphdh.codegen.cuda.file import CudaFile
+from graphdh.exporters import cpp, cuda
 from graphdh.ir import trace_file
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Launch, Loop, Site
@@ -26,6 +29,8 @@ from graphdh.ir.program import Program
 from graphdh.ir.schedule import Engine
 
 STAND_IN = Path(__file__).parents[1] / "support" / "cuda"
+TRACES = Path(__file__).parents[1] / "ir" / "traces"
+NO_ERROR = 'extern "C" const char *graphdh_error() { return nullptr; }'
 CUDA = ps.Target.CUDA
 AWKWARD = 'u "*/\\ 温度\n#error \\'
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
@@ -254,30 +259,81 @@ def test_a_trace_without_a_gpu_kernel_is_refused():
         cuda.export(sketches.heat())
 
 
-def with_line(line):
-    def change(launch):
-        source = launch.kernel.source
-        code = source.code.removesuffix("}") + line + "\n}"
-        return replace(launch, kernel=replace(launch.kernel, source=replace(source, code=code)))
+def test_a_kernel_whose_cells_are_unknown_is_refused():
+    with pytest.raises(GraphdhError, match="does not say which cells"):
+        cuda.export(changed(recording(box).program, lambda launch: replace(launch, space=None)))
 
-    return change
+
+def looped(update, **options):
+    with graphdh.trace(simulate_gpu=True) as trace:
+        dh = ps.create_data_handling((5, 4), default_target=CUDA)
+        u, total = dh.add_array("u"), dh.add_array("sums")
+        kernel = ps.create_kernel(update(u), target=CUDA, ghost_layers=1, **options).compile()
+        randomise(dh)
+        before = {(name, "device"): array.get() for name, array in dh.gpu_arrays.items()}
+        loop = TimeLoop(steps=1)
+        loop.add_call(kernel, {"u": dh.gpu_arrays["u"], "total": dh.gpu_arrays[total.name][:, 0]})
+        loop.run(6)
+        after = {(name, "device"): array.get() for name, array in dh.gpu_arrays.items()}
+    return Recording(trace.graph().program, 6, before, after)
+
+
+def test_a_sum_over_the_cells_is_added_atomically(tmp_path):
+    total = ps.TypedSymbol("total", "float64")
+    recorded = looped(lambda u: ps.AddReductionAssignment(total, sp.sin(u[1, 0])))
+    assert_equals_stock(on_cpu(tmp_path, cuda.export(recorded.program)), recorded, 6)
+
+
+def with_random_numbers(u):
+    numbers, draw = Philox("rng", "float64", 2).get_random_vector(1)
+    return [draw, ps.Assignment(u.center, numbers[0])]
 
 
 @pytest.mark.parametrize(
-    ("change", "reason"),
+    ("update", "reason"),
     [
-        (lambda launch: replace(launch, space=None), "does not say which cells"),
-        (with_line("r = __shfl_xor_sync(0xffffffff, r, 1u);"), "a cell of its own"),
-        (with_line("pystencils::runtime::philox();"), "needs pystencils' header"),
+        (with_random_numbers, "needs pystencils' header"),
+        (lambda u: ps.MaxReductionAssignment(ps.TypedSymbol("total", "float64"), u.center), "sums"),
     ],
-    ids=["no box", "warp reduction", "random numbers"],
 )
-def test_a_kernel_that_cannot_be_launched_for_certain_is_refused(change, reason):
+def test_a_kernel_that_needs_more_than_cuda_has_is_refused(update, reason):
     with pytest.raises(GraphdhError, match=reason):
-        cuda.export(changed(recording(box).program, change))
+        cuda.export(looped(update).program)
 
 
-def test_a_trace_from_a_real_gpu_needs_no_twins_for_the_host():
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("r = __shfl_xor_sync(0xffffffff, r, 1u);", "a cell of its own"),
+        ("pystencils::runtime::philox();", "needs pystencils' header"),
+    ],
+)
+def test_the_text_of_format_1_is_refused_if_it_cannot_be_launched_for_certain(line, reason):
+    document = json.loads((TRACES / "version-1.json").read_bytes())
+    source = document["kernels"][1]["source"]
+    source["code"] = source["code"].removesuffix("}") + line + "\n}"
+    with pytest.raises(GraphdhError, match=reason):
+        cuda.export(trace_file.decode(json.dumps(document).encode()))
+
+
+@pytest.mark.parametrize("export", [cpp.export, cuda.export], ids=["cpp", "cuda"])
+def test_the_text_of_format_1_computes_what_the_bodies_of_format_2_do(export, tmp_path):
+    start = np.random.default_rng(0).random((8, 6))
+    before = {(name, side): start for name in "uv" for side in ("host", "device")}
+    results = []
+    for version in "12":
+        (folder := tmp_path / version).mkdir()
+        text = export(trace_file.load(TRACES / f"version-{version}.json"))
+        if export is cuda.export:
+            library = on_cpu(folder, text)
+        else:
+            library = load(folder, text + NO_ERROR, ["g++", "-fPIC", "-xc++", "loop.cu"])
+        results.append(run(library, before, 5)["u", "device"])
+    assert (results[0] != start).any()
+    np.testing.assert_allclose(*results, rtol=1e-14)
+
+
+def test_a_trace_from_a_real_gpu_needs_no_code_for_the_host():
     program = recording(cavity).program
     bare = changed(program, lambda it: replace(it, kernel=replace(it.kernel, host_source=None)))
     assert cuda.export(bare) == cuda.export(program)

@@ -20,7 +20,7 @@ from graphdh.ir.program import Program, walk
 from graphdh.ir.trace_file import decode, encode
 
 TRACES = Path(__file__).parent / "traces"
-TEXT = (TRACES / "version-1.json").read_text(encoding="utf-8")
+FIRST, TEXT = ((TRACES / f"version-{n}.json").read_text(encoding="utf-8") for n in (1, 2))
 
 
 def edited(change):
@@ -39,6 +39,11 @@ def test_every_released_version_opens_whole(version):
     expected = (TRACES / f"version-{version}.txt").read_text(encoding="utf-8")
     assert format_program(program, sites=True) + "\n" == expected
     assert {type(op) for op, _ in walk(program.body)} == set(get_args(ops.Op))
+
+
+def test_a_trace_of_format_1_can_be_saved_in_the_present_format():
+    program = decode(FIRST.encode())
+    assert decode(encode(program)) == program
 
 
 def test_saving_again_gives_the_same_bytes():
@@ -82,7 +87,7 @@ def test_a_trace_saved_again_by_an_editor_opens_the_same(data):
         (b"[1]", "not a graphdh trace"),
         (b'{"findings": [], "recorded": {}}', "it is a report"),
         (b"[" * 100_000, "nests deeper"),
-        (edited(lambda d: d.update(version=2)), "version 2.*newer graphdh"),
+        (edited(lambda d: d.update(version=3)), "version 3.*newer graphdh"),
         (edited(lambda d: d.pop("version")), "version is missing"),
         (edited(lambda d: d["buffers"].pop()), r"refers to buffers\[\d+\], which is not there"),
         (edited(lambda d: d["program"]["body"].pop(0)), "has no buffer on the host"),
@@ -95,6 +100,9 @@ def test_a_trace_saved_again_by_an_editor_opens_the_same(data):
         (edited(lambda d: first_loop(d).update(extra=1)), "unknown key 'extra'"),
         (TEXT.replace('"role":"scalar"', '"role":"data"').encode(), "a scalar for an array"),
         (TEXT.replace('"role":"data"', '"role":"scalar"').encode(), "an array for a scalar"),
+        (edited(lambda d: d["expressions"].append(["exec"])), "unknown expression 'exec'"),
+        (edited(lambda d: d["expressions"].insert(0, ["cast", "bool", 0])), "which is not there"),
+        (edited(lambda d: d["kernels"][1]["body"]["statements"][0].update(target=0)), "cannot be"),
         (edited(lambda d: d["blobs"].append("AAAA")), r"blobs\[\d+\] is damaged"),
         (edited(lambda d: d["regions"].insert(0, [[0, 1, 0]])), r"regions\[0\]"),
     ],
@@ -114,11 +122,12 @@ def places(value):
 
 @settings(max_examples=150)
 @given(
+    st.sampled_from([FIRST, TEXT]),
     st.randoms(use_true_random=True),
     st.sampled_from([None, -1, 0, 3, 2**62, 1e300, "x", [], {}, [[]], True]),
 )
-def test_any_one_damaged_value_opens_or_is_refused(random, junk):
-    document = json.loads(TEXT)
+def test_any_one_damaged_value_opens_or_is_refused(text, random, junk):
+    document = json.loads(text)
     container, key = random.choice(list(places(document)))
     container[key] = junk
     with suppress(InvalidProgram):

@@ -11,8 +11,8 @@ import numpy as np
 import pystencils as ps
 import sympy as sp
 
+from graphdh.adapters.kernels.launch import Passed, kernel_patches, lower_launch
 from graphdh.adapters.patches import PatchSet
-from graphdh.frontend.launch import Passed, kernel_patches, lower_launch
 from graphdh.ir.buffer import Buffer, Name, Origin, Side
 from graphdh.ir.ops import Bind, Exchange, Fill, Site, Swap
 from graphdh.ir.program import Program

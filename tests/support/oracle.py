@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from graphdh.frontend.launch import Passed, lower_launch, shaping_scalars
-from graphdh.frontend.signature import signature
+from graphdh.adapters.kernels.launch import Passed, lower_launch, shaping_scalars
+from graphdh.adapters.kernels.signature import signature
 from graphdh.ir.buffer import Buffer, Origin, Side
 from graphdh.ir.ops import Window
 

@@ -15,8 +15,8 @@ import pystencils as ps
 import sympy as sp
 from support.devices import hooked
 
+from graphdh.adapters.kernels.launch import Passed, lower_launch
 from graphdh.device import SimulatedArrayHandler
-from graphdh.frontend.launch import Passed, lower_launch
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Name, Side
 from graphdh.ir.column import Column

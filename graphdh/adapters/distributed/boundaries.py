@@ -15,8 +15,8 @@ from pystencils.boundaries import BoundaryHandling, Dirichlet
 
 from graphdh.adapters.distributed.exchange import refresh
 from graphdh.adapters.distributed.store import DistributedStore
+from graphdh.adapters.kernels.localize import boundary_array
 from graphdh.adapters.patches import Patch
-from graphdh.frontend.localize import boundary_array
 from graphdh.frontend.timeloop import only_recorded_calls
 from graphdh.ir.buffer import Side
 from graphdh.recording.store import store_of

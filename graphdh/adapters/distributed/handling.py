@@ -13,7 +13,7 @@ from pystencils import Field
 
 from graphdh import records
 from graphdh.adapters.distributed.store import DistributedArrays, DistributedStore
-from graphdh.frontend.localize import cut_down
+from graphdh.adapters.kernels.localize import cut_down
 from graphdh.handling import GraphDataHandling
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Side

@@ -12,8 +12,8 @@ import pystencils.datahandling
 from graphdh.adapters.distributed.boundaries import boundary_patches
 from graphdh.adapters.distributed.handling import DistributedDataHandling
 from graphdh.adapters.distributed.store import prepare
+from graphdh.adapters.kernels.localize import localize_patches
 from graphdh.adapters.patches import Patch, PatchSet
-from graphdh.frontend.localize import localize_patches
 from graphdh.mpi import world
 from graphdh.mpi.ending import end_job_on_exception
 from graphdh.mpi.replayer import DistributedReplayer

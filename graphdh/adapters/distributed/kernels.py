@@ -10,12 +10,12 @@ from weakref import WeakKeyDictionary
 
 from pystencils import Field, FieldType
 
-from graphdh.frontend import localize
-from graphdh.frontend.compiler import compiler_of
-from graphdh.frontend.footprint.update import Unanalysable
-from graphdh.frontend.launch import Passed, lower_launch
-from graphdh.frontend.signature import signature
-from graphdh.frontend.wrapper import compiled
+from graphdh.adapters.kernels import localize
+from graphdh.adapters.kernels.compiler import compiler_of
+from graphdh.adapters.kernels.errors import Unanalysable
+from graphdh.adapters.kernels.launch import Passed, lower_launch
+from graphdh.adapters.kernels.signature import signature
+from graphdh.adapters.kernels.wrapper import compiled
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Copy, Origin
 from graphdh.ir.kernel import Access

@@ -14,10 +14,10 @@ import numpy as np
 
 from graphdh.adapters.distributed import kernels
 from graphdh.adapters.distributed.exchange import exchange
+from graphdh.adapters.kernels.launch import Passed
+from graphdh.adapters.kernels.signature import signature
+from graphdh.adapters.kernels.wrapper import compiled
 from graphdh.frontend.boundaries import index_lists
-from graphdh.frontend.launch import Passed
-from graphdh.frontend.signature import signature
-from graphdh.frontend.wrapper import compiled
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Name, Origin
 from graphdh.mpi.arrays import GlobalArray

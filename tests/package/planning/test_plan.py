@@ -12,7 +12,7 @@ from graphdh.planning.padding import extent, is_crowded, padded_strides
 from graphdh.planning.plan import Plan
 from graphdh.planning.stage import NotNative, Stage
 
-BOUNDS = tuple(Parameter("", "", Role.START, "", axis) for axis in range(2))
+BOUNDS = tuple(Parameter(Role.START, "", axis) for axis in range(2))
 
 
 def field(name, cells=10, components=1):
@@ -104,9 +104,7 @@ def test_a_list_is_cut_only_if_no_two_cells_write_the_same_one(rows, may_be_cut)
         Argument("u", Effect.exact(U, write=written), points=points),
         Argument("list", Effect.exact(entries, entries.cells)),
     )
-    code = Source(
-        "kernel", "", (BOUNDS[0], Parameter("", "", Role.ORDER, "list")), compiler=("g++",)
-    )
+    code = Source("kernel", "", (BOUNDS[0], Parameter(Role.ORDER, "list")), compiler=("g++",))
     assert bool(Stage(Launch(Kernel("wall", host_source=code), arguments)).grid) == may_be_cut
 
 

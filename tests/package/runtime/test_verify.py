@@ -4,7 +4,7 @@ from pystencils.jit import CpuJit, KernelWrapper
 from support.simulations import Heat, assert_same, diffusion, executed
 
 import graphdh
-from graphdh.frontend.compiler import note_compiler
+from graphdh.adapters.kernels.compiler import note_compiler
 
 OPTIONS = {"fast": True, "compile": "always", "verify": True}
 

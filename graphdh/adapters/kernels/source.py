@@ -1,0 +1,129 @@
+"""The C functions through which generated code can call a kernel.
+
+pystencils folds bounds and strides into its text, which can therefore neither visit a part of the
+domain nor work on a padded copy. So wherever it is possible, the function is printed later from the
+kernel's body, and all that is settled here is what it takes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pystencils.codegen import Kernel
+from pystencils.include import get_pystencils_include_path
+
+from graphdh.adapters.kernels.capture import capture_of
+from graphdh.adapters.kernels.signature import parameters
+from graphdh.adapters.kernels.simulation import cpu_version
+from graphdh.ir.body import expressions as ex
+from graphdh.ir.body.statements import Declare, Reduce, parts
+from graphdh.ir.body.tree import Body
+from graphdh.ir.kernel import CellFunction, Parameter, Role, Source
+
+_RUNTIME = '"pystencils_runtime/generic_cpu.hpp"'
+"""It takes longer to compile than most kernels do."""
+_HALF_PRECISION = '"pystencils_runtime/half.h"'
+
+
+def stock_source(kernel: Kernel) -> Source:
+    """The code that pystencils compiles."""
+    # The printer rests on private parts, whose change must cost no more than this text.
+    from graphdh.adapters.kernels.printer import Printer
+
+    printer = Printer()
+    code = printer(kernel)
+    headers = kernel.required_headers - (set() if printer.uses_runtime else {_RUNTIME})
+    taken = parameters(kernel)
+    return Source(kernel.name, code, taken, tuple(sorted(headers)), threaded=printer.threaded)
+
+
+def host_source(kernel: Kernel, stock: Source) -> Source | None:
+    """What a native loop runs on the host, for a GPU kernel too. None if there is nothing.
+
+    It is `partial` for a kernel without reductions that visits a box or an index list.
+    """
+    # Stock's wrapper hands such a field's code a view that no `Window` tells of.
+    if any(hasattr(field, "view_ndarray") for field in kernel.get_fields()):
+        return None
+    body = capture_of(kernel).body
+    if body and not body.reductions and (each := _from_body(body, stock)):
+        return replace(each, parameters=(*each.parameters, *_loop_parameters(body)))
+    if kernel.target.is_cpu():
+        return stock
+    on_cpu = cpu_version(kernel)
+    return on_cpu and stock_source(on_cpu)
+
+
+def cell_function(kernel: Kernel, stock: Source) -> CellFunction | None:
+    body = capture_of(kernel).body
+    if not (kernel.target.is_gpu() and body and (source := _from_body(body, stock))):
+        return None
+    axes = tuple(sweep.counter.axis for sweep in reversed(body.sweeps))
+    return CellFunction(source, axes, over_list=bool(body.index_list))
+
+
+def built_by(source: Source, compiler: tuple[str, ...]) -> Source:
+    """With the command that compiles it, which must find pystencils' headers if it needs one."""
+    if compiler and any(header.startswith('"') for header in source.headers):
+        compiler = (*compiler, f"-I{get_pystencils_include_path()}")
+    return replace(source, compiler=compiler)
+
+
+def _from_body(body: Body, stock: Source) -> Source | None:
+    if body.opaque or not body.visits_a_box:
+        return None
+    taken = set(_cell_parameters(body))
+    # pystencils may have optimised an argument away, and a call then need not pass it.
+    if not {each.argument for each in taken} <= {each.argument for each in stock.parameters}:
+        return None
+    ordered = sorted(
+        taken, key=lambda each: (list(Role).index(each.role), each.argument, each.axis)
+    )
+    return Source(stock.function, None, tuple(ordered), tuple(sorted(set(_headers(body)))))
+
+
+def _cell_parameters(body: Body) -> Iterator[Parameter]:
+    strides: set[tuple[str, int]] = set()
+    arrays: set[str] = set()
+    for part in parts(body.essential):
+        match part:
+            case ex.Place(_, field, index):
+                arrays.add(field)
+                strides.update((field, axis) for axis, at in enumerate(index) if not ex.is_zero(at))
+            case ex.Scalar(kind, name):
+                yield Parameter(Role.SCALAR, name, type=kind)
+            case ex.Stride(_, field, axis):
+                strides.add((field, axis))
+            case ex.Extent(_, field, axis):
+                yield Parameter(Role.SHAPE, field, axis)
+            case Reduce(result):
+                arrays.add(result)
+    yield from (Parameter(Role.DATA, array) for array in arrays)
+    yield from (Parameter(Role.STRIDE, *stride) for stride in strides)
+
+
+def _loop_parameters(body: Body) -> list[Parameter]:
+    if body.index_list:
+        return [Parameter(Role.START), Parameter(Role.STOP), Parameter(Role.ORDER, body.index_list)]
+    roles = (Role.START, Role.STOP, Role.STEP)
+    return [Parameter(role, axis=axis) for axis in range(len(body.sweeps)) for role in roles]
+
+
+def _headers(body: Body) -> Iterator[str]:
+    """Plain arithmetic needs none, and <cmath> takes twice as long to compile as the rest."""
+    for part in parts(body.essential):
+        match part:
+            case ex.Value(ex.Type.FLOAT16):
+                yield from ("<cmath>", _HALF_PRECISION)
+            case ex.Math():
+                yield "<cmath>"
+            case ex.Constant(_, value) if not math.isfinite(value):
+                yield "<cmath>"
+            case ex.OpaqueValue():
+                yield from ("<cmath>", "<limits>")
+                if part.type is ex.Type.OTHER:  # Random numbers come several at a time.
+                    yield _RUNTIME
+            case Declare(ex.Local(ex.Type.OTHER), _, c_type) if c_type:
+                yield _RUNTIME

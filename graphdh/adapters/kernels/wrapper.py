@@ -1,0 +1,57 @@
+"""A compiled kernel, as the recorder sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from pystencils.jit import KernelWrapper
+
+from graphdh.adapters.kernels.compiler import compiler_of
+from graphdh.adapters.kernels.launch import shaping_scalars
+from graphdh.adapters.kernels.naming import name_on_stack
+from graphdh.adapters.kernels.signature import scalar_types, signature
+
+_STOCK_CALL = KernelWrapper.__call__
+
+
+class Compiled:
+    """What is worked out once for each `KernelWrapper`. It does not keep the wrapper alive."""
+
+    def __init__(self, wrapper: KernelWrapper) -> None:
+        takes = signature(wrapper.kernel)
+        self.side, self.arrays = takes.side, takes.arrays
+        self.index_lists, self.writable = takes.index_lists, takes.writable
+        self.results = frozenset(takes.arrays) - {f.name for f in wrapper.kernel.get_fields()}
+        """The arrays that take the results of reductions."""
+        self.scalars = scalar_types(wrapper.kernel)
+        self.shaping = shaping_scalars(wrapper.kernel)
+        self.compiler = compiler_of(wrapper).command
+        self.name: str | None = None
+        self._named = wrapper.kernel.name != "kernel"
+        self._bare = getattr(wrapper, "_view_mappings", None) == {} and hasattr(
+            wrapper, "_invocable"
+        )
+
+    def settle_name(self, wrapper: KernelWrapper, name: str | None = None) -> str | None:
+        """The kernel's name, settled at the first asking; None leaves it to what it writes."""
+        if not self._named:
+            self.name, self._named = name or name_on_stack(wrapper), True
+        return self.name
+
+    def invoke(self, wrapper: KernelWrapper) -> Callable[..., None]:
+        """Calls the kernel, past the hook."""
+        return wrapper._invocable if self._bare else partial(_STOCK_CALL, wrapper)
+
+
+_COMPILED: WeakKeyDictionary[KernelWrapper, Compiled] = WeakKeyDictionary()
+
+
+def compiled(wrapper: KernelWrapper) -> Compiled:
+    return _COMPILED.get(wrapper) or _COMPILED.setdefault(wrapper, Compiled(wrapper))
+
+
+def is_kernel(function: object) -> bool:
+    """Whether calling it does nothing but call a compiled kernel."""
+    return isinstance(function, KernelWrapper) and type(function).__call__ is KernelWrapper.__call__

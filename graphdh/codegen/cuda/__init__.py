@@ -1,0 +1,1 @@
+"""CUDA C++ for a plan: one file, which runs the plan's schedule as CUDA graphs."""

@@ -1,0 +1,94 @@
+"""Brings the JSON of an older trace up to the present format.
+
+Format 1 knew a kernel only as C text. So this is the one place that reads facts out of code, and
+that cuts it apart. Whatever is malformed is left as it is, for the decoder to name.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any, TypeAlias
+
+Entry: TypeAlias = dict[str, Any]
+
+_RUNTIME_HEADERS = tuple(
+    f'"pystencils_runtime/{name}"' for name in ("generic_cpu.hpp", "generic_gpu.hpp", "cuda.cuh")
+)
+_NEEDS_RUNTIME = re.compile(r"pystencils::|\bPS_FP\d|\b_*half\b")
+_SCALAR_TYPE = re.compile(r"\b(?:(u?int(?:8|16|32|64))_t|(bool|half|float|double))\b")
+_FLOATS = {"half": "float16", "float": "float32", "double": "float64"}
+_OPENING = re.compile(r"__global__ +(?:__launch_bounds__\(\d+\) +)?void +(\w+) *\(")
+_COUNTER = re.compile(r" *(const u?int\d+_t) (ctr_\d|sparse_idx) = ")
+_THREAD_INDEX = re.compile(r"\b(thread|block)Idx\.(\w)")
+_AMONG_THREADS = re.compile(
+    r"\b(?:threadIdx|blockIdx|blockDim|gridDim|__shfl\w*|__shared__|__sync\w*)\b"
+)
+
+
+def migrated(document: Entry) -> Entry:
+    """It may change `document`."""
+    if document["version"] == 1:
+        document["expressions"] = []
+        for kernel in _entries(document.get("kernels")):
+            _migrate_kernel(kernel)
+    return document
+
+
+def _entries(values: object) -> list[Entry]:
+    return [each for each in values if isinstance(each, dict)] if isinstance(values, list) else []
+
+
+def _migrate_kernel(kernel: Entry) -> None:
+    for source in _entries([kernel.get("source"), kernel.get("host_source")]):
+        if not isinstance(source.get("code"), str):
+            continue
+        _migrate_source(source)
+        if source is kernel.get("source") and kernel.get("side") == "device":
+            kernel["cell_function"] = _cell_function(source)
+
+
+def _migrate_source(source: Entry) -> None:
+    # The pragma that it stood for is true only of some calls, and the text has to serve them all.
+    lines = (line for line in source["code"].split("\n") if line.strip() != "INDEPENDENT_CELLS")
+    code = source["code"] = "\n".join(lines)
+    source["threaded"] = "#pragma omp" in code
+    source.pop("arithmetic", None)
+    if isinstance(source.get("headers"), list) and not _NEEDS_RUNTIME.search(code):
+        source["headers"] = [each for each in source["headers"] if each not in _RUNTIME_HEADERS]
+    for parameter in _entries(source.get("parameters")):
+        parameter.pop("name", None)
+        found = _SCALAR_TYPE.search(str(parameter.pop("ctype", "")))
+        if found and parameter.get("role") == "scalar":
+            parameter["type"] = found[1] or _FLOATS.get(found[2], found[2])
+
+
+def _cell_function(source: Entry) -> Entry | None:
+    """pystencils' CUDA kernel as a function of one cell. None if its threads work together.
+
+    __global__ void kernel (double *u)                   __device__ void kernel (
+    {                                                       const int64_t ctr_0, double *u)
+       const int64_t ctr_0 = 1LL + threadIdx.x;    ==>   {
+       if(ctr_0 < 33LL) ...                                 if(ctr_0 < 33LL) ...
+    """
+    counters, rest = [], []
+    for line in source["code"].split("\n"):
+        declared, indices = _COUNTER.match(line), _THREAD_INDEX.findall(line)
+        if declared and indices:
+            # The fastest sorts first: threads before blocks, and x before y before z.
+            speed = sorted((unit == "block", axis) for unit, axis in indices)
+            counters.append((speed, declared[1], declared[2]))
+        else:
+            rest.append(line)
+    counters.sort()
+    code = "\n".join(rest)
+    opening = _OPENING.search(code)
+    if not opening or not 0 < len(counters) <= 3 or _AMONG_THREADS.search(code):
+        return None
+    names = [name for _, _, name in counters]
+    taken = "".join(f"{c_type} {name}, " for _, c_type, name in counters)
+    head = f"__device__ __forceinline__ void {opening[1]} ({taken}"
+    return {
+        "source": source | {"code": code[: opening.start()] + head + code[opening.end() :]},
+        "axes": [0 if name == "sparse_idx" else int(name[-1]) for name in names],
+        "over_list": "sparse_idx" in names,
+    }
