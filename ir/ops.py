@@ -87,6 +87,11 @@ class BaseOp:
         """Why the effects are only an upper bound, if they are. Such an op is a barrier."""
         return None
 
+    @property
+    def has_peers(self) -> bool:
+        """Whether another rank waits for it, so that nothing known here can show it needless."""
+        return False
+
     def rebound(self, lookup: Lookup) -> Self:
         """The op with `lookup` applied to the operand of each effect."""
         return self
@@ -170,6 +175,10 @@ class Exchange(_OnTarget):
     @property
     def nbytes(self) -> int:
         return sum(copy.destination.size for copy in self.copies) * self.itemsize
+
+    @property
+    def has_peers(self) -> bool:
+        return any(copy.peer is not None for copy in self.copies)
 
     @cached_property
     def effects(self) -> tuple[Effect, ...]:

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from graphdh.ir.analysis.halo import trimmed
-from graphdh.ir.analysis.liveness import Live, Liveness
+from graphdh.ir.dependences.liveness import Liveness
 from graphdh.ir.ops import Exchange, Loop, Op
-from graphdh.ir.passes.rewrite import specialize
+from graphdh.ir.passes.trim_exchanges import TrimExchanges
 from graphdh.ir.program import Program, walk
 from graphdh.ir.renaming import swap_period
 from graphdh.ir.resolve import Names, resolve
 
 Phase: TypeAlias = tuple[Op, ...]
 """The resolved ops of one iteration. A loop has as many phases as its swap period is long."""
+
+_TRIM = TrimExchanges(receives=True)
 
 
 def phases(names: Names, loop: Loop) -> list[Phase]:
@@ -40,20 +41,16 @@ def receiving_less(whole: Sequence[Phase]) -> list[Phase]:
         liveness = Liveness()
         for op in reversed([op for later in (*whole[at + 1 :], *whole[: at + 1]) for op in later]):
             liveness.step(op)
-        found.append(tuple(reversed([_trimmed(op, liveness.step(op)) for op in reversed(phase)])))
+        edited = [_TRIM.edit(op, liveness.step(op)) or _emptied(op) for op in reversed(phase)]
+        found.append(tuple(reversed(edited)))
     return found
 
 
 def trim_receives(program: Program) -> Program:
     """One rank's program, with the bytes that it would receive if all of it were replayed."""
-    return specialize(resolve(program), Liveness(), _trimmed)
+    return _TRIM.apply(resolve(program), {})
 
 
-def _trimmed(op: Op, live: Live) -> Op:
-    if not isinstance(op, Exchange):
-        return op
-    copies = (
-        copy if copy.peer is None else replace(copy, destination=copy.destination & live[0])
-        for copy in trimmed(op.copies, live[0])[0]
-    )
-    return replace(op, copies=tuple(copies))
+def _emptied(op: Op) -> Op:
+    """Ranks pair their exchanges by position, so one with nothing left to do keeps its place."""
+    return replace(op, copies=()) if isinstance(op, Exchange) else op

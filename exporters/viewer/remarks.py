@@ -9,7 +9,7 @@ from typing import Any
 
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.dataflow import Graph
-from graphdh.ir.dataflow.hazards import renamed
+from graphdh.ir.dependences.order import renamed
 from graphdh.ir.ops import Op, Site
 from graphdh.ir.passes.changes import Change, format_times
 from graphdh.ir.printer import format_bytes, format_site

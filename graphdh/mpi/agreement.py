@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import chain
 
 from graphdh.ir.buffer import Copy
+from graphdh.ir.dependences.order import conflicts
 from graphdh.ir.ops import Exchange, Op
 from graphdh.ir.receiving import Phase
 from graphdh.ir.region import EMPTY, Region
@@ -45,15 +46,17 @@ def sending_less(whole: Sequence[Phase], trimmed: Sequence[Phase]) -> list[Phase
 
 def shared_messages(whole: Sequence[Phase]) -> list[list[bool]]:
     """For each phase's exchanges: whether it travels with the one before, which all ranks allow."""
-    everyone = together().allgather([list(_may_join(phase)) for phase in whole])
+    everyone = together().allgather(
+        [list(_follows_independent_exchanges(phase)) for phase in whole]
+    )
     return [list(map(all, zip(*phase, strict=True))) for phase in zip(*everyone, strict=True)]
 
 
-def _may_join(phase: Phase) -> Iterator[bool]:
+def _follows_independent_exchanges(phase: Phase) -> Iterator[bool]:
     adjacent: list[Exchange] = []
     for op in phase:
         if isinstance(op, Exchange):
-            yield bool(adjacent) and all(op.target != other.target for other in adjacent)
+            yield bool(adjacent) and not conflicts(op, adjacent)
             adjacent.append(op)
         elif op.effects:
             adjacent = []

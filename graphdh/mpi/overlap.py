@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.dependences.order import conflicts
 from graphdh.ir.ops import Exchange, Launch, Op
 from graphdh.ir.receiving import Phase
 from graphdh.ir.region import EMPTY, Region
@@ -40,20 +41,20 @@ def arrange(
 ) -> list[Step]:
     """`joins` tells of each exchange whether it shares the messages of the one before."""
     steps: list[Step] = []
-    awaited: dict[Buffer, Region] = {}
+    awaited: list[Exchange] = []
     for each in _grouped(phase, joins):
         if not awaited:
             steps.append(each)
         elif isinstance(each, Send) or communicates(each) or _overwrites(each, awaited):
-            steps, awaited = [*steps, Receive(), each], {}
-        elif _touches(each, awaited):
+            steps, awaited = [*steps, Receive(), each], []
+        elif conflicts(each, awaited):
             parts = _parts(each, awaited) if isinstance(each, Launch) and may_split(each) else ()
-            steps, awaited = [*steps, *parts[:1], Receive(), *parts[1:]], {}
+            steps, awaited = [*steps, *parts[:1], Receive(), *parts[1:]], []
             steps += [] if parts else [each]
         else:
             steps.append(each)
         if isinstance(each, Send):
-            awaited = {op.effects[0].buffer: _received(op) for op in each.exchanges}
+            awaited = [_arrival(op) for op in each.exchanges]
             steps += filter(None, map(_wrap_around, each.exchanges))
     return steps + [Receive()] * bool(awaited)
 
@@ -72,8 +73,10 @@ def _grouped(phase: Phase, joins: Sequence[bool]) -> Iterator[Send | Op]:
         yield Send(tuple(group))
 
 
-def _received(op: Exchange) -> Region:
-    return Region.union(copy.destination for copy in op.copies if copy.peer is not None)
+def _arrival(op: Exchange) -> Exchange:
+    """What is left to do of the exchange once its messages are on their way."""
+    received = (replace(copy, source=EMPTY) for copy in op.copies if copy.peer is not None)
+    return replace(op, copies=tuple(received))
 
 
 def _wrap_around(op: Exchange) -> Exchange | None:
@@ -81,21 +84,19 @@ def _wrap_around(op: Exchange) -> Exchange | None:
     return replace(op, copies=own) if own else None
 
 
-def _touches(op: Op, awaited: dict[Buffer, Region]) -> bool:
-    return any((e.may_read | e.may_write) & awaited.get(e.buffer, EMPTY) for e in op.effects)
-
-
-def _overwrites(op: Op, awaited: dict[Buffer, Region]) -> bool:
+def _overwrites(op: Op, awaited: Sequence[Exchange]) -> bool:
     """Whether it sweeps over an awaited array. That ends the life of its boundary links."""
     swept = isinstance(op, Launch) and not any(argument.points for argument in op.arguments)
-    return swept and any(effect.may_write and effect.buffer in awaited for effect in op.effects)
+    buffers = {each.target for each in awaited}
+    return swept and any(effect.may_write and effect.buffer in buffers for effect in op.effects)
 
 
-def _parts(launch: Launch, awaited: dict[Buffer, Region]) -> Sequence[Launch]:
+def _parts(launch: Launch, awaited: Sequence[Exchange]) -> Sequence[Launch]:
+    received = {effect.buffer: effect.may_write for op in awaited for effect in op.effects}
     # Awaited edges reach into the ghost layers of uncut axes, where a rim would only cost time.
-    faces = {buffer: cells & _faces(buffer) for buffer, cells in awaited.items()}
-    for cells in (faces, awaited):
-        if (parts := split(launch, cells)) and not _touches(parts[0], awaited):
+    faces = {buffer: cells & _faces(buffer) for buffer, cells in received.items()}
+    for cells in (faces, received):
+        if (parts := split(launch, cells)) and not conflicts(parts[0], awaited):
             return parts
     return ()
 

@@ -28,8 +28,12 @@ class Grid:
     """The other axes, the slowest first."""
 
     @property
+    def cut_axes(self) -> tuple[int, ...]:
+        return tuple(ring.axis for ring in self.rings)
+
+    @property
     def axes(self) -> tuple[int, ...]:
-        return tuple(ring.axis for ring in self.rings) + self.rest
+        return self.cut_axes + self.rest
 
 
 def grid_of(buffer: Buffer) -> Grid:

@@ -11,10 +11,10 @@ from operator import attrgetter
 from graphdh.ir import ops
 from graphdh.ir.budget import COMPARISON, spend
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.dependences.distance import distance
+from graphdh.ir.dependences.liveness import dead_outputs
 from graphdh.ir.printer import format_op
 from graphdh.ir.program import walk
-from graphdh.ir.region import Region
-from graphdh.planning.distance import distance
 from graphdh.planning.stage import NotNative, Stage, Work, require_native
 
 _MOST_CUT_FILLS = 16
@@ -67,17 +67,18 @@ class Plan:
     @cached_property
     def waits(self) -> tuple[dict[int, int], ...]:
         """For each stage, its distance from each stage of the same grid that it depends on."""
-        return tuple(
-            {
-                number: apart
-                for number in sorted(set[int]().union(*self._rivals(stage)))
-                if stage.grid == self.stages[number].grid
-                if (apart := distance(stage, self.stages[number])) is not None
-            }
-            if stage.grid
-            else {}
-            for stage in self.stages
-        )
+        return tuple(self._waits_of(stage) for stage in self.stages)
+
+    def _waits_of(self, stage: Stage) -> dict[int, int]:
+        if not stage.grid:
+            return {}
+        axes = stage.grid.cut_axes
+        return {
+            number: apart
+            for number in sorted(set[int]().union(*self._rivals(stage)))
+            if stage.grid == self.stages[number].grid
+            if (apart := distance(stage, self.stages[number], axes)) is not None
+        }
 
     def _rivals(self, stage: Stage) -> list[list[int]]:
         """For each of the stage's buffers, the cut stages with which it may conflict there."""
@@ -105,7 +106,7 @@ class Plan:
         for at, node in enumerate(body):
             if isinstance(node, ops.Loop):
                 after = (body[later] for later in range(at + 1, len(body)))
-                if inner := self._steps(node.body, unread | _unread(node, after)):
+                if inner := self._steps(node.body, unread | dead_outputs(node, after)):
                     steps.append(Repeat(node.count, inner))
             elif isinstance(node, Work):
                 general = replace(node, scalars=tuple((n, 0) for n, _ in node.scalars))
@@ -124,24 +125,6 @@ def walk_steps(body: Iterable[Step | Repeat], times: int = 1) -> Iterator[tuple[
             yield from walk_steps(node.body, times * node.count)
         else:
             yield node, times
-
-
-def _unread(loop: ops.Loop, after: Iterable[ops.Node]) -> frozenset[Buffer]:
-    """The buffers that a loop only writes, and the next op on which writes all that again."""
-    effects = [effect for op, _ in walk(loop.body) for effect in op.effects]
-    open_ = {e.buffer for e in effects} - {e.buffer for e in effects if e.may_read}
-    found = set()
-    for node in after:
-        if not open_ or isinstance(node, ops.Loop):
-            break
-        for buffer in open_ & {effect.buffer for effect in node.effects}:
-            open_.remove(buffer)
-            later = [effect for effect in node.effects if effect.buffer == buffer]
-            written = Region.union(e.may_write for e in effects if e.buffer == buffer)
-            kept = written - Region.union(effect.must_write for effect in later)
-            if not (kept or any(effect.may_read for effect in later)):
-                found.add(buffer)
-    return frozenset(found)
 
 
 def _stage(op: Work, unread: frozenset[Buffer], whole: bool) -> Stage:

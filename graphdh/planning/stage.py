@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TypeAlias
 
 from graphdh.ir.buffer import Buffer, Side
+from graphdh.ir.dependences.cells import are_independent
+from graphdh.ir.dependences.pattern import AccessPattern
 from graphdh.ir.errors import GraphdhError
-from graphdh.ir.kernel import Access, Role, Source
+from graphdh.ir.kernel import Role, Source
 from graphdh.ir.ops import Exchange, Fill, Launch, Op, Transfer
 from graphdh.ir.printer import format_op
-from graphdh.ir.region import Region
 from graphdh.planning.grid import Grid, grid_of
 
 Work: TypeAlias = Launch | Exchange | Transfer | Fill
@@ -23,7 +20,6 @@ Work: TypeAlias = Launch | Exchange | Transfer | Fill
 MAX_AXES = 3
 _MOST_COMPONENTS = 1 << 16
 _LONGEST_LISTED_AXIS = 1 << 24
-_COORDINATES = "xyz"
 
 
 class NotNative(GraphdhError):
@@ -35,7 +31,7 @@ class NotNative(GraphdhError):
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class Stage(AccessPattern):
     op: Work
     """Resolved. The values of its scalars mean nothing here."""
     unread: frozenset[Buffer] = frozenset()
@@ -53,19 +49,13 @@ class Stage:
             return self._launch_grid(op)
         grid = grid_of(op.effects[-1].buffer)
         if isinstance(op, Exchange):
-            effect = op.effects[0]
-            written = sum(copy.destination.size for copy in op.copies)
             in_place = all(
                 copy.offset[1 + ring.axis] % ring.period == 0
                 for copy in op.copies
                 for ring in grid.rings
                 if copy.source
             )
-            if (
-                effect.may_read & effect.may_write
-                or written > effect.may_write.size
-                or not in_place
-            ):
+            if not (in_place and are_independent(self)):
                 return None
         return grid if grid.rings else None
 
@@ -78,28 +68,6 @@ class Stage:
         return kernel.source if kernel.side is Side.HOST and not self.grid else kernel.host_source
 
     @cached_property
-    def index_list(self) -> Buffer | None:
-        """The buffer whose entries a partial source visits."""
-        if not (isinstance(self.op, Launch) and self.op.kernel.host_source):
-            return None
-        fields = [p.argument for p in self.op.kernel.host_source.parameters if p.role is Role.ORDER]
-        return next((a.effect.buffer for a in self.op.arguments if a.field in fields), None)
-
-    @cached_property
-    def entries(self) -> NDArray[np.int64] | None:
-        """The cell of each entry of the index list, a row each, if they are known."""
-        buffer = self.index_list
-        if buffer is None or len(buffer.shape) != 1 or len(buffer.contents) != buffer.nbytes:
-            return None
-        members = {name: (dtype, offset) for name, dtype, offset in buffer.members}
-        columns: list[NDArray[Any]] = [
-            np.ndarray(buffer.shape, members[name][0], buffer.contents, offset, (buffer.itemsize,))
-            for name in _COORDINATES
-            if name in members and (offset := members[name][1] * bool(buffer.nbytes)) >= 0
-        ]
-        return np.stack(columns, axis=1).astype(np.int64) if columns else None
-
-    @cached_property
     def work(self) -> int:
         """About how many cells a kernel visits. Copies count for little."""
         if isinstance(self.op, Launch):
@@ -107,45 +75,14 @@ class Stage:
             return 1 + (max(sizes, default=0) if self.op.kernel.opaque else self.op.visits)
         return 1 + self.op.effects[-1].may_write.size // 16
 
-    def accesses(self, buffer: Buffer) -> list[Access]:
-        """How the visit of one cell, or entry, touches a buffer that is no index list."""
-        if isinstance(self.op, Launch):
-            return [
-                access
-                for argument in self.op.arguments
-                if argument.effect.buffer == buffer
-                for access in argument.points or self.op.kernel.stencil
-                if access.field == argument.field
-            ]
-        here = (0,) * len(buffer.shape)
-        return [Access(buffer.array, None, here, write) for write in (False, True)]
-
-    def by_entry(self, buffer: Buffer) -> bool:
-        """Whether offsets into the buffer may count from the visited entry, and not its cell."""
-        return self.index_list is not None and buffer.shape == self.index_list.shape
-
-    def cells(self, buffer: Buffer, write: bool) -> Region:
-        effects = (effect for effect in self.op.effects if effect.buffer == buffer)
-        return Region.union(e.may_write if write else e.may_read for e in effects)
-
-    @cached_property
-    def buffers(self) -> tuple[Buffer, ...]:
-        return tuple(dict.fromkeys(effect.buffer for effect in self.op.effects))
-
-    @cached_property
-    def written(self) -> tuple[Buffer, ...]:
-        return tuple(buffer for buffer in self.buffers if self.cells(buffer, write=True))
-
     def _launch_grid(self, op: Launch) -> Grid | None:
         source = op.kernel.host_source
-        if op.kernel.opaque or not (source and source.partial):
-            return None
-        if any(argument.window or argument.outside for argument in op.arguments):
+        if not (self.is_known and source and source.partial):
             return None
         fields = [buffer for buffer in (*self.written, *self.buffers) if not self.by_entry(buffer)]
         if not (fields and fields[0].shape and self._visits_within(op, fields[0].shape)):
             return None
-        return None if any(self._clashes(op)) else grid_of(fields[0])
+        return grid_of(fields[0]) if are_independent(self) else None
 
     def _visits_within(self, op: Launch, shape: tuple[int, ...]) -> bool:
         if self.index_list is None:
@@ -157,32 +94,6 @@ class Stage:
         if cells is None or cells.shape[1] != len(shape) or len(cells) >= 2**31:
             return False
         return max(shape) <= _LONGEST_LISTED_AXIS and bool(((cells >= 0) & (cells < shape)).all())
-
-    def _clashes(self, op: Launch) -> Iterator[bool]:
-        """For pairs of accesses, whether the visits of two different cells may meet in them."""
-        for buffer in self.written:
-            accesses = self.accesses(buffer)
-            if self.by_entry(buffer):
-                yield any(access.offset != (0,) for access in accesses)
-                continue
-            written, read = self.cells(buffer, write=True), self.cells(buffer, write=False)
-            for write in (access for access in accesses if access.write):
-                for other in accesses:
-                    components = {write.component, other.component} - {None}
-                    if len(components) > 1 or (write.offset and write.offset == other.offset):
-                        continue
-                    both = written if other.write else written & read
-                    both = both.at(components.pop() or 0) if components else both.projected()
-                    for offset in (write.offset, other.offset):
-                        if both and offset:
-                            both &= self._visited.shifted(offset)
-                    yield bool(both)
-
-    @cached_property
-    def _visited(self) -> Region:
-        if self.entries is not None:
-            return Region.of_cells(self.entries)
-        return Region.box(*(isinstance(self.op, Launch) and self.op.space) or ())
 
 
 def require_native(stage: Stage) -> None:
@@ -201,7 +112,7 @@ def require_native(stage: Stage) -> None:
             "keep its fills and copies out of the loop",
             op,
         )
-    if isinstance(op, Exchange) and any(copy.peer is not None for copy in op.copies):
+    if op.has_peers:
         raise NotNative(f"the exchange of {buffer.array!r} sends messages; run on one rank", op)
     if isinstance(op, Exchange) and any(copy.source & copy.destination for copy in op.copies):
         raise NotNative(

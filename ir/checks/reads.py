@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from graphdh.ir import ops
-from graphdh.ir.analysis.liveness import is_dead
 from graphdh.ir.analysis.state import State
 from graphdh.ir.analysis.sweep import reads_for_domain
 from graphdh.ir.checks.steps import Step, Use
+from graphdh.ir.dependences.liveness import is_dead
 from graphdh.ir.region import EMPTY, Region
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from graphdh.ir import ops
 from graphdh.ir.analysis.flow import Annotated, Fact, Visit, annotate, mentioned, visits
-from graphdh.ir.analysis.liveness import Live, Liveness
 from graphdh.ir.analysis.state import State
 from graphdh.ir.analysis.sweep import is_pointwise
 from graphdh.ir.analysis.validity import Validity
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.checks.finding import Finding
+from graphdh.ir.dependences.liveness import Live, Liveness
 from graphdh.ir.program import Program, walk
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import Names

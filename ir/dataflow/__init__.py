@@ -8,7 +8,7 @@ from graphdh.ir.dataflow.graphs import (
     rolled_graph,
     unrolled_graph,
 )
-from graphdh.ir.dataflow.hazards import Kind
+from graphdh.ir.dependences.order import Kind
 
 __all__ = [
     "MAX_UNROLLED_OPS",

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.dataflow.hazards import renamed
+from graphdh.ir.dependences.order import renamed
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Loop, Node, Op
 from graphdh.ir.program import walk

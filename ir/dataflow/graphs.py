@@ -14,7 +14,7 @@ from graphdh.ir.buffer import Buffer, Operand
 from graphdh.ir.column import Column
 from graphdh.ir.dataflow.attributes import describe
 from graphdh.ir.dataflow.executions import Execution, GraphTooLarge, Outline
-from graphdh.ir.dataflow.hazards import Dependency, Hazards, Kind, accesses
+from graphdh.ir.dependences.order import Dependency, Hazards, Kind, accesses
 from graphdh.ir.ops import Effect, Op
 from graphdh.ir.program import Program, walk
 from graphdh.ir.region import Region

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from graphdh.ir.analysis.liveness import Live, Liveness, is_dead
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.dependences.liveness import Live, Liveness, is_dead
 from graphdh.ir.ops import Fill, Launch, Op
 from graphdh.ir.passes.rewrite import specialize
 from graphdh.ir.program import Program

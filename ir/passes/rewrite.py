@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from graphdh.ir.analysis.flow import Analysis, Annotated, Fact, Orbit, Visit, annotate
-from graphdh.ir.analysis.liveness import has_peers
+from graphdh.ir.dependences.order import meets_the_outside, reasons_to_wait, renamed
 from graphdh.ir.loops import iteration, iterations
-from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op, Swap
+from graphdh.ir.ops import Loop, Node, Op
 from graphdh.ir.program import Program, walk
 
 Body: TypeAlias = tuple[Node, ...]
@@ -139,7 +139,7 @@ def _absorb_first(runs: list[_Run], order: int) -> Body:
     extra: list[Op] = []
     for node in _flat(runs[0].bodies[0])[::-order]:
         if unmatched and node == unmatched[-1]:
-            if not all(_commute(op, other) for op in extra for other, _ in walk([node])):
+            if not all(_may_pass(op, node) for op in extra):
                 return ()
             unmatched.pop()
         elif isinstance(node, Loop):
@@ -153,16 +153,9 @@ def _absorb_first(runs: list[_Run], order: int) -> Body:
     return tuple(extra[::-order])
 
 
-def _commute(moved: Op, other: Op) -> bool:
+def _may_pass(moved: Op, node: Node) -> bool:
+    others = [op for op, _ in walk([node])]
     # A swap changes no value, but past it the op would seem to act on another array.
-    if isinstance(other, Swap | Bind | Allocate) or not _is_movable(moved):
+    if any(map(renamed, others)) or not moved.effects or meets_the_outside(moved):
         return False
-    return not any(
-        mine.operand == theirs.operand and (mine.may_write or theirs.may_write or other.unseen)
-        for mine in moved.effects
-        for theirs in other.effects
-    )
-
-
-def _is_movable(op: Op) -> bool:
-    return bool(op.effects) and not (op.external or op.unseen or has_peers(op))
+    return not reasons_to_wait(moved, others)

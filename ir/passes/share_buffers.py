@@ -16,9 +16,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from graphdh.ir.analysis.flow import annotate
-from graphdh.ir.analysis.liveness import Live, Liveness
 from graphdh.ir.budget import spend
 from graphdh.ir.buffer import Buffer, Operand
+from graphdh.ir.dependences.liveness import Live, Liveness
 from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op
 from graphdh.ir.program import Program, walk
 from graphdh.ir.region import Region

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from graphdh.ir.analysis.liveness import Live, Liveness, is_dead
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.dependences.liveness import Live, Liveness, is_dead
 from graphdh.ir.ops import Op, Transfer
 from graphdh.ir.passes.rewrite import repeats, specialize
 from graphdh.ir.program import Program

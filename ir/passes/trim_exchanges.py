@@ -13,28 +13,37 @@ The last exchange before the host can look stays whole, since every ghost cell i
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from graphdh.ir.analysis.halo import trimmed
-from graphdh.ir.analysis.liveness import Live, Liveness, has_peers
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.dependences.liveness import Live, Liveness
 from graphdh.ir.ops import Exchange, Op
 from graphdh.ir.passes.rewrite import contains, specialize
 from graphdh.ir.program import Program
 from graphdh.ir.region import Region
 
 
+@dataclass(frozen=True)
 class TrimExchanges:
+    receives: bool = False
+    """Whether to trim exchanges between ranks too. The senders must then be told what is left."""
+
     name = "trim-exchanges"
 
     def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
         if not contains(program, Exchange):
             return program
-        return specialize(program, Liveness(at_end), _edit)
+        return specialize(program, Liveness(at_end), self.edit)
 
-
-def _edit(op: Op, live: Live) -> Op | None:
-    if not isinstance(op, Exchange) or has_peers(op) or op.effects[0].may_write <= live[0]:
-        return op
-    copies, _ = trimmed(op.copies, live[0])
-    return replace(op, copies=copies) if copies else None
+    def edit(self, op: Op, live: Live) -> Op | None:
+        """What must run of the op. Copies with peers keep their places and what they send."""
+        if not isinstance(op, Exchange) or op.effects[0].may_write <= live[0]:
+            return op
+        if op.has_peers and not self.receives:
+            return op
+        copies = tuple(
+            copy if copy.peer is None else replace(copy, destination=copy.destination & live[0])
+            for copy in trimmed(op.copies, live[0])[0]
+        )
+        return replace(op, copies=copies) if copies else None

@@ -16,12 +16,13 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.dependences.cells import are_independent
+from graphdh.ir.dependences.pattern import AccessPattern
 from graphdh.ir.kernel import Access
 from graphdh.ir.ops import Argument, Effect, Launch
 from graphdh.ir.region import Box, Region
@@ -32,7 +33,9 @@ def split(launch: Launch, exchanged: Mapping[Buffer, Region]) -> tuple[Launch, .
 
     `exchanged` are the ghost cells that the interior is to keep clear of.
     """
-    if launch.space is None or not _separable(launch, launch.space):
+    if launch.space is None or not _follows_its_stencil(launch, launch.space):
+        return ()
+    if not are_independent(AccessPattern(launch)):
         return ()
     interior = _interior(launch, launch.space, exchanged)
     if interior == launch.space or not all(interior):
@@ -40,27 +43,14 @@ def split(launch: Launch, exchanged: Mapping[Buffer, Region]) -> tuple[Launch, .
     return tuple(_part(launch, box) for box in (interior, *_slabs(launch.space, interior)))
 
 
-def _separable(launch: Launch, space: Box) -> bool:
-    """Whether the stencil is all that the launch does, and no cell needs another's result."""
-    if launch.unseen:
-        return False
-    by_buffer: defaultdict[Buffer, list[Access]] = defaultdict(list)
+def _follows_its_stencil(launch: Launch, space: Box) -> bool:
+    """Whether the stencil accounts for all effects, so that a part's effects follow from it."""
     for argument in launch.arguments:
-        accesses, buffer = _accesses(launch, argument), argument.effect.buffer
-        ranks = {len(buffer.shape), *(len(access.offset or ()) for access in accesses)}
-        if argument.window or argument.outside or ranks != {len(space)}:
+        accesses, effect = _accesses(launch, argument), argument.effect
+        dimensions = {len(effect.buffer.shape), *(len(access.offset or ()) for access in accesses)}
+        if dimensions != {len(space)} or _restricted(effect, accesses, space) != effect:
             return False
-        if _restricted(argument.effect, accesses, space) != argument.effect:
-            return False
-        by_buffer[buffer] += accesses
-    return not any(
-        written.offset != other.offset
-        and (written.component == other.component or None in (written.component, other.component))
-        for accesses in by_buffer.values()
-        for written in accesses
-        if written.write
-        for other in accesses
-    )
+    return True
 
 
 def _interior(launch: Launch, space: Box, exchanged: Mapping[Buffer, Region]) -> Box:

@@ -10,6 +10,7 @@ from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.column import Column, Scalar
 from graphdh.ir.dataflow.attributes import describe
+from graphdh.ir.dependences.order import conflicts
 from graphdh.ir.program import walk
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import Names
@@ -100,7 +101,7 @@ class _Outliner:
         for node in body:
             if isinstance(node, ops.Loop):
                 for op, _ in walk(node.body):  # an exchange may serve the next iteration
-                    self._awaited_by(op)
+                    self._newly_awaited(op)
                 items.append(Repeat(node.count, self.items(node.body), node.steps))
             else:
                 items += self._tasks(node)
@@ -111,7 +112,7 @@ class _Outliner:
         said = describe(op.rebound(lambda it: self._names.name_of(self._names[it]) or it))
         whole = Task(op, said["kind"], said["label"], self._price(op))
         hidden: dict[Buffer, Region] = {}
-        for exchange in self._awaited_by(op):
+        for exchange in self._newly_awaited(op):
             if self._splits and self._splits(whole.cost, self._price(exchange)):
                 (effect,) = exchange.effects
                 hidden[effect.buffer] = hidden.get(effect.buffer, EMPTY) | effect.may_write
@@ -127,7 +128,8 @@ class _Outliner:
             for number, part in enumerate(parts)
         ] or [whole]
 
-    def _awaited_by(self, op: ops.Op) -> list[ops.Exchange]:
+    def _newly_awaited(self, op: ops.Op) -> list[ops.Exchange]:
+        """Take note of an op, and return the exchanges that it is the first to wait for."""
         if isinstance(op, ops.Exchange):
             waiting = self._unawaited.setdefault(op.effects[0].buffer, [])
             if op not in waiting:
@@ -136,11 +138,8 @@ class _Outliner:
             return [
                 exchange
                 for effect in op.effects
-                if any(_meets(effect, each) for each in self._unawaited.get(effect.buffer, ()))
+                if effect.buffer in self._unawaited
+                if conflicts(op, self._unawaited[effect.buffer])
                 for exchange in self._unawaited.pop(effect.buffer)
             ]
         return []
-
-
-def _meets(effect: ops.Effect, exchange: ops.Exchange) -> bool:
-    return bool((effect.may_read | effect.may_write) & exchange.effects[0].may_write)

@@ -18,9 +18,11 @@ from graphdh.adapters.kernels.signature import signature
 from graphdh.adapters.kernels.wrapper import compiled
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Copy, Origin
+from graphdh.ir.dependences.cells import clashes
+from graphdh.ir.dependences.pattern import AccessPattern
 from graphdh.ir.kernel import Access
 from graphdh.ir.ops import Launch
-from graphdh.ir.region import EMPTY, Region
+from graphdh.ir.region import Region
 from graphdh.mpi import links, routes
 from graphdh.mpi.decomposition import NotDistributable
 from graphdh.mpi.messages import Messages
@@ -85,8 +87,13 @@ class LocalKernel:
 
     def bound(self, invoke: Callable[..., None], launch: Callable[[], Launch]) -> Invocation:
         """`launch` describes the call, which may now be refused for the cells that it touches."""
-        if not self._takes.index_lists:
-            self._require_independent_cells(launch)
+        if self._block.split and not self._takes.index_lists:
+            call = launch()
+            # The serial kernel's accesses are known even if those of this rank's version are not.
+            call = replace(call, kernel=replace(call.kernel, stencil=tuple(self._accesses)))
+            for clash in clashes(AccessPattern(call)):
+                if self._crosses(clash.step):
+                    self._refuse(f"updates {clash.write.field!r} in place, cell after cell")
         linked = self._takes.index_lists and self._block.split
         return Invocation(self, invoke, self.link_notes(launch() if linked else None))
 
@@ -220,21 +227,6 @@ class LocalKernel:
                 remedy = "Pass its JIT to create_kernel, so that it can be compiled for each block"
             self._refuse(f"depends on its place in the domain. {remedy}")
 
-    def _require_independent_cells(self, launch: Callable[[], Launch]) -> None:
-        pairs = [
-            (write, other)
-            for write in self._accesses
-            for other in self._accesses
-            if write.write and write.field == other.field and write.offset != other.offset
-            if write.component == other.component or None in (write.component, other.component)
-        ]
-        for write, other in pairs:
-            distance = [a - b for a, b in zip(other.offset or (), write.offset or (), strict=True)]
-            effect = next(each.effect for each in launch().arguments if each.field == write.field)
-            cells = effect.may_write.projected() if effect.may_write else EMPTY
-            if self._crosses(tuple(distance)) and cells and cells & cells.shifted(distance):
-                self._refuse(f"updates {write.field!r} in place, cell after cell")
-
 
 class Invocation:
     """A local kernel with one index list, or none."""
@@ -259,7 +251,8 @@ def executable(wrapper: Any, passed: Mapping[str, Passed]) -> tuple[Any, Invocat
     local = local_kernel(wrapper, passed)
     kernel = local.kernel or wrapper.kernel
     invoke = local.invoke if local.kernel else compiled(wrapper).invoke(wrapper)
-    return kernel, local.bound(invoke, partial(lower_launch, kernel, None, passed, {}))
+    resolved = {name: replace(each, operand=each.buffer) for name, each in passed.items()}
+    return kernel, local.bound(invoke, partial(lower_launch, kernel, None, resolved, {}))
 
 
 def storage_of(array: Any) -> Storage:

@@ -4,8 +4,8 @@ import pytest
 from support.sketches import GRID, allocate, exchange, fill, host, stencil, transfer
 
 from graphdh.ir.analysis.flow import annotate, visits
-from graphdh.ir.analysis.liveness import Liveness
 from graphdh.ir.analysis.validity import Validity
+from graphdh.ir.dependences.liveness import Liveness
 from graphdh.ir.loops import unrolled
 from graphdh.ir.ops import Loop, Swap
 from graphdh.ir.program import Program

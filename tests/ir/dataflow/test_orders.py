@@ -11,12 +11,15 @@ from hypothesis import strategies as st
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Name, Side
-from graphdh.ir.dataflow import dependency_dag, hazards, rolled_graph, unrolled_graph
+from graphdh.ir.dataflow import dependency_dag, rolled_graph, unrolled_graph
+from graphdh.ir.dependences.order import MAX_PIECES
 from graphdh.ir.kernel import Kernel
 from graphdh.ir.loops import unrolled
 from graphdh.ir.program import Program
 from graphdh.ir.region import Region
 from graphdh.ir.resolve import Names, resolve
+
+LIMIT = "graphdh.ir.dependences.order.MAX_PIECES"
 
 SHAPE = (1, 6)
 NAMES = [Name(0, array, Side.HOST) for array in "abc"]
@@ -82,7 +85,7 @@ def orders(graph, seed):
         yield [graph.nodes[node]["op"] for node in order if "op" in graph.nodes[node]]
 
 
-@pytest.mark.parametrize("pieces", [hazards.MAX_PIECES, 1])
+@pytest.mark.parametrize("pieces", [MAX_PIECES, 1])
 @settings(max_examples=40)
 @given(seed=st.integers(0, 2**32))
 def test_any_order_that_the_graph_allows_computes_the_same(pieces, seed):
@@ -90,7 +93,7 @@ def test_any_order_that_the_graph_allows_computes_the_same(pieces, seed):
     resolved = resolve(program)
     expected = outcome(unrolled(program.body))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hazards, "MAX_PIECES", pieces)
+        patch.setattr(LIMIT, pieces)
         graphs = [unrolled_graph(program), dependency_dag(unrolled(resolved.body))]
     for graph in graphs:
         for order in orders(graph, seed):
@@ -120,7 +123,7 @@ def test_without_one_kind_of_edge_some_order_computes_something_else(kind):
 def test_the_rolled_graph_is_the_unrolled_one_with_executions_merged(seed, resolved):
     program = resolve(random_program(seed)) if resolved else random_program(seed)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hazards, "MAX_PIECES", 10**6)  # or caution would set in for one only
+        patch.setattr(LIMIT, 10**6)  # or caution would set in for one only
         whole, rolled = unrolled_graph(program), rolled_graph(program)
 
     def merged(node):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from graphdh.ir.buffer import Buffer, Copy, Origin, Side
+from graphdh.ir.dependences.distance import FAR, distance
 from graphdh.ir.kernel import Access, Kernel, Parameter, Role, Source
 from graphdh.ir.ops import Argument, Effect, Exchange, Launch
 from graphdh.ir.region import Region
-from graphdh.planning.distance import FAR, distance
 from graphdh.planning.padding import extent, is_crowded, padded_strides
 from graphdh.planning.plan import Plan
 from graphdh.planning.stage import NotNative, Stage
@@ -75,11 +75,11 @@ def test_a_kernel_is_cut_only_if_no_visit_sees_anothers_write(reads, space, may_
 )
 def test_the_distance_is_the_widest_gap_between_touches_of_one_value(reads, apart):
     writer, reader = Stage(launch([], [(U, 0, (0, 1))])), Stage(launch(reads, [(V, 0, (0, 0))]))
-    assert distance(writer, reader) == distance(reader, writer) == apart
+    assert distance(writer, reader, (1,)) == distance(reader, writer, (1,)) == apart
 
 
 def test_a_periodic_exchange_is_no_distance_from_the_kernel_before_it():
-    assert distance(Stage(launch([], [(U, 0, (0, 0))])), Stage(Exchange(U, U.mirrors))) == 0
+    assert distance(Stage(launch([], [(U, 0, (0, 0))])), Stage(Exchange(U, U.mirrors)), (1,)) == 0
 
 
 def test_a_copy_that_is_not_periodic_runs_whole():

@@ -4,10 +4,10 @@ import pytest
 from support.loops import ALWAYS, World, star, weighted_sum
 
 from graphdh.ir import budget
+from graphdh.ir.dependences.distance import distance
 from graphdh.ir.ops import Loop
 from graphdh.ir.region import Region
 from graphdh.options import Options
-from graphdh.planning.distance import distance
 from graphdh.runtime.fallbacks import FallbackError
 from graphdh.runtime.replayer import Replayer
 
@@ -81,9 +81,9 @@ def test_the_members_of_an_ensemble_are_not_compared_with_each_other(world):
     assert 0 < ensemble(12) <= 4 * ensemble(3)
 
 
-@pytest.mark.parametrize("cost", ["analysis.flow.VISIT", "plan.plan.COMPARISON"])
+@pytest.mark.parametrize("cost", ["ir.analysis.flow.VISIT", "planning.plan.COMPARISON"])
 def test_a_loop_over_budget_runs_on_stock_kernels_and_says_why(world, cost, monkeypatch):
-    monkeypatch.setattr(f"graphdh.ir.{cost}", budget.FREE)
+    monkeypatch.setattr(f"graphdh.{cost}", budget.FREE)
     loop = Loop(21, step_of(world))
     replayer = world.replay(loop)
     assert (native_calls(replayer), replayer.executed["kernel_calls"]) == (0, 21)

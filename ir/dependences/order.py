@@ -8,12 +8,12 @@ costs one edge each rather than one for every pair.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
 from typing import Generic, NamedTuple, TypeVar
 
 from graphdh.ir.buffer import Buffer, Name, Operand, Origin
-from graphdh.ir.ops import Allocate, Bind, Effect, Exchange, Op, Swap
+from graphdh.ir.ops import Allocate, Bind, Effect, Op, Swap
 from graphdh.ir.region import EMPTY, Region
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ class Hazards(Generic[T]):
         for slot, (effect, history) in enumerate(touched):
             if effect.may_write:
                 found += history.write(token, slot, effect)
-        if _meets_the_outside(op) or any(history.foreign for _, history in touched):
+        if meets_the_outside(op) or any(history.foreign for _, history in touched):
             if self._last_in_script is not None:
                 found.append(Dependency(Kind.SCRIPT, self._last_in_script))
             self._last_in_script = token
@@ -107,10 +107,22 @@ class Hazards(Generic[T]):
             self._named_by[name] = token
 
 
-def _meets_the_outside(op: Op) -> bool:
-    if isinstance(op, Exchange):  # every rank must send and receive in the same order
-        return any(copy.peer is not None for copy in op.copies)
-    return op.external or op.unseen is not None
+def reasons_to_wait(op: Op, earlier: Iterable[Op]) -> set[Kind]:
+    """Why a resolved op cannot run before the `earlier` ones. Empty if it can."""
+    hazards = Hazards[str](lambda operand: Effect(operand).buffer)
+    for each in earlier:
+        hazards.step("earlier", each)
+    return {found.kind for found in hazards.step("later", op) if found.source}
+
+
+def conflicts(op: Op, earlier: Iterable[Op]) -> bool:
+    """Whether the op and one of the others touch the same cell, and one of the two writes it."""
+    return bool(reasons_to_wait(op, earlier) - {Kind.NAME, Kind.SCRIPT})
+
+
+def meets_the_outside(op: Op) -> bool:
+    """Whether the script, a file or another rank may notice the op. These ops keep their order."""
+    return op.external or op.unseen is not None or op.has_peers
 
 
 def _overlap(first: Region, second: Region) -> Region:

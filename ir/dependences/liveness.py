@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import takewhile
 from typing import TypeAlias
 
 from graphdh.ir.analysis.halo import trimmed
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.ops import Allocate, Effect, Exchange, Op, Transfer
+from graphdh.ir.dependences.order import meets_the_outside
+from graphdh.ir.ops import Allocate, Effect, Exchange, Loop, Node, Op, Transfer
+from graphdh.ir.program import walk
 from graphdh.ir.region import EMPTY, Region
 
 Live: TypeAlias = tuple[Region, ...]
@@ -59,12 +62,23 @@ class Liveness:
 
 def is_dead(op: Op, live: Live) -> bool:
     """Whether nothing depends on the op."""
-    if op.external or op.unseen or has_peers(op):
+    if meets_the_outside(op):
         return False
     pairs = zip(op.effects, live, strict=True)
     return bool(op.effects) and not any(effect.may_write & cells for effect, cells in pairs)
 
 
-def has_peers(op: Op) -> bool:
-    """Whether another rank waits for the op, so that nothing known here can show it needless."""
-    return isinstance(op, Exchange) and any(copy.peer is not None for copy in op.copies)
+def dead_outputs(loop: Loop, after: Iterable[Node]) -> frozenset[Buffer]:
+    """The buffers that a loop only writes, with values that the nodes `after` it overwrite unread.
+
+    It looks no further than the next loop, so asking of each loop in turn takes linear time.
+    """
+    effects = [effect for op, _ in walk(loop.body) for effect in op.effects]
+    only_written = {e.buffer for e in effects} - {e.buffer for e in effects if e.may_read}
+    if not only_written:
+        return frozenset()
+    liveness = Liveness()
+    for op, _ in reversed([*walk(takewhile(lambda node: not isinstance(node, Loop), after))]):
+        liveness.step(op)
+    needed = {e.buffer for e in effects if e.may_write & liveness[e.buffer]}
+    return frozenset(only_written - needed)

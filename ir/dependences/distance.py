@@ -1,4 +1,12 @@
-"""How far apart the visits of two stages can be, and still touch the same value."""
+"""How far apart the visits of two ops can be, and still touch the same value.
+
+Tiling rests on this: the later op may visit a cell as soon as the earlier one has visited all cells
+within that distance of it. Here the first op writes u[0], and the second reads u[-1] and u[2]:
+
+    first op      done done done done  .    .
+                   \\_________________/
+    second op      .   here  .    .    .    .        distance 2
+"""
 
 from __future__ import annotations
 
@@ -8,17 +16,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphdh.ir.buffer import Buffer
-from graphdh.planning.stage import Stage
+from graphdh.ir.dependences.pattern import AccessPattern
 
 FAR = 1 << 40
 """The distance where an offset is unknown."""
 
 
 @lru_cache(maxsize=1 << 12)
-def distance(first: Stage, second: Stage) -> int | None:
-    """Along the rings of their grid, in either order. None if neither needs to wait."""
+def distance(first: AccessPattern, second: AccessPattern, axes: tuple[int, ...]) -> int | None:
+    """The most along any of the spatial `axes`, in either order. None if neither needs to wait."""
     spans = [
-        _span(first, first_writes, second, second_writes, buffer)
+        _span(first, first_writes, second, second_writes, buffer, axes)
         for buffer in first.buffers
         if buffer in second.written or (buffer in first.written and buffer in second.buffers)
         for first_writes, second_writes in ((True, True), (True, False), (False, True))
@@ -27,22 +35,31 @@ def distance(first: Stage, second: Stage) -> int | None:
     return max(spans, default=None)
 
 
-def _span(a: Stage, a_writes: bool, b: Stage, b_writes: bool, buffer: Buffer) -> int:
+def _span(
+    a: AccessPattern,
+    a_writes: bool,
+    b: AccessPattern,
+    b_writes: bool,
+    buffer: Buffer,
+    axes: tuple[int, ...],
+) -> int:
     if a.by_entry(buffer) or b.by_entry(buffer):
-        own_entry = all(each.offset == (0,) for stage in (a, b) for each in stage.accesses(buffer))
+        own_entry = all(each.offset == (0,) for op in (a, b) for each in op.accesses(buffer))
         return 0 if a.index_list == b.index_list and own_entry else FAR
-    (a_low, a_high), (b_low, b_high) = _offsets(a, buffer, a_writes), _offsets(b, buffer, b_writes)
+    a_low, a_high = _offsets(a, buffer, a_writes, axes)
+    b_low, b_high = _offsets(b, buffer, b_writes, axes)
     widest = np.maximum(a_high - b_low, b_high - a_low).max()
     return int(np.clip(widest, 0, FAR))
 
 
 @lru_cache(maxsize=1 << 10)
-def _offsets(stage: Stage, buffer: Buffer, write: bool) -> NDArray[np.float64]:
-    """The least and the greatest offset, by component and ring; infinite where there is none."""
-    axes = [ring.axis for ring in stage.grid.rings] if stage.grid else []
+def _offsets(
+    pattern: AccessPattern, buffer: Buffer, write: bool, axes: tuple[int, ...]
+) -> NDArray[np.float64]:
+    """The least and the greatest offset, by component and axis; infinite where there is none."""
     bounds = np.full((2, buffer.components, len(axes)), np.inf)
     bounds[1] *= -1
-    for access in stage.accesses(buffer):
+    for access in pattern.accesses(buffer):
         if access.write == write:
             known = access.offset is not None and len(access.offset) > max(axes)
             offset = np.take(access.offset or (), axes) if known else None
