@@ -21,8 +21,9 @@ from graphdh.mpi.overlap import Receive, Send, Step, arrange
 from graphdh.mpi.segment import Segment
 from graphdh.planning.plan import Plan
 from graphdh.planning.stage import NotNative
-from graphdh.runtime.interpreter import Resources, prepare
+from graphdh.runtime.backends.stock import prepare
 from graphdh.runtime.libraries import Library
+from graphdh.runtime.resources import Resources
 from graphdh.runtime.tables import Runtime, runtime_library
 
 

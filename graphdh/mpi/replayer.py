@@ -13,11 +13,10 @@ from graphdh.ir.receiving import phases
 from graphdh.ir.resolve import Names
 from graphdh.mpi.course import Course
 from graphdh.mpi.world import highest, together
-from graphdh.options import Options
 from graphdh.planning.strategy import Strategy
 from graphdh.runtime import libraries
-from graphdh.runtime.interpreter import Resources
-from graphdh.runtime.replayer import NativeLoop, Replayer
+from graphdh.runtime.driver import Driver, NativeLoop
+from graphdh.runtime.resources import Resources
 
 _POLL_SECONDS = 0.2
 _COURSES_KEPT = 32
@@ -25,11 +24,16 @@ _SECONDS_BEFORE_COMPILING = 0.02
 _SHARE_FOR_WAITING = 0.04
 
 
-class DistributedReplayer(Replayer):
+class DistributedReplayer:
     """Whatever bears on messages is agreed: the cells sent, their grouping and the step count."""
 
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
+    def __init__(self, driver: Driver) -> None:
+        self.options, self.fall_back, self.fallbacks = (
+            driver.options,
+            driver.fall_back,
+            driver.fallbacks,
+        )
+        self.executed, self._native = driver.executed, driver._native
         self._courses: dict[Hashable, tuple[int, Course]] = {}
         self._serials = count()
         self._uncompiled_seconds = self._seconds_waited = 0.0

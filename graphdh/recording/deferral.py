@@ -15,7 +15,7 @@ import numpy as np
 
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.ops import Launch
-from graphdh.ir.program import Fallback, Program
+from graphdh.ir.program import Fallback
 from graphdh.ir.rates import moved_bytes
 from graphdh.ir.renaming import Renaming, inverse
 from graphdh.ir.rolling import Repeat, unroll
@@ -30,9 +30,7 @@ from graphdh.recording.shelves import Shelves
 from graphdh.recording.sites import current_site
 from graphdh.recording.snapshot import Replay
 from graphdh.recording.storage import overlap
-from graphdh.runtime.interpreter import Resources
-from graphdh.runtime.replayer import Replayer
-from graphdh.runtime.verify import Comparisons, verified
+from graphdh.runtime.driver import Driver
 
 _QUEUED_SECONDS = 0.8
 _SHORT = 24
@@ -40,7 +38,6 @@ _SHORT_SECONDS = 1e-3
 """A queue of fewer calls, and less work, runs on stock kernels: planning would not pay."""
 _PATIENCE = 3
 """After so many short queues in a row, calls run at once until the script stops looking."""
-_VERIFIED_AT_A_TIME = 120
 _IN_A_LOOP = 3
 """A call that cannot be deferred is worth a fallback once it has been made this often."""
 _LOOKS_IN_A_LOOP = 32
@@ -53,12 +50,11 @@ _LOOKING = (
 class Deferral:
     """The queue of one recorder, and the replayer that runs it."""
 
-    def __init__(self, options: Options, replayer: Replayer | None) -> None:
+    def __init__(self, options: Options) -> None:
         self.options = options
-        self.replayer = replayer or Replayer(options)
+        self.replayer = Driver(options)
         self.handed_over: Counter[str] = Counter()
         """The recorded totals of all that the replayer was given."""
-        self.compared = Comparisons()
         self.lists: dict[IndexList, Any] = {}
         """The index lists that the queue reads, each with its array."""
         self.limit = _QUEUED_SECONDS
@@ -109,7 +105,9 @@ class Deferral:
         launches = (n for call, n in executions(recorded).items() if isinstance(call.op, Launch))
         fallbacks = tuple(replayer.fallbacks.listed(0 if self.options.strict else sum(launches)))
         outran = replayer.outran_compiler
-        return Replay(correction, fallbacks, native, self.options, replace(self.compared), outran)
+        return Replay(
+            correction, fallbacks, native, self.options, replace(replayer.compared), outran
+        )
 
     def look(self) -> None:
         """The host looks at an array. While it keeps doing so, deferring gains nothing."""
@@ -143,7 +141,7 @@ class Deferral:
                 others = {each.buffer: array for each, array in lists.items()}
                 program, resources = fragment.bound(shelves, items, first, undo, others)
                 self.handed_over.update(counts(program.body))
-                self._replay(program, resources, self.replayer.run)
+                self.replayer.run(program, resources)
         finally:
             for action in restore:
                 action()
@@ -159,18 +157,11 @@ class Deferral:
     ) -> int:
         """Run a loop that is not recorded yet, until it ends or `stop`; give the iterations run."""
         first = {call: call.count for call in executions(loop.body)}
-        if self.options.verify:
-            loop = replace(loop, count=min(loop.count, _VERIFIED_AT_A_TIME))
         program, resources = fragment.bound(shelves, (loop,), first, {}, others)
-        done: int = self._replay(program, resources, lambda p, r: self.replayer.repeat(p, r, stop))
+        done = self.replayer.repeat(program, resources, stop)
         for key, count in counts(program.body).items():
             self.handed_over[key] += count // loop.count * done
         return done
-
-    def _replay(self, program: Program, resources: Resources, how: Callable[..., Any]) -> Any:
-        if self.options.verify:
-            return verified(program, resources, how, self.options, self.compared)
-        return how(program, resources)
 
 
 def _run_on_stock(shelves: Shelves, items: Items, first: dict[Call, int], undo: Renaming) -> None:

@@ -13,7 +13,7 @@ from graphdh.ir.rolling import Repeat
 from graphdh.recording.call import Call, Items
 from graphdh.recording.lowering import lower
 from graphdh.recording.shelves import Shelves
-from graphdh.runtime.interpreter import Resources
+from graphdh.runtime.resources import Resources
 
 
 def renaming(items: Items) -> Renaming:

@@ -18,7 +18,7 @@ from graphdh.recording.sites import current_site
 from graphdh.recording.storage import geometry, is_ordinary
 from graphdh.recording.store import Store
 from graphdh.records import DataTransferKind
-from graphdh.runtime.interpreter import copier, windowed
+from graphdh.runtime.backends.stock import copier, windowed
 
 _MOST_BOXES = 1024
 

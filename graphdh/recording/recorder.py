@@ -30,7 +30,6 @@ from graphdh.recording.storage import Storage, Taken
 if TYPE_CHECKING:
     from graphdh.recording.deferral import Deferral
     from graphdh.recording.sketch import Sketch
-    from graphdh.runtime.replayer import Replayer
 
 
 class NotCapturable(UsageError):
@@ -60,8 +59,6 @@ class Recorder:
         self.hot: dict[Hashable, Any] = {}
         """Calls by the instruction that makes them."""
         self.deferring = options.fast
-        self.replayer: Replayer | None = None
-        """Set before the first call to replay with another than the serial one."""
         self.agree: Agree | None = None
         """Under MPI. All ranks must run a loop the same way, and equally far."""
         self._deferral: Deferral | None = None
@@ -242,7 +239,7 @@ class Recorder:
         if self._deferral is None:
             from graphdh.recording.deferral import Deferral  # the optimiser is slow to import
 
-            self._deferral = Deferral(self.options, self.replayer)
+            self._deferral = Deferral(self.options)
         return self._deferral
 
     def enclosing(

@@ -29,6 +29,8 @@ class Scope:
         recorder = self.recorder
         asked: dict[str, Any] = {k: v for k, v in vars(options).items() if v != getattr(Options, k)}
         recorder.options = replace(recorder.options, **asked)
+        if recorder._deferral:
+            recorder._deferral.replayer.reconfigure(recorder.options)
         if options.mpi and not recorder.agree:
             from graphdh.adapters.distributed.joining import DISTRIBUTION, join  # starts MPI
 

@@ -48,7 +48,7 @@ os.register_at_fork(after_in_child=Threads.forked)
 
 @dataclass
 class Shared:
-    """What the engines of one replayer have in common."""
+    """What the engines of one driver have in common."""
 
     tuners: dict[str, Tuner] = field(default_factory=dict)
     workspace: Workspace = field(default_factory=Workspace)

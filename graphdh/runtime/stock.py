@@ -13,7 +13,8 @@ import numpy as np
 from graphdh.ir.ops import Launch, Loop, Node, Op
 from graphdh.planning.fragment import CallSite, site_number
 from graphdh.planning.recipe import Recipe
-from graphdh.runtime.interpreter import Action, Resources, prepare
+from graphdh.runtime.backends.stock import Action, prepare
+from graphdh.runtime.resources import Resources
 
 
 def run_on_stock(recipe: Recipe, rounds: int, sites: list[CallSite], resources: Resources) -> None:

@@ -19,9 +19,9 @@ from graphdh.ir.program import Program, walk
 from graphdh.ir.resolve import resolve
 from graphdh.ir.strides import strided_copy
 from graphdh.ir.totals import counts
-from graphdh.options import Options, UsageError
-from graphdh.runtime.interpreter import Resources, interpret
-from graphdh.runtime.replayer import Replayer
+from graphdh.options import UsageError
+from graphdh.runtime.interpreter import interpret
+from graphdh.runtime.resources import Resources
 
 
 class VerificationError(GraphdhError):
@@ -51,7 +51,7 @@ def verified(
     program: Program,
     resources: Resources,
     replay: Callable[[Program, Resources], int | None],
-    options: Options,
+    afresh: Callable[[Program, Resources], None],
     compared: Comparisons,
 ) -> int | None:
     """`replay(program, resources)`, checked. It may give how many iterations of its loop it ran."""
@@ -69,16 +69,16 @@ def verified(
     if difference:
         for buffer, array in resources.arrays.items():
             array[...] = expected[buffer]
-        raise VerificationError(_first_to_differ(program, before, options, difference))
+        raise VerificationError(_first_to_differ(program, before, afresh, difference))
     return done
 
 
-def _first_to_differ(program: Program, before: Resources, options: Options, overall: str) -> str:
-    replayer = Replayer(replace(options, compile="always", strict=False))
-
+def _first_to_differ(
+    program: Program, before: Resources, afresh: Callable[[Program, Resources], None], overall: str
+) -> str:
     def difference(count: int) -> str | None:
         head, replayed = Program(tuple(_first(program.body, count))), _copied(before)
-        replayer.run(head, replayed)
+        afresh(head, replayed)
         return _difference(replayed.arrays, _on_stock(head, before))
 
     total = _length(program.body)

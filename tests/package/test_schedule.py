@@ -23,7 +23,8 @@ from graphdh.ir.buffer import Side
 from graphdh.ir.passes.pipeline import optimize
 from graphdh.ir.program import Program, walk
 from graphdh.ir.resolve import Names
-from graphdh.runtime.interpreter import Resources, interpret
+from graphdh.runtime.interpreter import interpret
+from graphdh.runtime.resources import Resources
 from graphdh.schedule import schedule
 
 BOUNDS = [[ps.TypedSymbol(f"{end}{axis}", "int64") for end in ("first", "stop")] for axis in (0, 1)]

@@ -18,8 +18,9 @@ from graphdh.ir.ops import Bind, Exchange, Fill, Site, Swap
 from graphdh.ir.program import Program
 from graphdh.ir.resolve import resolve
 from graphdh.options import Options
-from graphdh.runtime.interpreter import Resources, interpret
-from graphdh.runtime.replayer import Replayer
+from graphdh.runtime.driver import Driver
+from graphdh.runtime.interpreter import interpret
+from graphdh.runtime.resources import Resources
 
 _HANDLINGS = itertools.count(1)
 ALWAYS = Options(fast=True, compile="always")
@@ -127,12 +128,12 @@ class World:
                     array, expected[buffer], rtol=tolerance, err_msg=buffer.array
                 )
 
-    def replay(self, *body, replayer=None):
-        """Replay, compare with stock, and return the replayer."""
-        replayer, expected = replayer or Replayer(ALWAYS), self.stock(*body)
-        replayer.run(self.program(*body), self.resources())
+    def replay(self, *body, driver=None):
+        """Replay, compare with stock, and return the driver."""
+        driver, expected = driver or Driver(ALWAYS), self.stock(*body)
+        driver.run(self.program(*body), self.resources())
         self.assert_holds(expected)
-        return replayer
+        return driver
 
     def _keep(self, name, array, **described):
         kind = {"dtype": str(array.dtype), "itemsize": array.itemsize, "strides": array.strides}

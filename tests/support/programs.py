@@ -23,7 +23,9 @@ from graphdh.ir.column import Column
 from graphdh.ir.program import Program, walk
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import resolve
-from graphdh.runtime.interpreter import Resources, copier, indices, interpret
+from graphdh.runtime.backends.stock import copier, indices
+from graphdh.runtime.interpreter import interpret
+from graphdh.runtime.resources import Resources
 
 ARRAYS = "abcd"
 LAYERS = 2

@@ -16,7 +16,7 @@ from graphdh.recording.call import Call, Scalars
 from graphdh.recording.sites import current_site
 from graphdh.recording.storage import Storage
 from graphdh.recording.store import Store
-from graphdh.runtime.interpreter import copier
+from graphdh.runtime.backends.stock import copier
 
 
 def exchange(store: Store, plan: movement.Exchange) -> None:

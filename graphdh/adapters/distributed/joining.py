@@ -16,7 +16,6 @@ from graphdh.adapters.kernels.localize import localize_patches
 from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.mpi import world
 from graphdh.mpi.ending import end_job_on_exception
-from graphdh.mpi.replayer import DistributedReplayer
 from graphdh.recording.recorder import Recorder
 
 
@@ -25,13 +24,6 @@ def join(recorder: Recorder) -> None:
     end_job_on_exception()
     recorder.flush()
     recorder.agree = world.highest
-    recorder.replayer = replayer = DistributedReplayer(recorder.options)
-    if (
-        recorder.deferring and recorder.shelves.handlings
-    ):  # serial handlings have had a replayer already
-        replayer.executed.update(recorder.deferral.replayer.executed)
-        replayer.fallbacks = recorder.deferral.replayer.fallbacks
-        recorder.deferral.replayer = replayer
 
 
 def _parallel_handling(blocks: dict[str, Any], dim: int, **keywords: Any) -> Any:

@@ -46,8 +46,8 @@ def launch(world, name):
 
 def codes(world, *body):
     """Replays the body, and gives the vector code of each kernel's stage."""
-    replayer = world.replay(*body)
-    assert replayer.executed["native_kernel_calls"] == replayer.executed["kernel_calls"] > 0
+    driver = world.replay(*body)
+    assert driver.executed["native_kernel_calls"] == driver.executed["kernel_calls"] > 0
     stages = Plan(resolve(world.program(*body)).body).stages
     return [vector_code(stage, stage.source, {}) for stage in stages if stage.source]
 

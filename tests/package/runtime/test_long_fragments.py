@@ -8,8 +8,8 @@ from graphdh.ir.dependences.distance import distance
 from graphdh.ir.ops import Loop
 from graphdh.ir.region import Region
 from graphdh.options import Options
+from graphdh.runtime.driver import Driver
 from graphdh.runtime.fallbacks import FallbackError
-from graphdh.runtime.replayer import Replayer
 
 
 @pytest.fixture
@@ -28,8 +28,8 @@ def scattered(world, count):
     return [world.fill("u", each, world.random.random()) for each in cells]
 
 
-def native_calls(replayer):
-    return replayer.executed["native_kernel_calls"]
+def native_calls(driver):
+    return driver.executed["native_kernel_calls"]
 
 
 def comparisons(action):
@@ -41,8 +41,8 @@ def comparisons(action):
 def test_a_loop_after_a_long_set_up_runs_natively_without_being_told_to(world):
     loop = Loop(41, step_of(world))
     world.replay(loop)  # builds the libraries
-    replayer = world.replay(*scattered(world, 2000), loop, replayer=Replayer(Options(fast=True)))
-    assert (native_calls(replayer), replayer.fallbacks.listed()) == (41, [])
+    driver = world.replay(*scattered(world, 2000), loop, driver=Driver(Options(fast=True)))
+    assert (native_calls(driver), driver.fallbacks.listed()) == (41, [])
 
 
 def test_each_piece_finds_the_names_as_the_swaps_before_it_left_them(world):
@@ -50,16 +50,16 @@ def test_each_piece_finds_the_names_as_the_swaps_before_it_left_them(world):
     body = []
     for count in (3, 41, 2, 30, 25):
         body += *scattered(world, 70), *step, Loop(count, step)
-    replayer = world.replay(*body)
-    assert native_calls(replayer) == replayer.executed["kernel_calls"] == 106
+    driver = world.replay(*body)
+    assert native_calls(driver) == driver.executed["kernel_calls"] == 106
 
 
 @pytest.mark.parametrize("strategy", ["", "threads=2,depth=8,rows=2"])
 def test_many_fills_in_a_loop_are_not_compared_in_pairs(world, strategy, monkeypatch):
     monkeypatch.setenv("GRAPHDH_STRATEGY", strategy)
-    loop, replayer = Loop(21, (*scattered(world, 100), *step_of(world))), Replayer(ALWAYS)
-    assert 0 < comparisons(lambda: world.replay(loop, replayer=replayer)) < 100
-    assert native_calls(replayer) == 21
+    loop, driver = Loop(21, (*scattered(world, 100), *step_of(world))), Driver(ALWAYS)
+    assert 0 < comparisons(lambda: world.replay(loop, driver=driver)) < 100
+    assert native_calls(driver) == 21
 
 
 def test_the_members_of_an_ensemble_are_not_compared_with_each_other(world):
@@ -85,9 +85,9 @@ def test_the_members_of_an_ensemble_are_not_compared_with_each_other(world):
 def test_a_loop_over_budget_runs_on_stock_kernels_and_says_why(world, cost, monkeypatch):
     monkeypatch.setattr(f"graphdh.{cost}", budget.FREE)
     loop = Loop(21, step_of(world))
-    replayer = world.replay(loop)
-    assert (native_calls(replayer), replayer.executed["kernel_calls"]) == (0, 21)
-    [fallback] = replayer.fallbacks.listed()
+    driver = world.replay(loop)
+    assert (native_calls(driver), driver.executed["kernel_calls"]) == (0, 21)
+    [fallback] = driver.fallbacks.listed()
     assert "takes too much work" in fallback.reason and fallback.site
 
 
@@ -97,5 +97,5 @@ def test_strict_raises_only_after_every_piece_has_run(world, monkeypatch):
     body = Loop(41, step_of(world)), *scattered(world, 100)
     expected = world.stock(*body)
     with pytest.raises(FallbackError, match="takes too much work"):
-        Replayer(Options(fast=True, strict=True)).run(world.program(*body), world.resources())
+        Driver(Options(fast=True, strict=True)).run(world.program(*body), world.resources())
     world.assert_holds(expected)

@@ -45,9 +45,9 @@ each_strategy = pytest.mark.parametrize("strategy", STRATEGIES, ids=str)
 def replay(world, strategy, *body):
     setting = ",".join(f"{name}={int(value)}" for name, value in asdict(strategy).items())
     with mock.patch.dict(os.environ, GRAPHDH_STRATEGY=setting):
-        replayer = world.replay(*body)
-    assert not replayer.fallbacks.listed()
-    assert replayer.executed["native_kernel_calls"] == replayer.executed["kernel_calls"] > 0
+        driver = world.replay(*body)
+    assert not driver.fallbacks.listed()
+    assert driver.executed["native_kernel_calls"] == driver.executed["kernel_calls"] > 0
 
 
 def step(world, kernel, a=1.0):

@@ -12,8 +12,8 @@ from graphdh.ir.column import Column
 from graphdh.ir.ops import Loop
 from graphdh.options import Options, UsageError
 from graphdh.runtime import libraries
+from graphdh.runtime.driver import Driver
 from graphdh.runtime.fallbacks import FallbackError
-from graphdh.runtime.replayer import Replayer
 
 AUTO = Options(fast=True)
 
@@ -35,16 +35,16 @@ def cold(tmp_path, monkeypatch):
     return tmp_path / "cache" / "native"
 
 
-def native_calls(replayer):
-    return replayer.executed["native_kernel_calls"]
+def native_calls(driver):
+    return driver.executed["native_kernel_calls"]
 
 
 def test_the_totals_are_what_really_ran(world, step):
-    replayer = world.replay(Loop(41, (step[0], *step)))
-    assert native_calls(replayer) == replayer.executed["kernel_calls"] == 41
-    assert replayer.executed["exchanges"] == replayer.executed["swaps"] == 41
-    assert replayer.executed["exchange_bytes"] < 41 * step[0].nbytes
-    [loop] = replayer.native
+    driver = world.replay(Loop(41, (step[0], *step)))
+    assert native_calls(driver) == driver.executed["kernel_calls"] == 41
+    assert driver.executed["exchanges"] == driver.executed["swaps"] == 41
+    assert driver.executed["exchange_bytes"] < 41 * step[0].nbytes
+    [loop] = driver.native
     assert (loop.site, loop.calls, str(loop.strategy)) == (step[1].site, 41, "1 thread")
 
 
@@ -57,11 +57,11 @@ def test_counts_scalars_and_shapes_need_no_new_library(world, step, monkeypatch)
 
 
 def test_one_plan_serves_every_long_count_and_scalar(world, step):
-    replayer = Replayer(ALWAYS)
+    driver = Driver(ALWAYS)
     for count in (20, 22, 34, 100):
         launch = replace(step[1], scalars=(("a", 1 + 1 / count),))
-        world.replay(Loop(count, (step[0], launch, step[2])), replayer=replayer)
-    assert (native_calls(replayer), len(replayer._forms)) == (176, 1)
+        world.replay(Loop(count, (step[0], launch, step[2])), driver=driver)
+    assert (native_calls(driver), len(driver._forms)) == (176, 1)
 
 
 @pytest.mark.parametrize("count", [2, 9, 10, 11, 10**9])
@@ -71,9 +71,9 @@ def test_repeat_stops_with_every_cell_as_stock_has_it(world, step, count):
     for buffer, array in before.items():
         world.arrays[buffer][...] = array
     polls = iter(range(3))
-    program, replayer = world.program(Loop(count, step)), Replayer(ALWAYS)
-    done = replayer.repeat(program, world.resources(), lambda: next(polls, None) is None)
-    assert done == native_calls(replayer)
+    program, driver = world.program(Loop(count, step)), Driver(ALWAYS)
+    done = driver.repeat(program, world.resources(), lambda: next(polls, None) is None)
+    assert done == native_calls(driver)
     assert done == count or 0 < done < 10**6
     result, world.arrays = world.arrays, before
     expected = world.stock(Loop(done, step))
@@ -82,29 +82,29 @@ def test_repeat_stops_with_every_cell_as_stock_has_it(world, step, count):
 
 
 def test_repeat_does_nothing_once_stopped(world, step):
-    assert Replayer(ALWAYS).repeat(world.program(Loop(9, step)), world.resources(), lambda: 1) == 0
+    assert Driver(ALWAYS).repeat(world.program(Loop(9, step)), world.resources(), lambda: 1) == 0
 
 
 def test_a_brief_loop_is_not_worth_compiling(world, step, cold):
     values = Column(np.linspace(1, 1.1, 30).tobytes())
     launch = replace(step[1], scalars=(("a", values),))
-    replayer = world.replay(Loop(40, (step[0], launch, step[2])), replayer=Replayer(AUTO))
-    assert (native_calls(replayer), replayer.fallbacks.listed(), cold.exists()) == (0, [], False)
+    driver = world.replay(Loop(40, (step[0], launch, step[2])), driver=Driver(AUTO))
+    assert (native_calls(driver), driver.fallbacks.listed(), cold.exists()) == (0, [], False)
 
 
 def test_a_cached_library_is_used_however_brief_the_loop(world, step):
     world.replay(Loop(2, step))
-    assert native_calls(world.replay(Loop(3, step), replayer=Replayer(AUTO))) == 3
+    assert native_calls(world.replay(Loop(3, step), driver=Driver(AUTO))) == 3
 
 
 def test_a_long_loop_starts_on_stock_kernels_and_goes_on_natively(world, step, cold, monkeypatch):
-    monkeypatch.setattr("graphdh.runtime.replayer._SHARE_FOR_WAITING", 0)
-    replayer = Replayer(AUTO)
+    monkeypatch.setattr("graphdh.runtime.driver._SHARE_FOR_WAITING", 0)
+    driver = Driver(AUTO)
     for _ in range(2):
-        world.replay(Loop(6000, step), replayer=replayer)
-        for form in replayer._forms.values():
+        world.replay(Loop(6000, step), driver=driver)
+        for form in driver._forms.values():
             libraries.wait(form.engine.libraries, 300)
-    assert (native_calls(replayer), replayer.executed["kernel_calls"]) == (6000, 12000)
+    assert (native_calls(driver), driver.executed["kernel_calls"]) == (6000, 12000)
 
 
 @pytest.mark.parametrize(
@@ -118,14 +118,14 @@ def test_without_a_working_compiler_loops_run_with_one_warning(
         (tmp_path / "g++").write_text(f"#!{shutil.which('sh')}\n{compiler}\n")
         (tmp_path / "g++").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    replayer = Replayer(ALWAYS)
+    driver = Driver(ALWAYS)
     with pytest.warns(RuntimeWarning, match=cause) as caught:
-        world.replay(Loop(20, step), replayer=replayer)
-        world.replay(Loop(3, step), replayer=replayer)
+        world.replay(Loop(20, step), driver=driver)
+        world.replay(Loop(3, step), driver=driver)
         expected = world.stock(Loop(51, step))
-        assert replayer.repeat(world.program(Loop(51, step)), world.resources(), bool) == 51
+        assert driver.repeat(world.program(Loop(51, step)), world.resources(), bool) == 51
     world.assert_holds(expected)
-    assert (len(caught), len(replayer.fallbacks.listed()), native_calls(replayer)) == (1, 1, 0)
+    assert (len(caught), len(driver.fallbacks.listed()), native_calls(driver)) == (1, 1, 0)
 
 
 def test_a_warning_turned_into_an_error_loses_no_steps(world, step, tmp_path, monkeypatch, capsys):
@@ -156,11 +156,11 @@ def test_a_fault_in_planning_loses_no_steps(world, step, monkeypatch):
 
 
 def test_strict_loses_no_work(world, foreign):
-    replayer, expected = Replayer(replace(ALWAYS, strict=True)), world.stock(Loop(20, foreign))
+    driver, expected = Driver(replace(ALWAYS, strict=True)), world.stock(Loop(20, foreign))
     with pytest.raises(FallbackError, match=r"script\.py:1"):
-        replayer.run(world.program(Loop(20, foreign)), world.resources())
+        driver.run(world.program(Loop(20, foreign)), world.resources())
     with pytest.raises(FallbackError):
-        replayer.repeat(world.program(Loop(20, foreign)), world.resources(), bool)
+        driver.repeat(world.program(Loop(20, foreign)), world.resources(), bool)
     world.assert_holds(expected)
 
 
@@ -174,7 +174,7 @@ def test_an_array_that_is_not_as_described_is_left_to_stock(world, step):
 def test_a_bad_forced_strategy_is_refused(setting, monkeypatch):
     monkeypatch.setenv("GRAPHDH_STRATEGY", setting)
     with pytest.raises(UsageError, match="GRAPHDH_STRATEGY"):
-        Replayer(ALWAYS)
+        Driver(ALWAYS)
 
 
 def test_without_spare_memory_nothing_is_padded(world, step, monkeypatch):

@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter
 
 from graphdh.ir.budget import OverBudget, budget
@@ -25,11 +26,14 @@ from graphdh.planning.strategy import Strategy
 from graphdh.runtime import libraries
 from graphdh.runtime.engine import Engine, Shared
 from graphdh.runtime.fallbacks import Fallbacks
-from graphdh.runtime.interpreter import Resources, interpret
+from graphdh.runtime.interpreter import interpret
+from graphdh.runtime.resources import Resources
 from graphdh.runtime.stock import run_on_stock
+from graphdh.runtime.verify import Comparisons, verified
 
 _POLL_SECONDS = 0.2
 _FORMS_KEPT = 128
+_VERIFIED_AT_A_TIME = 120
 _RESHAPED = "an array has changed its shape or strides; make a new one instead"
 _INTRICATE = (
     "planning this loop takes too much work, because it makes so many different calls on one "
@@ -78,12 +82,14 @@ class _Task:
     refusal: Fallback | None = None
 
 
-class Replayer:
+class Driver:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.executed = Counter(dict.fromkeys((*COUNTS, "native_kernel_calls"), 0))
         """Running totals of what really ran."""
         self.fallbacks = Fallbacks()
+        self.compared = Comparisons()
+        self._ranks = None
         self.outran_compiler = False
         """Whether a loop ran on stock kernels while its code was being compiled."""
         self._native: dict[Site | None, NativeLoop] = {}
@@ -98,16 +104,32 @@ class Replayer:
         """Each loop that ran natively."""
         return list(self._native.values())
 
+    def reconfigure(self, options: Options) -> None:
+        self.options = options
+
     def fall_back(self, cause: Fallback, calls: int) -> None:
         """Note that so many calls run on stock pystencils. The cause includes its remedy."""
         self.fallbacks.charge(cause, calls)
         self.fallbacks.report(cause, self.options.strict)
 
-    def run(self, program: Program, resources: Resources) -> None:
+    def run(self, program: Program, resources: Resources, *, plan: bool = True) -> None:
         """Leave every buffer as stock pystencils would. Under `strict` it raises only after that.
 
         The program binds its names first, and has no external op.
         """
+        if not plan:
+            interpret(resolve(program).body, resources)
+            self.executed.update(counts(program.body))
+        elif self.options.verify:
+            verified(program, resources, self._run, self._afresh(), self.compared)
+        else:
+            self._run(program, resources)
+
+    def _afresh(self) -> Callable[[Program, Resources], None]:
+        options = replace(self.options, compile="always", strict=False, verify=False)
+        return lambda program, resources: Driver(options).run(program, resources)
+
+    def _run(self, program: Program, resources: Resources) -> None:
         refusals = []
         cut = is_sprawling(program)
         for piece in pieces(program) if cut else [program]:
@@ -125,6 +147,20 @@ class Replayer:
 
         The loop's scalars are constant. Under `strict` it raises before the first iteration.
         """
+        *binds, loop = program.body
+        assert isinstance(loop, Loop)
+        if self.options.mpi:
+            from graphdh.mpi.replayer import DistributedReplayer  # starts MPI
+
+            self._ranks = self._ranks or DistributedReplayer(self)
+            return self._ranks.repeat(program, resources, stop)
+        if not self.options.verify:
+            return self._repeat(program, resources, stop)
+        program = Program((*binds, replace(loop, count=min(loop.count, _VERIFIED_AT_A_TIME))))
+        replay = partial(self._repeat, stop=stop)
+        return verified(program, resources, replay, self._afresh(), self.compared) or 0
+
+    def _repeat(self, program: Program, resources: Resources, stop: Callable[[], bool]) -> int:
         *binds, loop = program.body
         assert isinstance(loop, Loop)
         done, seconds = 0, None

@@ -1,0 +1,127 @@
+"""Runs ops as stock pystencils does: through its compiled kernels, and NumPy's assignments.
+
+Plain recording runs its calls through `prepare` too, so this file imports no pass and no planning.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from typing import TypeAlias, assert_never
+
+import numpy as np
+
+from graphdh.arrays import Array
+from graphdh.device import DeviceArray
+from graphdh.ir import ops
+from graphdh.ir.buffer import Copy
+from graphdh.ir.region import Region
+from graphdh.runtime.resources import ArrayHandler, Resources
+
+__all__ = ["Action", "Resources", "copier", "indices", "prepare", "windowed"]
+
+Index: TypeAlias = tuple[int | slice, ...]
+Action: TypeAlias = Callable[..., object]
+
+
+def prepare(op: ops.Op, resources: Resources) -> Action:
+    """A function that runs the resolved op once, each time it is called.
+
+    Its keywords override the op's scalars, and a launch's arrays by their fields' names. A launch
+    must get those arrays that `resources` lacks in that way.
+    """
+    arrays = resources.arrays
+    match op:
+        case ops.Launch():
+            passed = {
+                argument.field: windowed(array, argument.window)
+                for argument in op.arguments
+                if (array := arrays.get(argument.effect.buffer)) is not None
+            }
+            return partial(resources.kernels[op.kernel], **passed, **dict(op.scalars))
+        case ops.Allocate() | ops.Bind() | ops.Swap():
+            return _nothing
+        case ops.Exchange():
+            buffer = op.effects[0].buffer
+            return copier(arrays[buffer], op.copies, buffer.value_shape)
+        case ops.Fill():
+            buffer = op.effects[0].buffer
+            views = [arrays[buffer][index] for index in indices(op.cells, buffer.value_shape)]
+            return partial(_fill, [view.fill for view in views], **dict(op.scalars))
+        case ops.Transfer():
+            source, target = (arrays[effect.buffer] for effect in op.effects)
+            assert resources.array_handler is not None
+            if op.upload:
+                return partial(_upload, resources.array_handler, target, source)
+            return partial(resources.array_handler.download, source, target)
+        case ops.View() | ops.HostCall() | ops.CustomData() | ops.Opaque():
+            return partial(resources.on_external, op) if resources.on_external else _nothing
+        case _:
+            assert_never(op)
+
+
+def copier(array: Array, copies: tuple[Copy, ...], value_shape: tuple[int, ...]) -> Action:
+    """A function that makes the copies within `array`, in order."""
+    views = [(array[to], array[source]) for source, to in _index_pairs(copies, value_shape)]
+
+    def copy() -> None:
+        for to, source in views:
+            to[...] = source
+
+    return copy
+
+
+def indices(region: Region, value_shape: tuple[int, ...]) -> Iterator[Index]:
+    """NumPy indices that together select the region. Each gives a view."""
+    for components, *space in region.boxes():
+        cells = tuple(slice(axis.start, axis.stop) for axis in space)
+        if len(components) == math.prod(value_shape):
+            yield cells
+        elif len(value_shape) == 1:
+            yield (*cells, slice(components.start, components.stop))
+        else:
+            for component in components:
+                yield cells + tuple(map(int, np.unravel_index(component, value_shape)))
+
+
+def windowed(array: Array, window: ops.Window | None) -> Array:
+    """The view of a NumPy or simulated array that `window` describes."""
+    if window is None:
+        return array
+    strided = np.lib.stride_tricks.as_strided
+    memory = array.memory if isinstance(array, DeviceArray) else array
+    assert isinstance(memory, np.ndarray)
+    first = strided(memory, (2,), (window.offset,))[1:]
+    view = strided(first, window.shape, window.strides)
+    return view if memory is array else DeviceArray(view)
+
+
+@lru_cache(maxsize=256)
+def _index_pairs(
+    copies: tuple[Copy, ...], value_shape: tuple[int, ...]
+) -> list[tuple[Index, Index]]:
+    return [
+        pair
+        for copy in copies
+        for pair in zip(
+            indices(copy.source, value_shape), indices(copy.destination, value_shape), strict=True
+        )
+    ]
+
+
+def _fill(fills: list[Callable[[float], object]], value: float) -> None:
+    for fill in fills:
+        fill(value)
+
+
+def _upload(handler: ArrayHandler, target: Array, source: Array) -> None:
+    handler.upload(target, source)
+    # From pinned memory CuPy uploads in the background, and the download that made the host wait
+    # for that may have been optimised away.
+    if device := getattr(target, "device", None):
+        device.synchronize()
+
+
+def _nothing() -> None:
+    pass
