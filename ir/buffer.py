@@ -1,4 +1,4 @@
-"""Names and buffers: what a script calls an array, and the storage behind it."""
+"""Names and buffers: what a script calls an array, and the memory behind it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Name:
     side: Side
 
     @property
-    def twin(self) -> Name:
+    def other_side(self) -> Name:
         """The same array on the other side."""
         return Name(self.handling, self.array, self.side.other)
 
@@ -69,7 +69,7 @@ class Copy:
 
 @dataclass(frozen=True)
 class Buffer:
-    """A block of storage. Its first four fields and `rank` are its key.
+    """A block of memory. Its first four fields and `rank` are its key.
 
     `array` is the name it was made for. NumPy sees it with shape `shape + value_shape` and
     `strides` in bytes. Regions see the value axes flattened, in C order, into a leading component
@@ -149,4 +149,4 @@ class Buffer:
 
 
 Operand: TypeAlias = Name | Buffer
-"""What an op acts on: whichever buffer bears a name at that time, or a pinned buffer."""
+"""What an op acts on: whichever buffer bears a name at that time, or one particular buffer."""

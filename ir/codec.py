@@ -223,10 +223,14 @@ class Decoder:
             return POINT
         bands = self.decode(tuple[tuple[int, int, Region], ...], entry)
         edges = [edge for start, stop, _ in bands for edge in (start, stop)]
-        ranks = {rest.rank for _, _, rest in bands}
-        if edges != sorted(edges) or len(ranks) > 1 or any(rest is EMPTY for _, _, rest in bands):
-            raise InvalidProgram("has bands that are out of order or of different ranks")
-        if max(ranks, default=0) > MAX_AXES or max(map(abs, edges), default=0) > 2**50:
+        dimensions = {rest.dimensions for _, _, rest in bands}
+        if (
+            edges != sorted(edges)
+            or len(dimensions) > 1
+            or any(rest is EMPTY for _, _, rest in bands)
+        ):
+            raise InvalidProgram("has bands that are out of order or of different dimensions")
+        if max(dimensions, default=0) > MAX_AXES or max(map(abs, edges), default=0) > 2**50:
             raise InvalidProgram(f"is past the limit of {MAX_AXES} axes of 2**50 cells")
         return Region.of_bands(bands)
 

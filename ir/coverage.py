@@ -1,4 +1,4 @@
-"""How many of a run's kernel calls the checks can look at, and why not at the others."""
+"""How many of a run's kernel calls can be checked, and why the others cannot."""
 
 from __future__ import annotations
 

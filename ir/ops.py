@@ -206,7 +206,8 @@ class Argument:
     field: str
     effect: Effect
     pinned: bool = False
-    """Whether the script passed the array itself, rather than leaving it to `run_kernel`."""
+    """Whether it is bound: the script passed the array itself, and did not leave it to
+    `run_kernel`. Traces store the field under this name, which has nothing to do with CUDA's."""
     window: Window | None = None
     """Set if the kernel got a view. `effect` is in the buffer's coordinates all the same."""
     outside: Region = EMPTY

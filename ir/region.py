@@ -27,13 +27,13 @@ class Region:
     """An immutable set of integer points. `size` counts them; `|`, `&`, `-` and `<=` are a set's.
 
     In a buffer's region, axis 0 is the component and the others are space, in array coordinates
-    (the first ghost cell is 0). `EMPTY` combines with regions of any rank.
+    (the first ghost cell is 0). `EMPTY` combines with regions of any number of dimensions.
     """
 
-    __slots__ = ("__weakref__", "bands", "rank", "size", "width")
+    __slots__ = ("__weakref__", "bands", "dimensions", "size", "width")
 
-    def __init__(self, bands: tuple[Band, ...], rank: int, size: int) -> None:
-        self.bands, self.rank, self.size = bands, rank, size
+    def __init__(self, bands: tuple[Band, ...], dimensions: int, size: int) -> None:
+        self.bands, self.dimensions, self.size = bands, dimensions, size
         self.width: int = len(bands) + max([rest.width for _, _, rest in bands], default=0)
         """The most bands that adding or removing one cell rebuilds."""
 
@@ -61,7 +61,7 @@ class Region:
 
     @staticmethod
     def of_cells(cells: NDArray[np.integer[Any]]) -> Region:
-        """The region of the rows of an (n, rank) array, which may repeat and be in any order."""
+        """The region of the rows of an (n, dimensions) array. They may repeat, in any order."""
         if not len(cells):
             return EMPTY
         cells = cells[np.lexsort(cells.T[::-1])].astype(np.int64)
@@ -97,7 +97,7 @@ class Region:
 
     def shifted(self, offset: Sequence[int]) -> Region:
         """Moved by `offset` along the last axes, so a spatial offset leaves components alone."""
-        return _shifted(self, (0,) * (self.rank - len(offset)) + tuple(offset))
+        return _shifted(self, (0,) * (self.dimensions - len(offset)) + tuple(offset))
 
     def bounds(self) -> Box:
         """The smallest box that holds the region; () if it is empty."""
@@ -152,7 +152,7 @@ class Region:
 
 EMPTY = Region((), 0, 0)
 POINT = Region((), 0, 1)
-"""The one cell of rank 0, which ends every chain of bands."""
+"""The one cell that has no axis, which ends every chain of bands."""
 
 _NO_BAND = 0, 0, EMPTY
 _FEW_BANDS = 8
@@ -178,14 +178,14 @@ def _interned(bands: tuple[Band, ...]) -> Region:
         region = _INTERNED.get(bands)
         if region is None:
             size = sum([(stop - start) * rest.size for start, stop, rest in bands])
-            region = _INTERNED[bands] = Region(bands, bands[0][2].rank + 1, size)
+            region = _INTERNED[bands] = Region(bands, bands[0][2].dimensions + 1, size)
     return region
 
 
 @lru_cache(maxsize=1 << 16)
 def _combined(left: Region, right: Region, operation: str) -> Region:
-    if left.rank != right.rank:
-        raise ValueError(f"cannot combine regions of rank {left.rank} and {right.rank}")
+    if left.dimensions != right.dimensions:
+        raise ValueError(f"cannot combine regions of {left.dimensions} and {right.dimensions} axes")
     if len(left.bands) < len(right.bands) and operation != "__sub__":
         left, right = right, left
     # A small region changes only the bands near it. The others are shared with the result.
@@ -260,7 +260,7 @@ def _bounds(region: Region) -> Box:
 def _fold_last_axis(
     cells: NDArray[np.int64], rests: list[Region], rest_of: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], list[Region], NDArray[np.int64]]:
-    """Turn each row of sorted cells into one cell of lower rank that holds the row as a region."""
+    """Turn each row of sorted cells into one cell, with an axis less, that holds it as a region."""
     last = cells[:, -1]
     opens_row = np.r_[True, (cells[1:, :-1] != cells[:-1, :-1]).any(axis=1)]
     opens_band = opens_row | np.r_[True, (np.diff(last) != 1) | (np.diff(rest_of) != 0)]

@@ -44,10 +44,10 @@ class Names:
         """The name that the buffer bears now, or else the one it was made for."""
         return (self.name_of(buffer) or buffer).array
 
-    def twin_of(self, buffer: Buffer) -> Buffer | None:
+    def other_side_of(self, buffer: Buffer) -> Buffer | None:
         """The buffer that bears the same name on the other side."""
         name = self.name_of(buffer)
-        return self.buffers.get(name.twin) if name else None
+        return self.buffers.get(name.other_side) if name else None
 
     def apply(self, op: Op) -> None:
         """Step over `op`."""

@@ -40,15 +40,15 @@ def counts(body: Iterable[Node]) -> Counter[str]:
 
 def peak_bytes(program: Program) -> int:
     """The most memory that bears a name at one time, both sides together."""
-    names, bearers = Names(), Counter[Buffer]()
+    names, names_of = Names(), Counter[Buffer]()
     held = peak = 0
     for op, _ in walk(resolve(program).body):
         if isinstance(op, Allocate | Bind):
             for buffer, change in ((names.buffers.get(op.name), -1), (op.buffer, 1)):
                 if buffer:
-                    was_held = bearers[buffer] > 0
-                    bearers[buffer] += change
-                    held += ((bearers[buffer] > 0) - was_held) * buffer.nbytes
+                    was_held = names_of[buffer] > 0
+                    names_of[buffer] += change
+                    held += ((names_of[buffer] > 0) - was_held) * buffer.nbytes
             peak = max(peak, held)
         names.apply(op)
     return peak

@@ -132,7 +132,7 @@ def _effects_fault(op: ops.Op) -> str | None:
 
 
 def _within(region: Region, cells: Region) -> bool:
-    return not region or (region.rank == cells.rank and region <= cells)
+    return not region or (region.dimensions == cells.dimensions and region <= cells)
 
 
 def _op_fault(op: ops.Op) -> str | None:
@@ -187,7 +187,7 @@ def _taken(kernel: Kernel) -> tuple[set[str], set[str]]:
 
 @lru_cache(maxsize=4096)
 def _congruent(source: Region, destination: Region) -> bool:
-    if source.rank != destination.rank:
+    if source.dimensions != destination.dimensions:
         return False
     pairs = zip(source.bounds(), destination.bounds(), strict=True)
     return source.shifted([to.start - start.start for start, to in pairs]) is destination

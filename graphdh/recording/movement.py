@@ -53,13 +53,13 @@ def transfer(store: Store, array: str, to: Side, via: str = "") -> None:
         handler, site = store.array_handler, current_site()
         buffer, twin = host[array].buffer, device[array].buffer
         target = store.name(array, to)
-        op = ops.Transfer(target.twin, target, buffer.cells & twin.cells, buffer.itemsize)
+        op = ops.Transfer(target.other_side, target, buffer.cells & twin.cells, buffer.itemsize)
         kind = DataTransferKind[f"{to.other.name}_TO_{to.name}"]
         record = records.DataTransfer(store.fields.get(array), kind)
         copy = handler.upload if to is Side.DEVICE else handler.download
         call = Call(
             store.only,
-            (target.twin, target),
+            (target.other_side, target),
             lambda: op,
             lambda _: record,
             lambda _: copy(device[array].array, host[array].array),

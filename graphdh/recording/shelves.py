@@ -56,7 +56,7 @@ class Shelves:
 
     def twin(self, storage: Storage) -> Storage | None:
         name = self.name_of(storage)
-        return self.storage(name.twin) if name else None
+        return self.storage(name.other_side) if name else None
 
     def field(self, name: Name) -> Any:
         return self._fields[name.handling].get(name.array)

@@ -47,14 +47,14 @@ class Stretch(Generic[Fact]):
 
 
 @dataclass(frozen=True, slots=True)
-class Orbit(Generic[Fact]):
+class LoopVisit(Generic[Fact]):
     """All iterations of a loop, in the order in which they run."""
 
     loop: Loop
     stretches: tuple[Stretch[Fact], ...]
 
 
-Annotated: TypeAlias = tuple[Visit[Fact] | Orbit[Fact], ...]
+Annotated: TypeAlias = tuple[Visit[Fact] | LoopVisit[Fact], ...]
 
 
 def annotate(body: tuple[Node, ...], analysis: Analysis[Fact]) -> Annotated[Fact]:
@@ -64,7 +64,7 @@ def annotate(body: tuple[Node, ...], analysis: Analysis[Fact]) -> Annotated[Fact
     """
     order = -1 if analysis.backward else 1
     annotated = [
-        _orbit(node, analysis) if isinstance(node, Loop) else _visit(node, analysis)
+        _visit_loop(node, analysis) if isinstance(node, Loop) else _visit(node, analysis)
         for node in body[::order]
     ]
     return tuple(annotated[::order])
@@ -99,7 +99,7 @@ def _visit(op: Op, analysis: Analysis[Fact]) -> Visit[Fact]:
     return Visit(op, fact)
 
 
-def _orbit(loop: Loop, analysis: Analysis[Fact]) -> Orbit[Fact]:
+def _visit_loop(loop: Loop, analysis: Analysis[Fact]) -> LoopVisit[Fact]:
     buffers = mentioned(loop.body)
     states: list[list[object]] = []
     bodies: list[Annotated[Fact]] = []
@@ -115,4 +115,4 @@ def _orbit(loop: Loop, analysis: Analysis[Fact]) -> Orbit[Fact]:
         rounds, rest = divmod(loop.count - lead, len(cycle))
         stretches.append(Stretch(tuple(cycle[::order]), rounds))
         stretches += [Stretch((annotate(loop.body, analysis),)) for _ in range(rest)]
-    return Orbit(loop, tuple(stretches[::order]))
+    return LoopVisit(loop, tuple(stretches[::order]))

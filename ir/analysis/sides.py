@@ -1,9 +1,14 @@
 """The part of the validity analysis that compares the host's copy with the device's.
 
-A buffer's *mate* is the copy on the other side that it was last in step with; its *twin* is the one
-that bears its name there. A swap on one side parts the two. That is no mistake yet: the other side
-may swap too, or never be looked at. So the buffers there are only marked as displaced, and the swap
-takes effect on one of them when it is next used.
+A buffer's *mate* is the copy on the other side that it was last in step with. Usually that is also
+the buffer that bears its name there, `other_side`. A swap on one side parts the two:
+
+    host      u: A   v: B                      u: A   v: B      A's mate is still C,
+                 |      |      swap u, v             X          but the device's u is D
+    device    u: C   v: D      on the device   u: D   v: C
+
+That is no mistake yet: the host may swap too, or never use these arrays. So its buffers are only
+marked as displaced, and the swap takes effect on one of them when it is next used.
 """
 
 from __future__ import annotations
@@ -35,26 +40,26 @@ class Sides:
         names = [op.first, op.second] if isinstance(op, ops.Swap) else [op.name]
         is_new = isinstance(op, ops.Allocate) or names[0] not in self._names.buffers
         self._names.apply(op)
-        for buffer, twin in map(self._pair, names):
+        for buffer, other_side in map(self._pair, names):
             if buffer is None:
                 continue
             if isinstance(op, ops.Allocate):
                 self._states[buffer] = State(unwritten=buffer.cells)
             if not is_new:
-                self._displace(op, buffer, twin)
-            elif twin:
-                self._couple(buffer, twin)
+                self._displace(op, buffer, other_side)
+            elif other_side:
+                self._couple(buffer, other_side)
 
     def settle(self, buffer: Buffer) -> None:
         """Let a renaming on the other side take effect."""
         state = self._states[buffer]
         name = self._names.name_of(buffer) if state.displaced_by else None
-        twin = self._pair(name)[1] if name else None
-        if twin and twin != state.mate:
-            self._couple(buffer, twin)
-            self._compare(buffer, twin)
-            if self._states[twin].displaced_by:
-                self._compare(twin, buffer)
+        other_side = self._pair(name)[1] if name else None
+        if other_side and other_side != state.mate:
+            self._couple(buffer, other_side)
+            self._compare(buffer, other_side)
+            if self._states[other_side].displaced_by:
+                self._compare(other_side, buffer)
         if state.displaced_by or state.just_renamed:
             self._states.change(buffer, displaced_by=None, just_renamed=False)
 
@@ -63,8 +68,9 @@ class Sides:
         state = self._states[buffer]
         # Swapping a download out of the way keeps it as history: it is meant to fall behind.
         if state.behind and isinstance(state.behind_by, ops.Launch):
-            twin = self._names.twin_of(buffer)
-            return state if twin and twin == state.mate else state._replace(behind=EMPTY)
+            other_side = self._names.other_side_of(buffer)
+            if not other_side or other_side != state.mate:
+                return state._replace(behind=EMPTY)
         return state
 
     def transfer(self, source: Buffer, target: Buffer) -> Region:
@@ -119,13 +125,13 @@ class Sides:
     def doubt(self, buffer: Buffer, *, strongly: bool) -> None:
         """The script may have stored values that were there already, and so superseded the other
         side's. If the doubt is weak, that is believed only once those have been read."""
-        for other in filter(None, (self._states[buffer].mate, self._names.twin_of(buffer))):
+        for other in filter(None, (self._states[buffer].mate, self._names.other_side_of(buffer))):
             if strongly or self._states[other].consumed:
                 self._excuse(buffer, other)
 
     def match(self, buffer: Buffer, cells: Region) -> None:
         """The cells hold the same values on both sides, so neither side leads there."""
-        for each in filter(None, (buffer, self._names.twin_of(buffer))):
+        for each in filter(None, (buffer, self._names.other_side_of(buffer))):
             state = self._states[each]
             self._states.change(each, behind=state.behind - cells, ahead=state.ahead - cells)
 
@@ -136,28 +142,29 @@ class Sides:
             for each in (buffer, state.mate):
                 self._states.change(each, shared=state.shared - cells)
 
-    def _displace(self, op: ops.Op, buffer: Buffer, twin: Buffer | None) -> None:
+    def _displace(self, op: ops.Op, buffer: Buffer, other_side: Buffer | None) -> None:
         if buffer not in self._states:  # the script has put an array of its own in place
             self._written_at[buffer] = next(self._clock)
         self._states.change(buffer, displaced_by=None, just_renamed=True)
-        if twin is None:
+        if other_side is None:
             return
-        self._states.change(twin, displaced_by=op)
-        if self._states[twin].just_renamed:
+        self._states.change(other_side, displaced_by=op)
+        if self._states[other_side].just_renamed:
             # Both sides swap. Unless that brings mates together again, neither is known to lead.
             self._states.change(buffer, displaced_by=op)
-            self._as_new_as[buffer] = self._as_new_as[twin] = next(self._clock)
+            self._as_new_as[buffer] = self._as_new_as[other_side] = next(self._clock)
 
     def _pair(self, name: Name) -> tuple[Buffer | None, Buffer | None]:
-        buffer, twin = map(self._names.buffers.get, (name, name.twin))
-        return buffer, twin if buffer and twin and twin.cells is buffer.cells else None
+        buffer, other_side = map(self._names.buffers.get, (name, name.other_side))
+        fits = buffer and other_side and other_side.cells is buffer.cells
+        return buffer, other_side if fits else None
 
-    def _compare(self, displaced: Buffer, twin: Buffer) -> None:
-        state, written_at = self._states[displaced], self._written_at[twin]
+    def _compare(self, displaced: Buffer, other_side: Buffer) -> None:
+        state, written_at = self._states[displaced], self._written_at[other_side]
         outdated = written_at > self._as_new_as.get(displaced, -1)
         self._states.change(
             displaced,
-            behind=displaced.inner - self._states[twin].unwritten if outdated else EMPTY,
+            behind=displaced.inner - self._states[other_side].unwritten if outdated else EMPTY,
             behind_by=state.displaced_by,
             excused=state.excused and written_at < self._excused_at[displaced],
             ahead=EMPTY if written_at > self._written_at[displaced] else state.ahead,

@@ -40,7 +40,7 @@ def visited(launch: Launch, argument: Argument) -> Region | None:
 def obstacles(launch: Launch, argument: Argument) -> Region:
     """The obstacles, in all components of this argument."""
     buffer = argument.effect.buffer
-    if launch.obstacles.rank != len(buffer.shape) or not launch.obstacles:
+    if launch.obstacles.dimensions != len(buffer.shape) or not launch.obstacles:
         return EMPTY
     return launch.obstacles.across(range(buffer.components))
 
@@ -128,7 +128,7 @@ def reached(stencil: Points, cells: Region) -> Region:
     """What the accesses touch when they are made for `cells`."""
     return Region.union(
         cells.shifted(offset).across(range(component, component + 1))
-        for component, offset in _fitting(stencil, cells.rank)
+        for component, offset in _fitting(stencil, cells.dimensions)
     )
 
 
@@ -136,12 +136,12 @@ def reached(stencil: Points, cells: Region) -> Region:
 def _reaching(stencil: Points, cells: Region) -> Region:
     return Region.union(
         cells.at(component).shifted([-step for step in offset])
-        for component, offset in _fitting(stencil, cells.rank - 1)
+        for component, offset in _fitting(stencil, cells.dimensions - 1)
     )
 
 
-def _fitting(stencil: Points, rank: int) -> Iterable[tuple[int, tuple[int, ...]]]:
-    return (point for point in stencil if len(point[1]) == rank)
+def _fitting(stencil: Points, dimensions: int) -> Iterable[tuple[int, tuple[int, ...]]]:
+    return (point for point in stencil if len(point[1]) == dimensions)
 
 
 def _is_reduction(access: Access) -> bool:

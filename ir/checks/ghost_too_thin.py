@@ -81,8 +81,8 @@ def _wraps(buffer: Buffer, skipped: Region) -> bool:
 def _is_closed(step: Step, skipped: Region, updated: dict[Buffer, set[Region]]) -> bool:
     """Whether kernels of the border's own, such as a scheme of lower order, update those cells."""
     for use in step.uses:
-        if (written := use.effect.may_write) and written.rank == skipped.rank + 1:
+        if (written := use.effect.may_write) and written.dimensions == skipped.dimensions + 1:
             others = (cells for cells in updated[use.buffer] if not cells & written)
             if not skipped <= Region.union(others).projected():
                 return False
-    return any(use.effect.may_write.rank == skipped.rank + 1 for use in step.uses)
+    return any(use.effect.may_write.dimensions == skipped.dimensions + 1 for use in step.uses)

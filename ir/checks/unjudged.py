@@ -92,7 +92,9 @@ class _Literal:
         ):
             return [op]
         if isinstance(op, ops.Launch):
-            if any(b.mirrors or b.side is Side.DEVICE or self._names.twin_of(b) for b in buffers):
+            if any(
+                b.mirrors or b.side is Side.DEVICE or self._names.other_side_of(b) for b in buffers
+            ):
                 self.kernels.append(op)
             return [op]
         self.doubted |= dict.fromkeys(arrays, op)

@@ -32,7 +32,7 @@ def wrong_side_swap(steps: Sequence[Step], history: History) -> Iterator[Sightin
                     yield from watch.stale_read(step, step.op, use.state.behind_by)
                 yield from watch.launch(step, step.op, name, writes=bool(use.effect.must_write))
             elif use.effect.must_write and not isinstance(step.op, ops.Exchange | ops.Transfer):
-                watch.results.pop(name.twin, None)
+                watch.results.pop(name.other_side, None)
         if isinstance(step.op, ops.Swap):
             watch.swap(step, (step.op.first, step.op.second))
         elif isinstance(step.op, ops.Transfer):
@@ -57,18 +57,18 @@ class _Watch:
         self._guilty: set[tuple[Name, Name]] = set()
 
     def feed(self, name: Name) -> None:
-        if name.twin in self._used:
+        if name.other_side in self._used:
             self._fed.add(name)
 
     def stale_read(self, step: Step, op: ops.Launch, by: ops.Op | None) -> Iterator[Sighting]:
         if isinstance(by, ops.Swap) and (swap := self._idle.pop(id(by), None)):
             self._guilty.add((by.first, by.second))
-            suspect = _Suspect(swap, (by.first, by.second), {by.first.twin: op})
+            suspect = _Suspect(swap, (by.first, by.second), {by.first.other_side: op})
             yield self._sighting(suspect, step.times)
 
     def swap(self, step: Step, pair: tuple[Name, Name]) -> None:
-        answered = [self._drop(each) for name in pair for each in (name, name.twin)]
-        twins = [name.twin for name in pair]
+        answered = [self._drop(each) for name in pair for each in (name, name.other_side)]
+        twins = [name.other_side for name in pair]
         writers = {twin: self.results[twin] for twin in twins if twin in self.results}
         if writers and not any(answered) and self._used.issuperset(twins):
             shipped = not self._shipped.isdisjoint(writers)
@@ -86,12 +86,12 @@ class _Watch:
 
     def launch(self, step: Step, op: ops.Launch, name: Name, *, writes: bool) -> Iterator[Sighting]:
         self._used.add(name)
-        self._used.discard(name.twin)
+        self._used.discard(name.other_side)
         self._drop(name)
         if writes:
-            suspect = self._suspects.get(name.twin)
+            suspect = self._suspects.get(name.other_side)
             if suspect and name in suspect.writers and suspect.writers[name].kernel == op.kernel:
-                self._drop(name.twin)
+                self._drop(name.other_side)
                 yield self._sighting(suspect, step.times)
             self.results[name] = op
             self._shipped.discard(name)
@@ -108,7 +108,7 @@ class _Watch:
         return suspect
 
     def _sighting(self, suspect: _Suspect, times: int) -> Sighting:
-        names = (each for name in suspect.names for each in (name, name.twin))
+        names = (each for name in suspect.names for each in (name, name.other_side))
         buffers = tuple(buffer for name in names for buffer in self.buffers.get(name, ()))
         return Sighting(replace(_finding(suspect), count=times), buffers, _EXPLAINS)
 

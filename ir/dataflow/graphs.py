@@ -159,7 +159,7 @@ class _Builder:
         distance: int = 0,
     ) -> None:
         kind, _, operand, cells, _ = dependency
-        key = source, target, kind, operand, cells.rank, loop, distance
+        key = source, target, kind, operand, cells.dimensions, loop, distance
         edge = self._edges.get(key)
         if edge is None:
             number = self.graph.add_edge(

@@ -86,7 +86,7 @@ def optimize(
 ) -> Optimized:
     """Resolve the program and run the passes, by default all of `PASSES`.
 
-    Whenever the script looks at an array it sees what it saw before, and so it does at the end:
+    Whenever the script accesses an array it sees what it saw before, and so it does at the end:
     for every array, or only for those that `outputs` names. A pass that runs out of its budget is
     skipped, and so are the built-in ones after it.
     """

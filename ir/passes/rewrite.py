@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from graphdh.ir.analysis.flow import Analysis, Annotated, Fact, Orbit, Visit, annotate
+from graphdh.ir.analysis.flow import Analysis, Annotated, Fact, LoopVisit, Visit, annotate
 from graphdh.ir.dependences.order import meets_the_outside, reasons_to_wait, renamed
 from graphdh.ir.loops import iteration, iterations
 from graphdh.ir.ops import Loop, Node, Op
@@ -32,9 +32,9 @@ def remove(
 
     def kept(bodies: Sequence[Annotated[Fact]]) -> Iterator[Node]:
         for column in zip(*bodies, strict=True):
-            if isinstance(first := column[0], Orbit):
+            if isinstance(first := column[0], LoopVisit):
                 stretches = (
-                    s for node in column if isinstance(node, Orbit) for s in node.stretches
+                    s for node in column if isinstance(node, LoopVisit) for s in node.stretches
                 )
                 if body := tuple(kept([body for each in stretches for body in each.bodies])):
                     yield replace(first.loop, body=body)

@@ -7,7 +7,7 @@
                                           exchange @f (9.5 kB)
                                           ...
 
-The last exchange before the host can look stays whole, since every ghost cell is live then.
+The last exchange before a host access stays whole, since every ghost cell is live then.
 """
 
 from __future__ import annotations

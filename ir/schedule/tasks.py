@@ -37,13 +37,13 @@ class Task:
 
 
 @dataclass(frozen=True, eq=False)
-class Repeat:
+class TaskLoop:
     count: int
     body: tuple[Item, ...]
     steps: int | None = None
 
 
-Item: TypeAlias = Task | Repeat
+Item: TypeAlias = Task | TaskLoop
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Run:
     """One execution of a task."""
 
     task: Task
-    loops: tuple[Repeat, ...]
+    loops: tuple[TaskLoop, ...]
     iteration: tuple[int, ...]
 
     @property
@@ -81,7 +81,7 @@ def outline(
 def tasks_of(items: Iterable[Item], times: int = 1) -> Iterator[tuple[Task, int]]:
     """Each task that gets a lane, with how often the whole program runs it."""
     for item in items:
-        if isinstance(item, Repeat):
+        if isinstance(item, TaskLoop):
             yield from tasks_of(item.body, times * item.count)
         elif item.needs_lane:
             yield item, times
@@ -102,7 +102,7 @@ class _Outliner:
             if isinstance(node, ops.Loop):
                 for op, _ in walk(node.body):  # an exchange may serve the next iteration
                     self._newly_awaited(op)
-                items.append(Repeat(node.count, self.items(node.body), node.steps))
+                items.append(TaskLoop(node.count, self.items(node.body), node.steps))
             else:
                 items += self._tasks(node)
                 self._names.apply(node)

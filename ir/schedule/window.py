@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 
-from graphdh.ir.schedule.tasks import Item, Repeat, Run, Task
+from graphdh.ir.schedule.tasks import Item, Run, Task, TaskLoop
 
 _SETTLED = 4
 """The iterations after which a loop is taken to have reached its steady state."""
@@ -19,7 +19,7 @@ def depth_for(items: tuple[Item, ...], limit: int) -> int:
 def runs(
     items: Iterable[Item],
     depth: int,
-    loops: tuple[Repeat, ...] = (),
+    loops: tuple[TaskLoop, ...] = (),
     iteration: tuple[int, ...] = (),
 ) -> Iterator[Run]:
     """The executions in the recorded order, with each loop cut to its first `depth` iterations."""
@@ -38,7 +38,7 @@ def left_out(items: Iterable[Item], depth: int, makespan: Callable[[list[Run]], 
     """
     total = 0.0
     for loop in items:
-        if isinstance(loop, Repeat):
+        if isinstance(loop, TaskLoop):
             total += loop.count * left_out(loop.body, depth, makespan)
             if loop.count > depth:
                 once, lead = list(runs(loop.body, depth)), min(depth, _SETTLED)
@@ -49,6 +49,6 @@ def left_out(items: Iterable[Item], depth: int, makespan: Callable[[list[Run]], 
 
 def _size(items: Iterable[Item], depth: int) -> int:
     return sum(
-        min(item.count, depth) * _size(item.body, depth) if isinstance(item, Repeat) else 1
+        min(item.count, depth) * _size(item.body, depth) if isinstance(item, TaskLoop) else 1
         for item in items
     )

@@ -20,7 +20,15 @@ TABLES = {
     "split": timetable(device_heat(4, naive=True), model=SLOW, split=True),
     "instant ops": timetable(
         Program(
-            (*allocate(U, U.twin), LOOK, LOOK, transfer(U), transfer(U.twin), LOOK, transfer(U))
+            (
+                *allocate(U, U.other_side),
+                LOOK,
+                LOOK,
+                transfer(U),
+                transfer(U.other_side),
+                LOOK,
+                transfer(U),
+            )
         )
     ),
 }

@@ -54,9 +54,9 @@ def test_a_box_may_have_steps(rows, columns):
     assert Region.box(rows, columns) is Region.of_mask(mask)
 
 
-def test_regions_of_different_ranks_do_not_combine():
+def test_regions_of_different_dimensions_do_not_combine():
     assert Region.box(range(2)) | EMPTY is Region.box(range(2))
-    with pytest.raises(ValueError, match="rank 1 and 2"):
+    with pytest.raises(ValueError, match=r"regions of \d and \d axes"):
         Region.box(range(2)) | Region.box(range(2), range(2))
 
 

@@ -227,7 +227,7 @@ class _Author:
 
     def transfer(self, array, source):
         name = Name(0, array, source)
-        self.emit(ops.Transfer(name, name.twin, self.grid.cells))
+        self.emit(ops.Transfer(name, name.other_side, self.grid.cells))
         self.current[array][source.other] = self.current[array][source]
 
     def exchange(self, array, side):

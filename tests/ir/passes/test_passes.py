@@ -17,7 +17,7 @@ from graphdh.ir.program import Program
 from graphdh.ir.totals import counts, peak_bytes
 
 u, v, w = map(host, "uvw")
-ud, vd = u.twin, v.twin
+ud, vd = u.other_side, v.other_side
 SETUP = (*allocate(u, v, w, ud, vd), *(ops.View(name, GRID.cells) for name in (u, v, w, ud, vd)))
 CALLBACK = ops.Opaque("callback", (ops.Effect.possible(u, GRID.inner),))
 
