@@ -2,6 +2,9 @@
 
 Work is counted and not timed, so a program meets its limit at the same place on every machine. The
 limit is a fixed amount and so much for each op, which keeps the time linear in the program's size.
+
+A pass or a check spends through `analysis.flow.annotate`, and need not know of this module. Other
+code calls `spend` wherever its work for one op can grow with the program.
 """
 
 from __future__ import annotations

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,13 +25,18 @@ class Column:
     strides: tuple[int, ...] = (1,)
 
     @property
-    def values(self) -> NDArray[Any]:
+    def values(self) -> NDArray[np.int64 | np.float64]:
         return np.frombuffer(self.data, "<i8" if self.integer else "<f8")
 
     def entry(self, index: int) -> int | float:
         values = self.values
         value: int | float = values[min(index, len(values) - 1)].item()
         return value
+
+    def at(self, indices: Sequence[int]) -> int | float:
+        """The value in one iteration of the loops around the op, outermost first."""
+        steps = zip(reversed(self.strides), reversed(indices), strict=False)
+        return self.entry(self.start + sum(stride * index for stride, index in steps))
 
     def reindexed(self, depth: int, first: int, step: int | None) -> Scalar:
         """The column after the loop `depth` levels out (0 is the innermost) was rewritten.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from graphdh.ir.column import Column
@@ -30,6 +30,14 @@ def unrolled(body: Iterable[Node]) -> Iterator[Op]:
                 yield from unrolled(iteration(node, index))
         else:
             yield node
+
+
+def as_executed(op: Op, indices: Sequence[int]) -> Op:
+    """The op with the plain scalars of one iteration of the loops around it, outermost first."""
+    if not any(isinstance(value, Column) for _, value in op.scalars):
+        return op
+    scalars = ((k, v.at(indices) if isinstance(v, Column) else v) for k, v in op.scalars)
+    return replace(op, scalars=tuple(scalars))
 
 
 def _reindexed(

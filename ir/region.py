@@ -1,8 +1,21 @@
 """Sets of cells, as unions of boxes in one canonical form.
 
-A region is a sorted run of bands along its first axis; each band holds a region of the remaining
-axes. Equal sets are one object, so comparing is free, and a checkerboard or a boundary's index list
-costs only its distinct rows.
+A region is a sorted run of *bands* along its first axis. Each band is a range of indices, and the
+region of the remaining axes that all of them have:
+
+         0 1 2 3 4 5
+    0    . . . . . .
+    1    . x x x x .        band 1:2  ->  A = (band 1:5)
+    2    . x . . x .        band 2:4  ->  B = (band 1:2, band 4:5)
+    3    . x . . x .
+    4    . x x x x .        band 4:5  ->  A
+
+Empty bands are dropped and equal neighbours joined, so a set has only one form. Each form is made
+only once and then shared, as A is here. So equal sets are one object, comparing and hashing are
+free, results can be cached, and a checkerboard or an index list costs only its distinct rows.
+
+To combine two regions, walk along both runs of bands as in a merge. Where only one has a band, keep
+or drop it. Where both have, combine the two inner regions in the same way.
 """
 
 from __future__ import annotations
@@ -13,7 +26,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -60,7 +73,7 @@ class Region:
         return level[0] if level else EMPTY
 
     @staticmethod
-    def of_cells(cells: NDArray[np.integer[Any]]) -> Region:
+    def of_cells(cells: NDArray[np.integer]) -> Region:
         """The region of the rows of an (n, dimensions) array. They may repeat, in any order."""
         if not len(cells):
             return EMPTY
@@ -77,6 +90,7 @@ class Region:
             return EMPTY
         if mask.ndim == 0:
             return POINT
+        # A band ends wherever a slice differs from the one before it.
         differs = (mask[1:] != mask[:-1]).any(axis=tuple(range(1, mask.ndim)))
         edges = [0, *(np.flatnonzero(differs) + 1).tolist(), len(mask)]
         return Region.of_bands((a, b, Region.of_mask(mask[a])) for a, b in pairwise(edges))
@@ -139,7 +153,7 @@ class Region:
     def __bool__(self) -> bool:
         return self.size > 0
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[object, ...]:
         return "POINT" if self is POINT else (Region.of_bands, (self.bands,))
 
     def __str__(self) -> str:
@@ -260,7 +274,10 @@ def _bounds(region: Region) -> Box:
 def _fold_last_axis(
     cells: NDArray[np.int64], rests: list[Region], rest_of: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], list[Region], NDArray[np.int64]]:
-    """Turn each row of sorted cells into one cell, with an axis less, that holds it as a region."""
+    """Turn each row of sorted cells into one cell, with an axis less, that holds it as a region.
+
+    Cell i stands for the region `rests[rest_of[i]]` of the axes that are folded already.
+    """
     last = cells[:, -1]
     opens_row = np.r_[True, (cells[1:, :-1] != cells[:-1, :-1]).any(axis=1)]
     opens_band = opens_row | np.r_[True, (np.diff(last) != 1) | (np.diff(rest_of) != 0)]

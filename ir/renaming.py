@@ -7,10 +7,17 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from graphdh.ir.buffer import Name
-from graphdh.ir.ops import Loop, Node, Swap
+from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op, Swap
 
 Renaming: TypeAlias = dict[Name, Name]
 """For each name that denotes another buffer, the name which that buffer bore before."""
+
+
+def renamed(op: Op) -> tuple[Name, ...]:
+    """The names to which the op gives another buffer."""
+    if isinstance(op, Swap):
+        return op.first, op.second
+    return (op.name,) if isinstance(op, Allocate | Bind) else ()
 
 
 def renaming(body: Iterable[Node]) -> Renaming:
@@ -25,7 +32,7 @@ def renaming(body: Iterable[Node]) -> Renaming:
 
 def extend(total: Renaming, change: Renaming, times: int = 1) -> None:
     """Add `change` to `total` so many times, at a cost that does not depend on `total`."""
-    while change and times:
+    while change and times:  # by repeated squaring, since a loop may run 10**9 times
         if times % 2:
             _append(total, change)
         if times := times // 2:

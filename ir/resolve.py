@@ -18,6 +18,7 @@ from graphdh.ir.errors import InvalidProgram
 from graphdh.ir.loops import iteration, iterations
 from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op, Swap
 from graphdh.ir.program import Program, walk
+from graphdh.ir.renaming import renamed
 
 MAX_RESOLVED_OPS = 5_000_000
 
@@ -74,16 +75,6 @@ def resolve(program: Program) -> Program:
     return replace(program, body=_Resolver().body(program.body))
 
 
-def _renamed(loop: Loop) -> list[Name]:
-    names: dict[Name, None] = {}
-    for op, _ in walk(loop.body):
-        if isinstance(op, Swap):
-            names[op.first] = names[op.second] = None
-        elif isinstance(op, Allocate | Bind):
-            names[op.name] = None
-    return list(names)
-
-
 class _Resolver:
     def __init__(self) -> None:
         self.names = Names()
@@ -102,6 +93,8 @@ class _Resolver:
         return tuple(resolved)
 
     def _loop(self, loop: Loop) -> list[Node]:
+        # The iterations before the names start to repeat, then a loop of whole periods, then the
+        # iterations that are left over.
         lead, period = self._cycle(loop)
         rounds = (loop.count - lead) // period
         resolved = [n for index in range(lead) for n in self.body(iteration(loop, index))]
@@ -123,14 +116,14 @@ class _Resolver:
     def _states(self, loop: Loop) -> tuple[int | None, list[dict[Name, Buffer | None]]]:
         """The renamed names before each iteration, until one state is met again (whose index comes
         first in the result) or the loop ends. Leaves the names anywhere."""
-        renamed = _renamed(loop)
+        moving = list({name: None for op, _ in walk(loop.body) for name in renamed(op)})
         seen: dict[tuple[Buffer | None, ...], int] = {}
-        while (state := tuple(map(self.names.buffers.get, renamed))) not in seen:
+        while (state := tuple(map(self.names.buffers.get, moving))) not in seen:
             seen[state] = len(seen)
             if len(seen) > loop.count:
                 break
             self._skip(loop.body)
-        states = [dict(zip(renamed, each, strict=True)) for each in seen]
+        states = [dict(zip(moving, each, strict=True)) for each in seen]
         return (seen[state] if len(seen) <= loop.count else None), states
 
     def _skip(self, body: tuple[Node, ...]) -> None:

@@ -2,9 +2,24 @@
 
     s a b a b a b o a b a b a b o   ==>   s (( a b )×3 o)×2
 
-Symbols are pushed on a stack. When its top repeats what lies below, the two become a loop; when it
-repeats the body of the loop below, that loop grows. The newest loop stays *open*: while symbols
-follow its body, appending is one comparison.
+A symbol stands for one call of the script. Symbols are pushed on a stack, and two rules shrink it:
+when its top repeats what lies just below, the two become a loop; when its top repeats the body of
+the loop below, that loop grows. A new loop is pushed like a symbol, so loops come to nest.
+
+    next symbol    stack afterwards
+    a b a          s a b a
+    b              s (a b)×2                    the top repeats what is below it
+    a b            s (a b)×3                    the top repeats the body of the loop
+    o              s (a b)×3 o
+    a b a b a b    s (a b)×3 o (a b)×3
+    o              s ((a b)×3 o)×2
+
+Neither rule searches the stack. The first tries only places where the top symbol stood before, and
+the second only loops that would have exactly one iteration above them.
+
+The newest loop stays *open*: it is kept off the stack, with its body as a flat list and a position
+in that. While symbols follow the body, appending is one comparison and takes no memory. The first
+symbol that differs closes the loop, which goes on the stack with the begun iteration above it.
 """
 
 from __future__ import annotations
@@ -56,7 +71,9 @@ class Roller(Generic[S]):
     def __init__(self) -> None:
         self._stack: list[S | Repeat[S]] = []
         self._stacked = 0
+        """How many symbols the stack stands for."""
         self._where: dict[S | Repeat[S], list[int]] = {}
+        """The positions of each item on the stack."""
         self._due: dict[int, list[int]] = {}
         """By stack height, the loops that would have one more whole iteration above them."""
         self._open: Repeat[S] | None = None
@@ -64,6 +81,7 @@ class Roller(Generic[S]):
         """The open loop's symbols, walked with negative indices so that 0 is the end."""
         self._at = -1
         self._rounds = 0
+        """The open loop's whole iterations."""
         self._inner: dict[int, tuple[list[S], int]] | None = None
         """`expected`, by `_at`, for the loops inside the open one."""
 
@@ -150,7 +168,7 @@ class Roller(Generic[S]):
             self._push(item, may_open=False)
 
     def _push(self, item: S | Repeat[S], may_open: bool) -> None:
-        while True:
+        while True:  # a loop that is made here may complete an iteration of an outer one
             position = len(self._stack)
             self._stack.append(item)
             self._stacked += item.count * item.period if isinstance(item, Repeat) else 1
@@ -167,6 +185,7 @@ class Roller(Generic[S]):
             item = loop
 
     def _grown(self) -> Repeat[S] | None:
+        """Pop a loop and one more iteration above it, if there are such, and return them as one."""
         for position in self._due.get(len(self._stack), ()):
             loop = self._stack[position]
             assert isinstance(loop, Repeat)
@@ -176,11 +195,13 @@ class Roller(Generic[S]):
         return None
 
     def _found(self) -> Repeat[S] | None:
+        """Pop the shortest stretch that stands twice at the top, and return it as a loop."""
         stack = self._stack
         for end in self._where[stack[-1]][-2 : -2 - _CANDIDATES : -1]:
             size = len(stack) - 1 - end
             if 2 * size > len(stack):
                 break
+            # The last items are known to match, and the first ones rule out most candidates.
             if stack[-size] == stack[-2 * size] and all(
                 stack[-back] == stack[-back - size] for back in range(2, size)
             ):

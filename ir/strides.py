@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+T = TypeVar("T", bound=np.generic)
 
 _ALIGNMENT = 256
 
@@ -24,12 +26,12 @@ def span(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
     return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
 
 
-def strided_copy(array: NDArray[Any]) -> NDArray[Any]:
+def strided_copy(array: NDArray[T]) -> NDArray[T]:
     """A copy with the same strides and alignment, on which compiled kernels rely."""
     low, high = span(array.shape, array.strides)
     memory = np.zeros(high - low + array.itemsize + _ALIGNMENT, np.uint8)
     first = (array.ctypes.data - memory.ctypes.data + low) % _ALIGNMENT - low
-    copy: NDArray[Any] = np.ndarray(array.shape, array.dtype, memory, first, array.strides)
+    copy: NDArray[T] = np.ndarray(array.shape, array.dtype, memory, first, array.strides)
     copy[...] = array
     return copy
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from graphdh.ir import ops
 from graphdh.ir.buffer import Operand
 from graphdh.ir.dataflow import Graph
-from graphdh.ir.dependences.order import renamed
+from graphdh.ir.renaming import renamed
 
 ARRAYS, QUIET, FOLD, CARRIED, INPUT = "arrays", "quiet", "fold", "carried", "input"
 

@@ -15,9 +15,9 @@ from graphdh.ir import ops, rates
 from graphdh.ir.buffer import Buffer, Operand, Origin
 from graphdh.ir.dataflow import Graph, Kind
 from graphdh.ir.dataflow.attributes import array_label
-from graphdh.ir.dependences.order import renamed
 from graphdh.ir.printer import format_scalar, format_site
 from graphdh.ir.region import Region
+from graphdh.ir.renaming import renamed
 from graphdh.ir.resolve import Names
 from graphdh.ir.words import printable
 

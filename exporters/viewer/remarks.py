@@ -9,11 +9,11 @@ from typing import Any
 
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.dataflow import Graph
-from graphdh.ir.dependences.order import renamed
 from graphdh.ir.ops import Op, Site
 from graphdh.ir.passes.changes import Change, format_times
 from graphdh.ir.printer import format_bytes, format_site
 from graphdh.ir.program import Program
+from graphdh.ir.renaming import renamed
 from graphdh.ir.totals import totals
 
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")

@@ -1,7 +1,18 @@
 """Carries an analysis through rolled loops.
 
-A loop's body is visited until the state before it is one that was met already. From there on the
-iterations repeat, so the facts are exact for every iteration and the cost is that of a few.
+What an analysis finds in an iteration depends only on the state before it. So a loop's body is
+visited until that state is one that was met already, and from there on the iterations repeat:
+
+    iteration        0     1   2   3   4   ...   997  998    999
+    state before     A     B   C   B   C   ...    B    C      B
+                    lead   |--- the cycle, 499 times ---|    rest
+
+Only A, B and C are worked out, and once more the rest, which leaves the state as the loop would.
+Unlike the fixed point of a classic dataflow analysis, this merges no states. So the facts are exact
+for each iteration, and can tell a stale read in the first step from one in every step.
+
+Most loops repeat after two or three iterations, but nothing guarantees it. The enclosing `budget`
+is what limits the work.
 """
 
 from __future__ import annotations
@@ -108,6 +119,7 @@ def _visit_loop(loop: Loop, analysis: Analysis[Fact]) -> LoopVisit[Fact]:
         spend(next(walk(loop.body))[0], len(states))  # for the search among them
         bodies.append(annotate(loop.body, analysis))
 
+    # The bodies were visited in the analysis' direction, and the result is in program order.
     order = -1 if analysis.backward else 1
     lead = loop.count if len(bodies) == loop.count else states.index(state)
     stretches = [Stretch((body,)) for body in bodies[:lead]]

@@ -1,4 +1,11 @@
-"""Which ghost cells mirror which cells, and what an exchange's copies do to a set of cells."""
+"""Which ghost cells mirror which cells, and what an exchange's copies do to a set of cells.
+
+ +-------------------+
+ v                   |
+[g]  a   b   c   d   e   [g]      each ghost cell g is an *image* of the cell at the other end,
+     |                    ^       which is its *original*
+     +--------------------+
+"""
 
 from __future__ import annotations
 

@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any, assert_never
+from typing import TypedDict, assert_never
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Operand, Side
+from graphdh.ir.rates import moved_bytes
 
 
-def describe(op: ops.Op) -> dict[str, Any]:
+class Description(TypedDict):
+    """docs/graph.md says what each attribute means."""
+
+    kind: str
+    label: str
+    side: str
+    bytes: int | None
+    file: str | None
+    line: int | None
+    seconds: float | None
+    peers: str | None
+    op: ops.Op
+
+
+def describe(op: ops.Op) -> Description:
     kind, label = _kind_and_label(op)
     return {
         "kind": kind,
         "label": label,
         "side": _side(op).value,
         "bytes": _bytes(op),
-        "file": op.site and op.site.file,
-        "line": op.site and op.site.line,
+        "file": op.site.file if op.site else None,
+        "line": op.site.line if op.site else None,
         "seconds": op.seconds,
         "peers": _peers(op),
         "op": op,
@@ -78,12 +93,7 @@ def _peers(op: ops.Op) -> str | None:
 
 
 def _bytes(op: ops.Op) -> int | None:
-    match op:
-        case ops.Allocate():
-            return op.buffer.nbytes
-        case ops.Transfer() | ops.Exchange():
-            return op.nbytes
-        case ops.Launch(kernel) if kernel.bytes_per_cell is not None and op.visits:
-            return kernel.bytes_per_cell * op.visits
-        case _:
-            return None
+    if isinstance(op, ops.Allocate):
+        return op.buffer.nbytes
+    # A count of 0 visits may also mean that the count is unknown.
+    return None if isinstance(op, ops.Launch) and not op.visits else moved_bytes(op)

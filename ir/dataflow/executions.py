@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.dependences.order import renamed
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Loop, Node, Op
 from graphdh.ir.program import walk
+from graphdh.ir.renaming import renamed
 from graphdh.ir.resolve import MAX_RESOLVED_OPS, Names
 
 

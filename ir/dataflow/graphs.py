@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import networkx as nx
 
 from graphdh.ir.buffer import Buffer, Operand
-from graphdh.ir.column import Column
 from graphdh.ir.dataflow.attributes import describe
 from graphdh.ir.dataflow.executions import Execution, GraphTooLarge, Outline
-from graphdh.ir.dependences.order import Dependency, Hazards, Kind, accesses
-from graphdh.ir.ops import Effect, Op
+from graphdh.ir.dependences.order import Dependency, Hazards, Kind, accesses, resolved_hazards
+from graphdh.ir.loops import as_executed
+from graphdh.ir.ops import Op
 from graphdh.ir.program import Program, walk
 from graphdh.ir.region import Region
 from graphdh.ir.resolve import Names
@@ -55,7 +54,7 @@ def unrolled_graph(program: Program, limit: int = MAX_UNROLLED_OPS) -> Graph:
     for run in outline.executions(builder.names):
         node = nodes[run] = f"op{len(nodes)}"
         place = {"index": run.index, "loops": run.loops, "iteration": run.iteration}
-        builder.add_op(node, _with_plain_scalars(run), **place, count=1)
+        builder.add_op(node, as_executed(run.op, run.iteration), **place, count=1)
         builder.connect(run, nodes.__getitem__)
     return builder.graph
 
@@ -66,7 +65,7 @@ def dependency_dag(ops: Iterable[Op]) -> nx.DiGraph[int]:
     An edge's `kinds` are the set of reasons for it. The ops may be any stretch of a program.
     """
     dag: nx.DiGraph[int] = nx.DiGraph()
-    hazards = Hazards[int](lambda operand: Effect(operand).buffer)
+    hazards = resolved_hazards()
     for index, op in enumerate(ops):
         dag.add_node(index, op=op)
         reasons: dict[int, set[Kind]] = {}
@@ -75,18 +74,6 @@ def dependency_dag(ops: Iterable[Op]) -> nx.DiGraph[int]:
                 reasons.setdefault(dependency.source, set()).add(dependency.kind)
         dag.add_edges_from((source, index, {"kinds": kinds}) for source, kinds in reasons.items())
     return dag
-
-
-def _with_plain_scalars(execution: Execution) -> Op:
-    def plain(column: Column) -> int | float:
-        steps = zip(reversed(column.strides), reversed(execution.iteration), strict=False)
-        return column.entry(column.start + sum(stride * index for stride, index in steps))
-
-    op = execution.op
-    if not any(isinstance(value, Column) for _, value in op.scalars):
-        return op
-    scalars = ((k, plain(v) if isinstance(v, Column) else v) for k, v in op.scalars)
-    return replace(op, scalars=tuple(scalars))
 
 
 class _Builder:
@@ -99,7 +86,7 @@ class _Builder:
         self._versions = Counter[Hashable]()
         self._edges: dict[Hashable, dict[str, Any]] = {}
 
-    def add_op(self, node: str, op: Op, **place: Any) -> None:
+    def add_op(self, node: str, op: Op, **place: object) -> None:
         self.graph.add_node(node, **describe(op), **place)
 
     def connect(self, execution: Execution, node_of: Callable[[Execution], str]) -> None:

@@ -3,9 +3,9 @@
 Tiling rests on this: the later op may visit a cell as soon as the earlier one has visited all cells
 within that distance of it. Here the first op writes u[0], and the second reads u[-1] and u[2]:
 
+    cell           0    1    2    3    4    5
     first op      done done done done  .    .
-                   \\_________________/
-    second op      .   here  .    .    .    .        distance 2
+    second op     done next  .    .    .    .        cell 1 reads cells 0 and 3: the distance is 2
 """
 
 from __future__ import annotations

@@ -1,4 +1,13 @@
-"""Which cells hold a value that something will still read."""
+"""Which cells hold a value that something will still read.
+
+Going backward, an op's certain writes end the life of cells, and its possible reads begin it:
+
+    op                         live in u before it
+    fill u[0:8]                . . . . . . . .
+    fill u[2:6]                x x . . . . . .
+    read u[0:4]                x x x x . . . .       so half of the second fill is dead
+    (nothing matters here)     . . . . . . . .
+"""
 
 from __future__ import annotations
 
@@ -6,6 +15,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import takewhile
 from typing import TypeAlias
 
+from graphdh.ir.analysis.flow import annotate
 from graphdh.ir.analysis.halo import trimmed
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.dependences.order import meets_the_outside
@@ -71,14 +81,14 @@ def is_dead(op: Op, live: Live) -> bool:
 def dead_outputs(loop: Loop, after: Iterable[Node]) -> frozenset[Buffer]:
     """The buffers that a loop only writes, with values that the nodes `after` it overwrite unread.
 
-    It looks no further than the next loop, so asking of each loop in turn takes linear time.
+    Everything counts as live at the next loop, so asking of each loop in turn takes linear time.
+    Raises `OverBudget` if the enclosing `budget` runs out.
     """
     effects = [effect for op, _ in walk(loop.body) for effect in op.effects]
     only_written = {e.buffer for e in effects} - {e.buffer for e in effects if e.may_read}
     if not only_written:
         return frozenset()
     liveness = Liveness()
-    for op, _ in reversed([*walk(takewhile(lambda node: not isinstance(node, Loop), after))]):
-        liveness.step(op)
+    annotate(tuple(takewhile(lambda node: not isinstance(node, Loop), after)), liveness)
     needed = {e.buffer for e in effects if e.may_write & liveness[e.buffer]}
     return frozenset(only_written - needed)

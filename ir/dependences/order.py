@@ -1,5 +1,14 @@
 """Which earlier ops an op must wait for, cell by cell.
 
+Each buffer has a history: who last wrote each cell, and who has read it since. A reader waits for
+the writers of its cells. A writer waits for their writers and readers, and takes their place.
+
+    op                    waits for      history afterwards
+    1 fill u[0:8]                        1 1 1 1 1 1 1 1
+    2 read u[0:4]         1              1 1 1 1 1 1 1 1     2 has read 0:4
+    3 fill u[6:8]         1              1 1 1 1 1 1 3 3     2 has read 0:4
+    4 fill u[2:7]         1, 2, 3        1 1 4 4 4 4 4 3     2 has read 0:2
+
 Where an op only may write, it makes a new version that *keeps* the old one, as a may-definition
 does in memory SSA. The old values still reach later readers, through that op, and a run of such ops
 costs one edge each rather than one for every pair.
@@ -13,14 +22,17 @@ from enum import StrEnum
 from typing import Generic, NamedTuple, TypeVar
 
 from graphdh.ir.buffer import Buffer, Name, Operand, Origin
-from graphdh.ir.ops import Allocate, Bind, Effect, Op, Swap
+from graphdh.ir.ops import Allocate, Effect, Op
 from graphdh.ir.region import EMPTY, Region
+from graphdh.ir.renaming import renamed
 
 T = TypeVar("T")
 
 MAX_PIECES = 32
 """How many versions or read regions of one buffer are told apart. Past that, the next writer
 waits for all of them and stands for the whole buffer, which keeps the graph linear in the ops."""
+
+_OTHER, _CHOSEN = range(2)
 
 
 class Kind(StrEnum):
@@ -51,13 +63,6 @@ def accesses(op: Op) -> tuple[Effect, ...]:
     if isinstance(op, Allocate):
         return (Effect.exact(op.buffer, write=op.buffer.cells),)
     return op.effects
-
-
-def renamed(op: Op) -> tuple[Name, ...]:
-    """The names to which the op gives another buffer."""
-    if isinstance(op, Swap):
-        return op.first, op.second
-    return (op.name,) if isinstance(op, Allocate | Bind) else ()
 
 
 class Hazards(Generic[T]):
@@ -107,17 +112,31 @@ class Hazards(Generic[T]):
             self._named_by[name] = token
 
 
-def reasons_to_wait(op: Op, earlier: Iterable[Op]) -> set[Kind]:
-    """Why a resolved op cannot run before the `earlier` ones. Empty if it can."""
-    hazards = Hazards[str](lambda operand: Effect(operand).buffer)
-    for each in earlier:
-        hazards.step("earlier", each)
-    return {found.kind for found in hazards.step("later", op) if found.source}
+def resolved_hazards() -> Hazards[int]:
+    """For ops whose operands are buffers."""
+    return Hazards(lambda operand: Effect(operand).buffer)
 
 
 def conflicts(op: Op, earlier: Iterable[Op]) -> bool:
-    """Whether the op and one of the others touch the same cell, and one of the two writes it."""
-    return bool(reasons_to_wait(op, earlier) - {Kind.NAME, Kind.SCRIPT})
+    """Whether a resolved op touches a cell that one of the others touches, and either writes it."""
+    hazards = resolved_hazards()
+    for each in earlier:
+        hazards.step(_OTHER, each)
+    found = hazards.step(_CHOSEN, op)
+    return any(each.source == _OTHER and each.kind is not Kind.SCRIPT for each in found)
+
+
+def can_go_first(ops: Iterable[tuple[Op, bool]]) -> bool:
+    """Whether the resolved ops that are paired with True may all run before those that are not.
+
+    Given the ops from last to first, it tells whether they may go last.
+    """
+    hazards = resolved_hazards()
+    for op, chosen in ops:
+        found = hazards.step(_CHOSEN if chosen else _OTHER, op)
+        if chosen and any(each.source == _OTHER for each in found):
+            return False
+    return True
 
 
 def meets_the_outside(op: Op) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from graphdh.ir import ops
+from graphdh.ir.passes.protocol import Advice
 from graphdh.ir.printer import format_bytes, format_site
 from graphdh.ir.program import Program, walk
 from graphdh.ir.resolve import Names
@@ -73,31 +75,6 @@ class Change:
 WORTHWHILE = 0.25
 """The share that a change must save to be worth an edit. A star stencil's corners are not."""
 
-_FOLLOWS = {
-    "hoist-uploads": "redundant-transfers",
-    "hoist-exchanges": "redundant-exchanges",
-    "sink-downloads": "dead-transfers",
-}
-_UNREAD = "make {} only where its result is read", "drop {}: nothing reads its result"
-_ADVICE = {
-    "redundant-transfers": (
-        "make {} only after the other side has changed",
-        "drop {}: both sides are equal already",
-    ),
-    "hoist-uploads": ("make {} once, before the loop", "drop {}: both sides are equal already"),
-    "redundant-exchanges": (
-        "make {} only after the array has changed",
-        "drop {}: the ghost cells are up to date",
-    ),
-    "hoist-exchanges": ("make {} once, before the loop", "drop {}: the ghost cells are up to date"),
-    "dead-kernels": ("run {} only where its result is read", _UNREAD[1]),
-    "dead-transfers": _UNREAD,
-    "sink-downloads": ("make {} once, after the loop", _UNREAD[1]),
-    "dead-exchanges": _UNREAD,
-    "trim-exchanges": (None, _UNREAD[1]),
-    "share-buffers": (None, "drop {}, and use a scratch array that is free at the time"),
-}
-
 
 def format_times(count: int) -> str:
     return "once" if count == 1 else f"{count:,} times"
@@ -132,8 +109,11 @@ def differences(pass_name: str, before: Tally, after: Tally) -> list[Change]:
     ]
 
 
-def advised(changes: list[Change]) -> tuple[Change, ...]:
-    """The changes as they are shown. Where several thin out one subject, the last gives advice."""
+def advised(changes: list[Change], advice: Mapping[str, Advice]) -> tuple[Change, ...]:
+    """The changes as they are shown. Where several thin out one subject, the last gives advice.
+
+    `advice` is by the name of the pass, and may lack some.
+    """
     shown: list[Change] = []
     last: dict[Subject, Change] = {}
     folded: set[int] = set()
@@ -142,7 +122,7 @@ def advised(changes: list[Change]) -> tuple[Change, ...]:
             earlier = last.get(change.subject)
             # A loop is unrolled by its swap period, so one pass takes the copies of an op and the
             # next takes the rest. To the user that is one change.
-            if earlier and earlier.pass_name == _FOLLOWS.get(change.pass_name):
+            if earlier and earlier.pass_name == advice.get(change.pass_name, Advice()).follows:
                 folded.add(id(earlier))
                 change = replace(
                     change, times_before=earlier.times_before, bytes_before=earlier.bytes_before
@@ -150,7 +130,7 @@ def advised(changes: list[Change]) -> tuple[Change, ...]:
             last[change.subject] = change
         shown.append(change)
     return tuple(
-        replace(c, advice=_advice(c))
+        replace(c, advice=_advice(c, advice))
         if c.times_after == c.times_before or c is last.get(c.subject)
         else c
         for c in shown
@@ -166,21 +146,20 @@ def is_library_call(subject: Subject) -> bool:
     return via == "lbmpy" or (in_method and subject.kind in ("upload", "download"))
 
 
-def _advice(change: Change) -> str | None:
-    name, subject = change.pass_name, change.subject
-    if name not in _ADVICE or change.bytes_saved < WORTHWHILE * change.bytes_before:
+def _advice(change: Change, by_pass: Mapping[str, Advice]) -> str | None:
+    advice, subject = by_pass.get(change.pass_name), change.subject
+    if not advice or change.bytes_saved < WORTHWHILE * change.bytes_before:
         return None
-    if name == "trim-exchanges" and change.times_after:
+    if advice.automatic and change.times_after:
         return "--fast makes this change by itself"
     if is_library_call(subject):
         return None
-    if 2 * change.times_after > change.times_before:  # it has not left its loop
-        name = _FOLLOWS.get(name, name)
-    if_fewer, if_gone = _ADVICE[name]
-    advice = if_fewer if change.times_after else if_gone
-    if advice and subject.site and "all_to_" in subject.site.text:
-        advice += "; to_gpu and to_cpu move one array"
-    return advice and advice.format(subject)
+    if advice.follows and 2 * change.times_after > change.times_before:  # it is still in its loop
+        advice = by_pass[advice.follows]
+    text = advice.if_fewer if change.times_after else advice.if_gone
+    if text and subject.site and "all_to_" in subject.site.text:
+        text += "; to_gpu and to_cpu move one array"
+    return text and text.format(subject)
 
 
 def subject_of(op: ops.Op, names: Names) -> Subject | None:

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.dependences.liveness import Live, Liveness, is_dead
 from graphdh.ir.ops import Fill, Launch, Op
+from graphdh.ir.passes.protocol import Advice
 from graphdh.ir.passes.rewrite import specialize
 from graphdh.ir.program import Program
 from graphdh.ir.region import Region
@@ -20,6 +21,10 @@ from graphdh.ir.region import Region
 
 class DeadKernels:
     name = "dead-kernels"
+    advice = Advice(
+        if_fewer="run {} only where its result is read",
+        if_gone="drop {}: nothing reads its result",
+    )
 
     def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
         return specialize(program, Liveness(at_end, _is_removable), _edit)

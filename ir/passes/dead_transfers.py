@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.dependences.liveness import Live, Liveness, is_dead
 from graphdh.ir.ops import Op, Transfer
+from graphdh.ir.passes.protocol import Advice
 from graphdh.ir.passes.rewrite import contains, remove
 from graphdh.ir.program import Program
 from graphdh.ir.region import Region
@@ -19,6 +20,10 @@ from graphdh.ir.region import Region
 
 class DeadTransfers:
     name = "dead-transfers"
+    advice = Advice(
+        if_fewer="make {} only where its result is read",
+        if_gone="drop {}: nothing reads its result",
+    )
 
     def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
         if not contains(program, Transfer):

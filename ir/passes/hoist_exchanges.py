@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from graphdh.ir.analysis.validity import Valid, Validity
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Exchange, Op
+from graphdh.ir.passes.protocol import Advice
 from graphdh.ir.passes.rewrite import repeats, specialize
 from graphdh.ir.program import Program
 from graphdh.ir.region import Region
@@ -19,6 +20,11 @@ from graphdh.ir.region import Region
 
 class HoistExchanges:
     name = "hoist-exchanges"
+    advice = Advice(
+        if_fewer="make {} once, before the loop",
+        if_gone="drop {}: the ghost cells are up to date",
+        follows="redundant-exchanges",
+    )
 
     def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
         return specialize(program, Validity(), _edit) if repeats(program, Exchange) else program

@@ -16,7 +16,7 @@ from graphdh.ir.passes.dead_kernels import DeadKernels
 from graphdh.ir.passes.dead_transfers import DeadTransfers
 from graphdh.ir.passes.hoist_exchanges import HoistExchanges
 from graphdh.ir.passes.hoist_uploads import HoistUploads
-from graphdh.ir.passes.protocol import Pass
+from graphdh.ir.passes.protocol import BuiltInPass, Pass
 from graphdh.ir.passes.redundant_exchanges import RedundantExchanges
 from graphdh.ir.passes.redundant_transfers import RedundantTransfers
 from graphdh.ir.passes.share_buffers import ShareBuffers
@@ -31,7 +31,7 @@ from graphdh.ir.verifier import verify
 PassLike: TypeAlias = str | Pass | Callable[[Program], Program]
 
 # Redundant ops go first, since each one reads, and so keeps alive what came before it.
-_BUILT_IN: tuple[Pass, ...] = (
+_BUILT_IN: tuple[BuiltInPass, ...] = (
     RedundantTransfers(),
     HoistUploads(),
     RedundantExchanges(),
@@ -45,6 +45,8 @@ _BUILT_IN: tuple[Pass, ...] = (
 )
 PASSES = tuple(each.name for each in _BUILT_IN)
 """The names of the built-in passes, in the order in which they run by default."""
+
+_ADVICE = {each.name: each.advice for each in _BUILT_IN}
 
 REPLAY_PASSES = tuple(name for name in PASSES if name != ShareBuffers.name)
 """Those that leave every cell of every buffer as it would have been, when the program ends."""
@@ -111,7 +113,7 @@ def optimize(
             after = tally(program)
             changes += differences(each.name, before, after)
             before = after
-    return Optimized(program, advised(changes), tuple(skipped))
+    return Optimized(program, advised(changes, _ADVICE), tuple(skipped))
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,12 @@
-"""What a pass is."""
+"""What a pass is.
+
+To add a built-in one, write a `BuiltInPass` in a file of its own, and list it in `pipeline`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from graphdh.ir.buffer import Buffer
@@ -22,3 +26,21 @@ class Pass(Protocol):
 
         `at_end` gives the cells whose last values matter; of a buffer that it omits, all do.
         """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    """How the script itself could make a pass's change. In a text, `{}` stands for the op."""
+
+    if_fewer: str | None = None
+    """For an op that runs less often."""
+    if_gone: str | None = None
+    automatic: bool = False
+    """Whether the advice for an op that remains is to use `--fast`."""
+    follows: str | None = None
+    """The earlier pass whose work this one completes. What both do to an op is one change."""
+
+
+class BuiltInPass(Pass, Protocol):
+    @property
+    def advice(self) -> Advice: ...

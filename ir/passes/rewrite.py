@@ -1,16 +1,29 @@
-"""From facts about each execution of an op back to a rolled program."""
+"""From facts about each execution of an op back to a rolled program.
+
+A pass says what becomes of one op, given an analysis' fact there, and this module rebuilds the
+loops. Iterations that come out alike are joined into a loop again. Where the first or the last only
+has more ops, these move out, so that the loop keeps its count:
+
+    as recorded      each execution edited      joined                  extra ops moved out
+    (a b c)×50       a b c,  a c,  a c, ...     a b c (a c)×49          b (a c)×50
+
+The last step needs b to be independent of a. Otherwise the first iteration stays peeled.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import dropwhile
+from operator import itemgetter
 from typing import TypeAlias
 
 from graphdh.ir.analysis.flow import Analysis, Annotated, Fact, LoopVisit, Visit, annotate
-from graphdh.ir.dependences.order import meets_the_outside, reasons_to_wait, renamed
+from graphdh.ir.dependences.order import can_go_first, meets_the_outside
 from graphdh.ir.loops import iteration, iterations
 from graphdh.ir.ops import Loop, Node, Op
 from graphdh.ir.program import Program, walk
+from graphdh.ir.renaming import renamed
 
 Body: TypeAlias = tuple[Node, ...]
 _Slots: TypeAlias = tuple[Body, ...]
@@ -89,6 +102,8 @@ def _joined(runs: list[_Run], backward: bool) -> list[_Run]:
     for run in runs:
         if all(body == run.bodies[0] for body in run.bodies):
             run.bodies, run.rounds = run.bodies[:1], run.rounds * len(run.bodies)
+    # The steady state is the longest run. Of equally long ones, it is the one that the analysis
+    # reached last.
     steady = max(runs if backward else runs[::-1], key=lambda run: run.rounds)
     joined: list[_Run] = []
     for run in runs:
@@ -136,26 +151,30 @@ def _absorb_first(runs: list[_Run], order: int) -> Body:
     if len(runs) < 2 or (runs[0].rounds, len(runs[0].bodies), len(runs[1].bodies)) != (1, 1, 1):
         return ()
     unmatched = list(_flat(runs[1].bodies[0])[::order])
-    extra: list[Op] = []
+    marked: list[tuple[Node, bool]] = []
     for node in _flat(runs[0].bodies[0])[::-order]:
-        if unmatched and node == unmatched[-1]:
-            if not all(_may_pass(op, node) for op in extra):
-                return ()
+        is_extra = not unmatched or node != unmatched[-1]
+        if not is_extra:
             unmatched.pop()
-        elif isinstance(node, Loop):
-            return ()
-        else:
-            extra.append(node)
-    if unmatched:
+        marked.append((node, is_extra))
+    marked.reverse()
+    extra = [node for node, is_extra in marked if is_extra]
+    if unmatched or any(isinstance(node, Loop) for node in extra):
+        return ()
+    ops = [(op, is_extra) for node, is_extra in marked for op, _ in [*walk([node])][::order]]
+    if not _may_move(ops):
         return ()
     del runs[0]
     runs[0].rounds += 1
-    return tuple(extra[::-order])
+    return tuple(extra[::order])
 
 
-def _may_pass(moved: Op, node: Node) -> bool:
-    others = [op for op, _ in walk([node])]
-    # A swap changes no value, but past it the op would seem to act on another array.
-    if any(map(renamed, others)) or not moved.effects or meets_the_outside(moved):
-        return False
-    return not reasons_to_wait(moved, others)
+def _may_move(ops: list[tuple[Op, bool]]) -> bool:
+    """Whether the ops that are paired with True may move to the front."""
+    while ops and not ops[-1][1]:
+        ops.pop()
+    for op, moves in dropwhile(itemgetter(1), ops):
+        # A swap changes no value, but past it an op would seem to act on another array.
+        if renamed(op) or (moves and (meets_the_outside(op) or not op.effects)):
+            return False
+    return can_go_first(ops)

@@ -20,12 +20,14 @@ from graphdh.ir.budget import spend
 from graphdh.ir.buffer import Buffer, Operand
 from graphdh.ir.dependences.liveness import Live, Liveness
 from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op
+from graphdh.ir.passes.protocol import Advice
 from graphdh.ir.program import Program, walk
 from graphdh.ir.region import Region
 
 
 class ShareBuffers:
     name = "share-buffers"
+    advice = Advice(if_gone="drop {}, and use a scratch array that is free at the time")
 
     def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
         scratch = _scratch(program, at_end)

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.dependences.liveness import Live, Liveness, is_dead
 from graphdh.ir.ops import Op, Transfer
+from graphdh.ir.passes.protocol import Advice
 from graphdh.ir.passes.rewrite import repeats, specialize
 from graphdh.ir.program import Program
 from graphdh.ir.region import Region
@@ -19,6 +20,11 @@ from graphdh.ir.region import Region
 
 class SinkDownloads:
     name = "sink-downloads"
+    advice = Advice(
+        if_fewer="make {} once, after the loop",
+        if_gone="drop {}: nothing reads its result",
+        follows="dead-transfers",
+    )
 
     def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
         if not repeats(program, Transfer):

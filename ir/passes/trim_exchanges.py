@@ -19,6 +19,7 @@ from graphdh.ir.analysis.halo import trimmed
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.dependences.liveness import Live, Liveness
 from graphdh.ir.ops import Exchange, Op
+from graphdh.ir.passes.protocol import Advice
 from graphdh.ir.passes.rewrite import contains, specialize
 from graphdh.ir.program import Program
 from graphdh.ir.region import Region
@@ -30,6 +31,7 @@ class TrimExchanges:
     """Whether to trim exchanges between ranks too. The senders must then be told what is left."""
 
     name = "trim-exchanges"
+    advice = Advice(if_gone="drop {}: nothing reads its result", automatic=True)
 
     def apply(self, program: Program, at_end: Mapping[Buffer, Region]) -> Program:
         if not contains(program, Exchange):

@@ -39,6 +39,7 @@ def lower_bound(dag: nx.DiGraph[int], costs: Sequence[Cost], streams: int) -> fl
         first, last = min(before[node] for node in own), min(after[node] for node in own)
         load = sum(cost.seconds for cost in own.values())
         if engine is Engine.STREAM:
+            # Streams share out the latencies, but all work passes through the one device.
             load /= streams
             begins = min(before[node] + cost.latency for node, cost in own.items())
             bounds.append(begins + sum(cost.work for cost in own.values()) + last)

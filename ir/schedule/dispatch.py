@@ -1,7 +1,13 @@
 """Playing a list of ops through on the lanes, from one event to the next.
 
 The streams are not machines of their own. While k of them are past their op's latency, each works
-at 1/k of the device's speed, so a second stream hides latency and adds no bandwidth.
+at 1/k of the device's speed, so a second stream hides latency and adds no bandwidth:
+
+    stream 0    ...####======          . latency     # work at full speed
+    stream 1        ...======###       = work at half speed
+
+An op's end therefore depends on what starts after it, so time moves from event to event: the end of
+a latency, or of an op. An op that ends frees its lane and may make others ready.
 """
 
 from __future__ import annotations
@@ -54,6 +60,7 @@ def makespan(slots: Sequence[Slot]) -> float:
 
 def waits(dag: nx.DiGraph[int], slots: Sequence[Slot]) -> list[tuple[int, ...]]:
     """For each slot, the slots on other lanes that it must wait for. No wait implies another."""
+    # Vector clocks. Going from the latest predecessor back, one that the clock covers is implied.
     position = {slot.node: index for index, slot in enumerate(slots)}
     clocks: list[dict[Lane, int]] = []  # the latest slot of each lane that a slot comes after
     latest: dict[Lane, dict[Lane, int]] = {}

@@ -1,4 +1,15 @@
-"""Choosing the order in which lanes take their ops."""
+"""Choosing the order in which lanes take their ops.
+
+Finding the best order is NP-hard, so this is list scheduling: an idle lane takes the ready op with
+the longest chain of work behind it. That is greedy, and may let one op hold up another. A local
+search then follows the waits back from the last op. Where a ready op waited for its lane, it tries
+the two the other way round, and keeps that if the whole run gets shorter:
+
+    upload    aaaaaa bb                       upload    bb aaaaaa
+    stream           A  BBBBBB        ==>     stream       BBBBBB A      A needs a, B needs b
+
+It stops at the lower bound, when no such move helps, or when its effort is spent.
+"""
 
 from __future__ import annotations
 

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.column import Column, Scalar
 from graphdh.ir.dataflow.attributes import describe
 from graphdh.ir.dependences.order import conflicts
+from graphdh.ir.loops import as_executed
 from graphdh.ir.program import walk
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import Names
@@ -57,16 +57,7 @@ class Run:
     @property
     def op(self) -> ops.Op:
         """With the scalars of this iteration."""
-        op = self.task.op
-        if not any(isinstance(value, Column) for _, value in op.scalars):
-            return op
-        return replace(op, scalars=tuple((name, self._plain(value)) for name, value in op.scalars))
-
-    def _plain(self, value: Scalar) -> Scalar:
-        for index in reversed(self.iteration):
-            if isinstance(value, Column):
-                value = value.reindexed(0, index, None)
-        return value
+        return as_executed(self.task.op, self.iteration)
 
 
 def outline(
@@ -94,7 +85,7 @@ class _Outliner:
         self._price, self._splits = price, splits
         self._names = Names()
         self._unawaited: dict[Buffer, list[ops.Exchange]] = {}
-        """The exchanges that no kernel over a box has had to wait for yet."""
+        """The exchanges that no kernel over a box has had to wait for yet. Only splitting asks."""
 
     def items(self, body: Iterable[ops.Node]) -> tuple[Item, ...]:
         items: list[Item] = []
@@ -130,7 +121,7 @@ class _Outliner:
 
     def _newly_awaited(self, op: ops.Op) -> list[ops.Exchange]:
         """Take note of an op, and return the exchanges that it is the first to wait for."""
-        if isinstance(op, ops.Exchange):
+        if isinstance(op, ops.Exchange) and self._splits:
             waiting = self._unawaited.setdefault(op.effects[0].buffer, [])
             if op not in waiting:
                 waiting.append(op)

@@ -13,6 +13,8 @@ from graphdh.codegen.cpp.standalone import CannotExport
 from graphdh.codegen.cpp.text import comment, identifier
 from graphdh.codegen.cuda.kernels import cell_code, cell_function, counter_ranges
 from graphdh.ir.buffer import Side
+from graphdh.ir.dependences.cells import are_independent
+from graphdh.ir.dependences.pattern import AccessPattern
 from graphdh.ir.ops import Exchange, Fill, Launch, Op, Transfer
 from graphdh.ir.schedule import Placement
 from graphdh.planning.padding import extent
@@ -88,8 +90,7 @@ class Nodes:
     def _move(self, op: Exchange | Fill) -> tuple[list[str], list[int]]:
         (effect,), listed = op.effects, moves(op, {})
         on_device = effect.buffer.side is Side.DEVICE
-        written = op.nbytes // op.itemsize if isinstance(op, Exchange) else 0
-        if on_device and (effect.may_read & effect.may_write or written > effect.may_write.size):
+        if on_device and not are_independent(AccessPattern(op)):
             raise CannotExport(
                 f"the copies of '{describe(op)}' overlap, so they cannot run at once: "
                 "make the domain at least as thick as its ghost layers"

@@ -83,3 +83,14 @@ def test_by_default_kernels_are_split_if_that_pays(options, pays):
     )
     assert (parted.makespan < whole.makespan) is pays
     assert chosen.makespan == min(parted.makespan, whole.makespan)
+
+
+def test_an_in_place_sweep_of_every_second_row_is_split():
+    space = range(1, 5, 2), range(1, 5)
+    cells = Region.box(range(1), *space)
+    accesses = Access("u", 0, (-1, 0)), Access("u", 0, (1, 0)), Access("u", 0, (0, 0), write=True)
+    effect = ops.Effect.exact(U, cells.shifted((-1, 0)) | cells.shifted((1, 0)), cells)
+    rows = replace(
+        with_kernel(stencil=accesses), arguments=(ops.Argument("u", effect),), space=space
+    )
+    assert [list(part.space[0]) for part in split(rows, GHOSTS)] == [[3], [1]]
