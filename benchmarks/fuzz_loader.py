@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["graphdh"]):
     from graphdh.ir.errors import GraphdhError
     from graphdh.ir.trace_file import decode
 
-TEXT = (Path(__file__).parents[1] / "tests" / "ir" / "traces" / "version-1.json").read_bytes()
+TEXT = (Path(__file__).parents[1] / "tests" / "ir" / "traces" / "version-2.json").read_bytes()
 VALUES = [None, True, -1, 0, 1, 2, 3, 7, 2**31, 2**62, 0.5, "", "nan", "host", "device", [], {}]
 VALUES += ["data", "scalar", "order", "index list", "object", [0, 2**40, 2]]
 SUFFIXES = [

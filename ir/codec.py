@@ -14,11 +14,11 @@ import dataclasses
 import math
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import cache, partial
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from graphdh.ir.body.expressions import Expression, Value
 from graphdh.ir.body.statements import Statement
@@ -29,6 +29,8 @@ from graphdh.ir.kernel import Kernel
 from graphdh.ir.ops import Node, Site
 from graphdh.ir.region import EMPTY, POINT, Region
 from graphdh.ir.verifier import MAX_AXES
+
+T = TypeVar("T")
 
 MAX_BLOB_BYTES = 2**29
 """Of all columns and index lists together, unpacked."""
@@ -50,18 +52,18 @@ _TAGS = {
     kind: re.sub("(?<=.)([A-Z])", r"_\1", kind.__name__).lower()
     for kind in (*get_args(Node), *get_args(Statement), *get_args(Expression))
 }
-_KINDS = {tag: kind for kind, tag in _TAGS.items()}
+_KINDS: dict[str, type] = {tag: kind for kind, tag in _TAGS.items()}
 _NOT_FINITE = ("nan", "inf", "-inf")
 
 
 class Encoder:
     def __init__(self) -> None:
-        self.tables: dict[str, list[Any]] = {name: [] for name in TABLES.values()}
+        self.tables: dict[str, list[object]] = {name: [] for name in TABLES.values()}
         self._indices: dict[object, int] = {}
         self._expressions: dict[int, int] = {}
         """By `id`, for the body that is being encoded."""
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: object) -> Any:
         kind: type = type(value)
         if kind not in TABLES:
             return self._expressions[id(value)] if isinstance(value, Value) else self._inline(value)
@@ -72,7 +74,7 @@ class Encoder:
             table.append(entry)
         return self._indices[value]
 
-    def _inline(self, value: Any) -> Any:
+    def _inline(self, value: object) -> object:
         match value:
             case None | int():
                 return value
@@ -91,7 +93,7 @@ class Encoder:
             case Body():
                 self._add_expressions(value)
         kind: type = type(value)
-        entry = {"op": _TAGS[kind]} if kind in _TAGS else {}
+        entry: dict[str, object] = {"op": _TAGS[kind]} if kind in _TAGS else {}
         for name, (_, default) in _fields(kind).items():
             if (field := getattr(value, name)) != default:
                 entry[name] = self.encode(field)
@@ -113,21 +115,26 @@ class Encoder:
 class Decoder:
     """Reads the tables at once. Every fault is an `InvalidProgram` that says where it is."""
 
-    def __init__(self, document: dict[str, Any]) -> None:
-        self._tables: dict[type, list[Any]] = {kind: [] for kind in TABLES}
+    def __init__(self, document: Mapping[str, object]) -> None:
+        self._tables: dict[type, list[object]] = {kind: [] for kind in TABLES}
         self._unpacked = 0
         self._sizes: list[int] = []
         """For each expression, how many nodes it stands for."""
         self._nodes = 0
         """Those that the entry which is being read has referred to."""
-        special = {bytes: self._blob, Region: self._region, Value: self._expression}
+        special: dict[type, Callable[[object], object]] = {
+            bytes: self._blob,
+            Region: self._region,
+            Value: self._expression,
+        }
         for kind, name in TABLES.items():
-            read: Callable[[Any], Any] = special.get(kind) or partial(self._record, kind)
+            read = special.get(kind) or partial(self._record, kind)
             for index, entry in enumerate(_at(name, _expect, document.get(name), list)):
                 self._nodes = 0
                 self._tables[kind].append(_at(f"{name}[{index}]", read, entry))
 
     def decode(self, hint: Any, value: Any) -> Any:
+        """The JSON value as an instance of the annotation `hint`."""
         if hint is int:
             if abs(_expect(value, int)) >= 2**64:
                 raise InvalidProgram("holds a number past 64 bits")
@@ -160,7 +167,7 @@ class Decoder:
             return hint(value)
         return self._record(hint, value)
 
-    def _tuple(self, hints: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:
+    def _tuple(self, hints: tuple[object, ...], values: list[object]) -> tuple[object, ...]:
         if hints[-1] is ...:
             hints = hints[:1] * len(values)
         if len(hints) != len(values):
@@ -168,9 +175,9 @@ class Decoder:
         pairs = enumerate(zip(hints, values, strict=True))
         return tuple([_at(index, self.decode, hint, value) for index, (hint, value) in pairs])
 
-    def _record(self, kind: type, entry: Any) -> Any:
-        fields = _fields(kind)
-        for name in _expect(entry, dict):
+    def _record(self, kind: type, value: object) -> object:
+        fields, entry = _fields(kind), _expect(value, dict)
+        for name in entry:
             if name not in fields and not (name == "op" and kind in _TAGS):
                 raise InvalidProgram(f"has the unknown key {name[:40]!r}")
         values = {}
@@ -181,7 +188,7 @@ class Decoder:
                 raise InvalidProgram(f"lacks the key {name!r}")
         return kind(**values)
 
-    def _expression(self, entry: Any) -> Any:
+    def _expression(self, entry: object) -> object:
         tag, *values = _expect(entry, list) or [None]
         kind = _KINDS.get(tag) if isinstance(tag, str) else None
         if kind is None or not issubclass(kind, Value):
@@ -192,7 +199,7 @@ class Decoder:
         self._sizes.append(1 + self._nodes)
         return expression
 
-    def _operand(self, hint: Any, index: Any) -> Any:
+    def _operand(self, hint: type | UnionType, index: int) -> object:
         expression = self.decode(Value, index)
         if not isinstance(expression, hint):
             raise InvalidProgram(f"cannot be a {_TAGS[type(expression)]}")
@@ -201,7 +208,7 @@ class Decoder:
             raise InvalidProgram(f"is past the limit of {MAX_BODY_NODES:,} nodes in a body")
         return expression
 
-    def _blob(self, entry: Any) -> bytes:
+    def _blob(self, entry: object) -> bytes:
         unpacker = zlib.decompressobj()
         text, chunks = _expect(entry, str), []
         try:
@@ -218,7 +225,7 @@ class Decoder:
             raise InvalidProgram(f"unpacks past the limit of {MAX_BLOB_BYTES >> 20} MiB")
         return b"".join(chunks)
 
-    def _region(self, entry: Any) -> Region:
+    def _region(self, entry: object) -> Region:
         if entry == "point":
             return POINT
         bands = self.decode(tuple[tuple[int, int, Region], ...], entry)
@@ -236,7 +243,7 @@ class Decoder:
 
 
 @cache
-def _fields(kind: type) -> dict[str, tuple[Any, Any]]:
+def _fields(kind: type) -> dict[str, tuple[object, object]]:
     """Each field's type and default."""
     hints = get_type_hints(kind)
     return {f.name: (hints[f.name], f.default) for f in dataclasses.fields(kind) if f.init}
@@ -248,13 +255,13 @@ def _members(kind: type[Enum]) -> frozenset[object]:
 
 
 @cache
-def _is_expression(hint: Any) -> bool:
+def _is_expression(hint: object) -> bool:
     """Whether it is the class of one, or a union of those."""
     first = get_args(hint)[0] if get_origin(hint) in (Union, UnionType) else hint
     return first in get_args(Expression)
 
 
-def _choose(hints: tuple[Any, ...], value: Any) -> Any:
+def _choose(hints: tuple[type, ...], value: object) -> type:
     """The member of a union that a JSON value stands for."""
     if hints[0] in _TAGS:
         tag = _expect(value, dict).get("op")
@@ -270,9 +277,9 @@ def _choose(hints: tuple[Any, ...], value: Any) -> Any:
     return hints[0]
 
 
-def _expect(value: Any, kind: type) -> Any:
+def _expect(value: object, kind: type[T]) -> T:
     if type(value) is not kind:
-        words = {
+        words: dict[type, str] = {
             dict: "an object",
             list: "an array",
             str: "text",
@@ -283,7 +290,7 @@ def _expect(value: Any, kind: type) -> Any:
     return value
 
 
-def _at(place: str | int, read: Callable[..., Any], *arguments: Any) -> Any:
+def _at(place: str | int, read: Callable[..., T], *arguments: object) -> T:
     try:
         return read(*arguments)
     except InvalidProgram as error:

@@ -7,9 +7,9 @@ that cuts it apart. Whatever is malformed is left as it is, for the decoder to n
 from __future__ import annotations
 
 import re
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-Entry: TypeAlias = dict[str, Any]
+Entry: TypeAlias = dict[str, object]
 
 _RUNTIME_HEADERS = tuple(
     f'"pystencils_runtime/{name}"' for name in ("generic_cpu.hpp", "generic_gpu.hpp", "cuda.cuh")
@@ -40,21 +40,20 @@ def _entries(values: object) -> list[Entry]:
 
 def _migrate_kernel(kernel: Entry) -> None:
     for source in _entries([kernel.get("source"), kernel.get("host_source")]):
-        if not isinstance(source.get("code"), str):
-            continue
-        _migrate_source(source)
-        if source is kernel.get("source") and kernel.get("side") == "device":
-            kernel["cell_function"] = _cell_function(source)
+        if isinstance(code := source.get("code"), str):
+            _migrate_source(source, code)
+            if source is kernel.get("source") and kernel.get("side") == "device":
+                kernel["cell_function"] = _cell_function(source, code)
 
 
-def _migrate_source(source: Entry) -> None:
+def _migrate_source(source: Entry, code: str) -> None:
     # The pragma that it stood for is true only of some calls, and the text has to serve them all.
-    lines = (line for line in source["code"].split("\n") if line.strip() != "INDEPENDENT_CELLS")
-    code = source["code"] = "\n".join(lines)
+    lines = (line for line in code.split("\n") if line.strip() != "INDEPENDENT_CELLS")
+    source["code"] = "\n".join(lines)
     source["threaded"] = "#pragma omp" in code
     source.pop("arithmetic", None)
-    if isinstance(source.get("headers"), list) and not _NEEDS_RUNTIME.search(code):
-        source["headers"] = [each for each in source["headers"] if each not in _RUNTIME_HEADERS]
+    if isinstance(headers := source.get("headers"), list) and not _NEEDS_RUNTIME.search(code):
+        source["headers"] = [each for each in headers if each not in _RUNTIME_HEADERS]
     for parameter in _entries(source.get("parameters")):
         parameter.pop("name", None)
         found = _SCALAR_TYPE.search(str(parameter.pop("ctype", "")))
@@ -62,7 +61,7 @@ def _migrate_source(source: Entry) -> None:
             parameter["type"] = found[1] or _FLOATS.get(found[2], found[2])
 
 
-def _cell_function(source: Entry) -> Entry | None:
+def _cell_function(source: Entry, kernel: str) -> Entry | None:
     """pystencils' CUDA kernel as a function of one cell. None if its threads work together.
 
     __global__ void kernel (double *u)                   __device__ void kernel (
@@ -71,7 +70,7 @@ def _cell_function(source: Entry) -> Entry | None:
        if(ctr_0 < 33LL) ...                                 if(ctr_0 < 33LL) ...
     """
     counters, rest = [], []
-    for line in source["code"].split("\n"):
+    for line in kernel.split("\n"):
         declared, indices = _COUNTER.match(line), _THREAD_INDEX.findall(line)
         if declared and indices:
             # The fastest sorts first: threads before blocks, and x before y before z.

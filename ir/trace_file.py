@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -32,12 +31,12 @@ def encode(program: Program) -> bytes:
     encoder = Encoder()
     fields = encoder.encode(program)
 
-    def lines(value: Any) -> bytes:
+    def lines(value: object) -> bytes:
         if isinstance(value, list) and value:
             return b"[\n" + b",\n".join(map(msgspec.json.encode, value)) + b"\n]"
         return msgspec.json.encode(value)
 
-    def members(entries: dict[str, Any]) -> bytes:
+    def members(entries: dict[str, object]) -> bytes:
         return b",\n".join(b'"%b": %b' % (k.encode(), lines(v)) for k, v in entries.items())
 
     head = members({"format": FORMAT, "version": VERSION, **encoder.tables})
@@ -98,7 +97,7 @@ def load(path: str | os.PathLike[str]) -> Program:
         raise UnreadableTrace(f"cannot open the trace {os.fspath(path)!r}: {cause}") from error
 
 
-def _parse(data: bytes) -> Any:
+def _parse(data: bytes) -> object:
     try:
         text = data.decode(json.detect_encoding(data)).strip()
     except UnicodeDecodeError as error:
@@ -115,7 +114,7 @@ def _parse(data: bytes) -> Any:
         raise InvalidProgram(f"it is not valid JSON ({error})") from None
 
 
-def _foreign(document: Any) -> str:
+def _foreign(document: object) -> str:
     if isinstance(document, dict) and {"findings", "recorded"} <= document.keys():
         return "it is a report, not a trace: save one with -o run.json"
     if isinstance(document, dict) and "traceEvents" in document:
@@ -123,7 +122,7 @@ def _foreign(document: Any) -> str:
     return "it is JSON, but not a graphdh trace"
 
 
-def _program(document: dict[str, Any]) -> Program:
+def _program(document: dict[str, object]) -> Program:
     try:
         program: Program = Decoder(document).decode(Program, document.get("program"))
         verify(program)

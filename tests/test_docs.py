@@ -26,6 +26,11 @@ def test_a_pages_examples_run_in_order(name, tmp_path):
     assert all(text in result.stdout for text in blocks(ROOT / name, "") if text.startswith("loop"))
 
 
+def test_the_example_of_a_footprint_holds():
+    (example,) = blocks(ROOT / "docs" / "footprints.md", "python")
+    exec(example, {})
+
+
 def test_the_readmes_finding_is_what_the_command_says():
     (finding,) = blocks(ROOT / "README.md", "")
     assert (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -15,10 +15,10 @@ def _attribute(name: str) -> Any:
     return property(lambda self: getattr(self.memory, name))
 
 
-def _method(name: str) -> Callable[..., Any]:
+def _method(name: str) -> Callable[..., object]:
     """A method of NumPy's whose result stays on the device."""
 
-    def method(self: DeviceArray, *args: Any, **kwargs: Any) -> Any:
+    def method(self: DeviceArray, *args: object, **kwargs: object) -> object:
         return _on_device(getattr(self.memory, name), args, kwargs)
 
     return method
@@ -27,7 +27,7 @@ def _method(name: str) -> Callable[..., Any]:
 class DeviceArray(NDArrayOperatorsMixin):
     """Stands in for `cupy.ndarray`. Values reach the host only by `get` and leave it by `set`.
 
-    Slices are views of `memory`. Results stay on the device, single values as arrays of rank 0.
+    Slices are views of `memory`. Results stay on the device, single values as 0-dimensional arrays.
     """
 
     __slots__ = ("__weakref__", "memory")
@@ -58,9 +58,9 @@ class DeviceArray(NDArrayOperatorsMixin):
         self,
         stream: None = None,
         order: Literal["C", "F", "A"] = "C",
-        out: NDArray[Any] | None = None,
+        out: NDArray[np.generic] | None = None,
         blocking: bool = True,
-    ) -> NDArray[Any]:
+    ) -> NDArray[np.generic]:
         """A copy on the host."""
         if out is None:
             return self.memory.copy(order)
@@ -68,7 +68,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         out[...] = self.memory
         return out
 
-    def set(self, arr: NDArray[Any], stream: None = None) -> None:
+    def set(self, arr: NDArray[np.generic], stream: None = None) -> None:
         """Take the values of a host array of the same shape and dtype."""
         self._require_like(arr)
         self.memory[...] = arr
@@ -76,7 +76,7 @@ class DeviceArray(NDArrayOperatorsMixin):
     def item(self) -> Any:
         return self.memory.item()
 
-    def tolist(self) -> Any:
+    def tolist(self) -> object:
         return self.memory.tolist()
 
     def _require_like(self, host: object) -> None:
@@ -87,13 +87,13 @@ class DeviceArray(NDArrayOperatorsMixin):
         if host.shape != self.shape:
             raise ValueError(f"the host array has shape {host.shape}, the device's {self.shape}")
 
-    def __getitem__(self, key: Any) -> DeviceArray:
-        key = _index(key)
-        if isinstance(key, tuple) and not any(part is ... for part in key):
-            key = (*key, ...)  # One cell is a view too.
-        return DeviceArray(self.memory[key])
+    def __getitem__(self, key: object) -> DeviceArray:
+        index = _index(key)
+        if isinstance(index, tuple) and not any(part is ... for part in index):
+            index = (*index, ...)  # One cell is a view too.
+        return DeviceArray(self.memory[index])
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self.memory[_index(key)] = _operand(value)
 
     def __len__(self) -> int:
@@ -126,40 +126,57 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __copy__(self) -> DeviceArray:
         return DeviceArray(self.memory.copy("K"))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return DeviceArray, (self.memory,)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError("a device array is not converted to NumPy implicitly: call its .get()")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object
+    ) -> object:
         result = _on_device(getattr(ufunc, method), inputs, kwargs)
-        out = kwargs.get("out", ())
-        return out[0] if len(out) == 1 else result
+        out = kwargs.get("out")
+        return out[0] if isinstance(out, tuple) and len(out) == 1 else result
 
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Iterable[object],
+        kwargs: Mapping[str, object],
+    ) -> object:
         return _on_device(func, args, kwargs)
 
 
-def _on_device(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def _on_device(
+    function: Callable[..., object], args: Iterable[object], kwargs: Mapping[str, object]
+) -> object:
     return _result(function(*map(_operand, args), **{k: _operand(v) for k, v in kwargs.items()}))
 
 
-def _operand(value: Any) -> Any:
+def _operand(value: object) -> object:
     if isinstance(value, DeviceArray):
         return value.memory
     if isinstance(value, np.ndarray) and value.ndim:
         raise TypeError("a host array cannot be used on the device: upload it first")
-    return type(value)(map(_operand, value)) if type(value) in (tuple, list) else value
+    return _each(_operand, value)
 
 
-def _result(value: Any) -> Any:
+def _result(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic):
         return DeviceArray(np.asarray(value))
-    return type(value)(map(_result, value)) if type(value) in (tuple, list) else value
+    return _each(_result, value)
 
 
-def _index(key: Any) -> Any:
+def _each(convert: Callable[[object], object], value: object) -> object:
+    """A plain tuple or list with its items converted, and anything else as it is."""
+    if type(value) is tuple or type(value) is list:
+        return type(value)(map(convert, value))
+    return value
+
+
+def _index(key: object) -> Any:
     """The key for `memory`. As in CuPy, an index array may be on either side."""
     if isinstance(key, str):
         return key

@@ -130,7 +130,7 @@ extern "C" Index graphdh_advance(const Job *job, const Layout *layout, const Str
             }
             // After this, or after a stage that ran whole, every thread has read the old state.
             worker.finish();
-            if (worker.rank == 0) {
+            if (worker.thread == 0) {
                 walk.save();
                 total = done;
             }

@@ -138,11 +138,11 @@ class _Printer:
     def _place(self, place: ex.Place) -> str:
         body, array = self._body, self._body.array(place.field)
         visited = [body.sweeps[0].counter] if array.kind is ArrayKind.INDEX_LIST else body.position
-        offsets = map(self._offset, place.index[: array.rank], chain(visited, repeat(None)))
+        offsets = map(self._offset, place.index[: array.dimensions], chain(visited, repeat(None)))
         text = f"{array.name}[{','.join(offsets)}]"
         if array.members or array.value_shape in ((), (1,)):
             return text
-        return f"{text}({self._listed(place.index[array.rank :], ',')})"
+        return f"{text}({self._listed(place.index[array.dimensions :], ',')})"
 
     def _offset(self, index: ex.Expression, visited: ex.Expression | None) -> str:
         """An index without the position that it is relative to. An absolute one starts with @."""

@@ -34,7 +34,7 @@ class Array:
     name: str
     type: Type
     itemsize: int
-    rank: int
+    dimensions: int
     """How many axes are spatial."""
     value_shape: tuple[int | None, ...] = ()
     """None for a length that only a call settles."""

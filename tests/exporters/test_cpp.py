@@ -105,10 +105,10 @@ def test_a_saved_trace_with_boundaries_runs_as_stock_does(tmp_path, monkeypatch)
     assert result["velocity"].max() > 1e-5
 
 
-def test_each_op_stands_under_its_line_and_looks_are_left_out():
+def test_each_op_stands_under_its_line_and_host_reads_are_left_out():
     world, step = heat()
-    look = HostCall("max", (Effect.exact(world.name("u"), world.buffers["u"].inner),))
-    text = export(world.program(Loop(9, (*step, look))))
+    read = HostCall("max", (Effect.exact(world.name("u"), world.buffers["u"].inner),))
+    text = export(world.program(Loop(9, (*step, read))))
     assert "// kernel u @u~" in text
     assert "script.py:2\n" in text
     assert "// max" not in text

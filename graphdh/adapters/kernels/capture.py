@@ -2,11 +2,11 @@
 
     assignments ──► parsed body ──► loops, optimisation, lowering ──► kernel
          │               │                                              │
-      `Recipe`      `Capture.body`  ◄───── `recovery`, if the hooks were out
+   `GeneratorCall`  `Capture.body`  ◄───── `recovery`, if the hooks were out
 
 The parsed body is the same for every target, and is still free of strides, vectors and threads.
-Footprints and native code come from it. The recipe lets pystencils generate the kernel again: for
-the CPU, on the simulated device, and for one block of the domain, under MPI.
+Footprints and native code come from it. The generator's call lets pystencils make the kernel again:
+for the host, on the simulated device, and for one block of the domain, under MPI.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ Driver: TypeAlias = drivers.DefaultKernelCreationDriver
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class GeneratorCall:
     """The call of a code generator, safe from the script's later changes."""
 
     driver: type[Driver]
@@ -55,7 +55,7 @@ class Recipe:
     arguments: tuple[object, ...]
     keywords: Mapping[str, object]
 
-    def generate(self, driver: Driver) -> Kernel:
+    def repeat(self, driver: Driver) -> Kernel:
         """The kernel that another generator makes of the same assignments."""
         return driver(*self.arguments, **self.keywords)
 
@@ -65,7 +65,7 @@ class Capture:
     body: Body | None
     failure: str | None = None
     """Why there is no body."""
-    recipe: Recipe | None = None
+    generator_call: GeneratorCall | None = None
     """None for a kernel from before the trace, or from a pickle."""
 
     def known_body(self) -> Body:
@@ -104,7 +104,7 @@ def capture_patches() -> Iterator[Patch]:
     yield Patch(base, "_materialize_iteration_space", _keeping_body, loss)
     for generator in generators:
         loss = "kernels can be neither simulated nor distributed"
-        yield Patch(generator, "__call__", _keeping_recipe, loss)
+        yield Patch(generator, "__call__", _keeping_call, loss)
 
 
 def _keeping_body(
@@ -120,7 +120,7 @@ def _keeping_body(
     return call
 
 
-def _keeping_recipe(generate: Callable[..., Kernel]) -> Callable[..., Kernel]:
+def _keeping_call(generate: Callable[..., Kernel]) -> Callable[..., Kernel]:
     @wraps(generate)
     def call(driver: Driver, *arguments: object, **keywords: object) -> Kernel:
         kernel = generate(driver, *arguments, **keywords)
@@ -131,8 +131,8 @@ def _keeping_recipe(generate: Callable[..., Kernel]) -> Callable[..., Kernel]:
             copies = (
                 a.copy() if isinstance(a, list | AssignmentCollection) else a for a in arguments
             )
-            recipe = Recipe(type(driver), config, tuple(copies), keywords)
-            kernel.metadata[_KEY] = replace(capture_of(kernel), recipe=recipe)
+            made_by = GeneratorCall(type(driver), config, tuple(copies), keywords)
+            kernel.metadata[_KEY] = replace(capture_of(kernel), generator_call=made_by)
         return kernel
 
     return call

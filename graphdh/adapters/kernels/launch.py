@@ -35,7 +35,8 @@ class Passed:
 
     operand: Operand
     buffer: Buffer
-    pinned: bool
+    bound: bool
+    """Whether the script passed the array itself, so that a swap does not replace it."""
     window: Window | None
 
 
@@ -60,7 +61,7 @@ def lower_launch(
         reads, writes = (cells.must_read, cells.may_read), (cells.must_write, cells.may_write)
         effect = Effect(given.operand, *reads, *writes)
         arguments.append(
-            Argument(field, effect, given.pinned, given.window, cells.outside, cells.points)
+            Argument(field, effect, given.bound, given.window, cells.outside, cells.points)
         )
     command = own_compiler(kernel).command if compiler is None else compiler
     described = analysis.describe(kernel, name, opaque, command)
@@ -73,7 +74,7 @@ def shaping_scalars(kernel: StockKernel) -> frozenset[str]:
 
 
 def kernel_patches() -> list[Patch]:
-    """The hooks that keep, on each new kernel, what `lower_launch` and a replay need."""
+    """The hooks that keep, on each new kernel, what `lower_launch` and a native loop need."""
     return [*capture_patches(), *compiler_patches(), *cupy_argument_patches()]
 
 

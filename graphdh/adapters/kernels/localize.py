@@ -72,8 +72,8 @@ class _ForOneBlock:
 
 
 def can_regenerate(kernel: Kernel) -> bool:
-    recipe = capture_of(kernel).recipe
-    return recipe is not None and not issubclass(recipe.driver, _ForOneBlock)
+    call = capture_of(kernel).generator_call
+    return call is not None and not issubclass(call.driver, _ForOneBlock)
 
 
 def accesses(kernel: Kernel) -> tuple[Access, ...]:
@@ -81,13 +81,13 @@ def accesses(kernel: Kernel) -> tuple[Access, ...]:
     return Stencil(kernel, capture_of(kernel).known_body()).accesses
 
 
-def margins(kernel: Kernel, rank: int) -> list[tuple[int, int]] | None:
+def margins(kernel: Kernel, dimensions: int) -> list[tuple[int, int]] | None:
     """How many cells it leaves out at the ends of each axis, if that is all that it knows of its
     place: no coordinate, no slice, no size. Such a kernel runs on a block as it is."""
     layers, body = kernel.metadata.get("ghost_layers"), capture_of(kernel).known_body()
     if layers is None or body.reductions or _knows_its_place(body.statements):
         return None
-    each = [layers] * rank if isinstance(layers, int) else layers
+    each = [layers] * dimensions if isinstance(layers, int) else layers
     return [(ends, ends) if isinstance(ends, int) else ends for ends in each]
 
 
@@ -103,11 +103,11 @@ def _knows_its_place(statements: Sequence[Part]) -> bool:
 
 def regenerate(kernel: Kernel, placement: Placement) -> Localized:
     """Only if `can_regenerate`."""
-    recipe = capture_of(kernel).recipe
-    assert recipe
+    call = capture_of(kernel).generator_call
+    assert call
 
     # A class, and no patched instance: the simulated device makes a second one for the CPU.
-    class Driver(recipe.driver, _ForOneBlock):  # type: ignore[misc,name-defined]
+    class Driver(call.driver, _ForOneBlock):  # type: ignore[misc,name-defined]
         def parse_kernel_body(self, *arguments: object, **keywords: object) -> PsAstNode:
             rewriting = _Rewriting(self._ctx, placement)
             body = rewriting.shifted(super().parse_kernel_body(*arguments, **keywords))
@@ -117,8 +117,8 @@ def regenerate(kernel: Kernel, placement: Placement) -> Localized:
                 vectorize.assume_aligned = vectorize.use_nontemporal_stores = False
             return Typifier(self._ctx)(body)
 
-    driver = Driver(replace(recipe.config, cpu=deepcopy(recipe.config.cpu)))
-    local = recipe.generate(driver)
+    driver = Driver(replace(call.config, cpu=deepcopy(call.config.cpu)))
+    local = call.repeat(driver)
     reductions = {name: info.op.value for name, info in driver._ctx.reduction_data.items()}
     return Localized(local, driver.loops, reductions)
 
@@ -230,9 +230,12 @@ def _laid_out(
     field: Field, kind: FieldType, shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> Field:
     """A fixed number of values per cell stays, so that the kernel still checks it."""
-    rank, ones = field.spatial_dimensions, (1,) * len(field.shape)
-    values = zip(field.shape[rank:], shape[rank:] + ones, strict=False)
-    shape = (*shape[:rank], *(own if isinstance(own, int) else given for own, given in values))
+    dimensions, ones = field.spatial_dimensions, (1,) * len(field.shape)
+    values = zip(field.shape[dimensions:], shape[dimensions:] + ones, strict=False)
+    shape = (
+        *shape[:dimensions],
+        *(own if isinstance(own, int) else given for own, given in values),
+    )
     return Field(field.name, kind, field.dtype, field.layout, shape, (strides + ones)[: len(shape)])
 
 

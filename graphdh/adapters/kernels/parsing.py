@@ -246,15 +246,18 @@ class _Parser:
         if (name := str(buffer.name)) not in self._arrays:
             field, element = self._find_field(name), buffer.element_type
             legacy = isinstance(field, Field)
-            rank = field.spatial_dimensions if legacy else field.get_iteration_limits().rank
+            dimensions = field.spatial_dimensions if legacy else field.get_iteration_limits().rank
             is_list = legacy and field.field_type == FieldType.INDEXED
             offsets, members = element.numpy_dtype.fields, getattr(element, "members", ())
             self._arrays[name] = Array(
                 name,
                 _type(element),
                 element.itemsize,
-                rank,
-                tuple(int(n.value) if type(n) is PsConstant else None for n in buffer.shape[rank:]),
+                dimensions,
+                tuple(
+                    int(n.value) if type(n) is PsConstant else None
+                    for n in buffer.shape[dimensions:]
+                ),
                 writable=not buffer.base_pointer.dtype.base_type.const,
                 kind=ArrayKind.INDEX_LIST if is_list else ArrayKind.FIELD,
                 members=tuple((m.name, _type(m.dtype), offsets[m.name][1]) for m in members),

@@ -83,23 +83,23 @@ class _Raising:
 
     def _indices(self, offset: ex.PsExpression, buffer: PsBuffer) -> list[ex.PsExpression]:
         """From `((i*s0 + j*s1) + c*s2)`, in which products with 0 and 1 have been folded."""
-        rank = len(self._counters)
-        _require(buffer.dim >= rank)
+        dimensions = len(self._counters)
+        _require(buffer.dim >= dimensions)
         values = []
         # With a stride of 1, the offset along an only axis looks like a component's.
-        ambiguous = rank == 1 and _value(buffer.strides[0]) == 1
+        ambiguous = dimensions == 1 and _value(buffer.strides[0]) == 1
         _require(not ambiguous or all(_value(length) == 1 for length in buffer.shape[1:]))
         while not ambiguous and isinstance(offset, ex.PsAdd) and not self._used(offset.operand2):
             values.append(offset.operand2)
             offset = offset.operand1
         spatial = []
-        for axis in reversed(range(rank)):
+        for axis in reversed(range(dimensions)):
             _require(not axis or isinstance(offset, ex.PsAdd))
             offset, product = offset.children if axis else (None, offset)
             index = _factor(product, buffer.strides[axis])
             _require(index is not None and self._used(index) == {self._counters[axis]})
             spatial.append(index)
-        return spatial[::-1] + _value_indices(values, buffer, rank)
+        return spatial[::-1] + _value_indices(values, buffer, dimensions)
 
     def _used(self, node: PsAstNode) -> set[str]:
         symbols = (each for each in dfs_preorder(node) if isinstance(each, ex.PsSymbolExpr))
@@ -107,9 +107,9 @@ class _Raising:
 
 
 def _value_indices(
-    products: list[ex.PsExpression], buffer: PsBuffer, rank: int
+    products: list[ex.PsExpression], buffer: PsBuffer, dimensions: int
 ) -> list[ex.PsExpression]:
-    indices = dict.fromkeys(range(rank, buffer.dim), 0)
+    indices = dict.fromkeys(range(dimensions, buffer.dim), 0)
     folded = sum(each.constant.value for each in products if isinstance(each, ex.PsConstantExpr))
     products = [each for each in products if not isinstance(each, ex.PsConstantExpr)]
     for axis in sorted(indices, key=lambda axis: -(_value(buffer.strides[axis]) or 0)):

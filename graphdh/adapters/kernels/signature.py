@@ -20,7 +20,7 @@ from graphdh.ir.kernel import Parameter, Role
 
 @dataclass(frozen=True)
 class Signature:
-    """The keywords that a compiled kernel looks at. It ignores all others."""
+    """The keywords that a compiled kernel takes. It ignores all others."""
 
     side: Side
     arrays: tuple[str, ...]
@@ -62,13 +62,17 @@ def fits(kernel: Kernel, arrays: Mapping[str, NDArray[np.generic]]) -> bool:
         if not isinstance(field, Field):
             return False
         array = arrays[field.name]
-        rank = field.spatial_dimensions if field.index_shape in ((), (1,)) else len(field.shape)
+        dimensions = (
+            field.spatial_dimensions if field.index_shape in ((), (1,)) else len(field.shape)
+        )
         # A struct goes in as bytes, and a dtype may be left to the kernel's configuration.
         dtype = getattr(field.dtype, "numpy_dtype", parameter.dtype.base_type.numpy_dtype)
-        if _elements(array.dtype) != _elements(dtype) or array.ndim != rank:
+        if _elements(array.dtype) != _elements(dtype) or array.ndim != dimensions:
             return False
         actual = (*array.shape, *(stride // array.itemsize for stride in array.strides))
-        for wanted, has in zip((*field.shape[:rank], *field.strides[:rank]), actual, strict=True):
+        for wanted, has in zip(
+            (*field.shape[:dimensions], *field.strides[:dimensions]), actual, strict=True
+        ):
             if not getattr(wanted, "free_symbols", None) and wanted != has:
                 return False
         if field.field_type == FieldType.GENERIC:

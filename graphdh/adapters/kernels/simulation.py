@@ -1,4 +1,4 @@
-"""GPU kernels on the simulated device, where each runs as its version for the CPU."""
+"""GPU kernels on the simulated device, where each runs as its host version."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from pystencils.grids import PatchData
 from pystencils.jit import CpuJit, CupyJit, CupyKernelWrapper
 from pystencils.jit.error import JitError
 
-from graphdh.adapters.kernels.capture import Recipe, capture_of
+from graphdh.adapters.kernels.capture import GeneratorCall, capture_of
 from graphdh.adapters.kernels.signature import parameters
 from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.device import DeviceArray, SimulatedArrayHandler
@@ -30,7 +30,7 @@ from graphdh.ir.kernel import Role
 T = TypeVar("T")
 
 _ADVICE = "To run without a GPU, use `graphdh run --simulate-gpu` or pass `simulate_gpu=True`."
-_CPU_VERSIONS: WeakKeyDictionary[Recipe, Kernel] = WeakKeyDictionary()
+_HOST_VERSIONS: WeakKeyDictionary[GeneratorCall, Kernel] = WeakKeyDictionary()
 
 
 class SimulationError(GraphdhError, JitError):  # type: ignore[misc]
@@ -43,25 +43,25 @@ def simulating_jit() -> CpuJit:
     return CpuJit()
 
 
-def cpu_version(kernel: Kernel) -> Kernel | None:
+def host_version(kernel: Kernel) -> Kernel | None:
     """The CPU kernel that computes what a GPU kernel does. None for one from before the trace."""
-    recipe = capture_of(kernel).recipe
-    if recipe is None:
+    call = capture_of(kernel).generator_call
+    if call is None:
         return None
-    if recipe not in _CPU_VERSIONS:
+    if call not in _HOST_VERSIONS:
         # It rests on pystencils' backend, whose changes must not stop a run that simulates nothing.
         from graphdh.adapters.kernels.intrinsics import without_intrinsics
 
-        config = replace(recipe.config, target=Target.CPU, jit=simulating_jit(), cpu=CpuOptions())
-        _CPU_VERSIONS[recipe] = recipe.generate(without_intrinsics(recipe.driver)(config))
-    return _CPU_VERSIONS[recipe]
+        config = replace(call.config, target=Target.CPU, jit=simulating_jit(), cpu=CpuOptions())
+        _HOST_VERSIONS[call] = call.repeat(without_intrinsics(call.driver)(config))
+    return _HOST_VERSIONS[call]
 
 
 class SimulatedKernel(CupyKernelWrapper):  # type: ignore[misc]
     """A compiled GPU kernel that takes `DeviceArray`s. It is built at its first call."""
 
     def __init__(self, kernel: Kernel) -> None:
-        if capture_of(kernel).recipe is None:
+        if capture_of(kernel).generator_call is None:
             raise SimulationError(
                 f"kernel {kernel.name!r} was not created for the simulated device: create it "
                 "after the data handling, or inside graphdh.trace(simulate_gpu=True)"
@@ -74,9 +74,9 @@ class SimulatedKernel(CupyKernelWrapper):  # type: ignore[misc]
         self._accepted: object = None
 
     @cached_property
-    def _run_on_cpu(self) -> Callable[..., None]:
+    def _run_on_host(self) -> Callable[..., None]:
         # Not its wrapper, which would take views again and be recorded as a second call.
-        run: Callable[..., None] = simulating_jit().compile(cpu_version(self.kernel))._invocable
+        run: Callable[..., None] = simulating_jit().compile(host_version(self.kernel))._invocable
         return run
 
     def _invoke(self, **kwargs: object) -> None:
@@ -85,10 +85,10 @@ class SimulatedKernel(CupyKernelWrapper):  # type: ignore[misc]
         if launch != self._accepted:
             self._check_launch(arguments, kwargs)
             self._accepted = launch
-        # A GPU takes a pointer of any rank, and casts scalars. The CPU's wrapper does neither.
+        # A GPU takes a 0-dimensional array, and casts scalars. The CPU's wrapper does neither.
         arguments |= {n: arguments[n][None] for n in self._pointers if not arguments[n].ndim}
         arguments |= {name: dtype.type(kwargs[name]) for name, dtype in self._scalars.items()}
-        self._run_on_cpu(**arguments)
+        self._run_on_host(**arguments)
 
     def _check_launch(
         self, arrays: Mapping[str, NDArray[np.generic]], kwargs: Mapping[str, object]

@@ -16,7 +16,7 @@ from pystencils.include import get_pystencils_include_path
 
 from graphdh.adapters.kernels.capture import capture_of
 from graphdh.adapters.kernels.signature import parameters
-from graphdh.adapters.kernels.simulation import cpu_version
+from graphdh.adapters.kernels.simulation import host_version
 from graphdh.ir.body import expressions as ex
 from graphdh.ir.body.statements import Declare, Reduce, parts
 from graphdh.ir.body.tree import Body
@@ -52,8 +52,8 @@ def host_source(kernel: Kernel, stock: Source) -> Source | None:
         return replace(each, parameters=(*each.parameters, *_loop_parameters(body)))
     if kernel.target.is_cpu():
         return stock
-    on_cpu = cpu_version(kernel)
-    return on_cpu and stock_source(on_cpu)
+    on_host = host_version(kernel)
+    return on_host and stock_source(on_host)
 
 
 def cell_function(kernel: Kernel, stock: Source) -> CellFunction | None:

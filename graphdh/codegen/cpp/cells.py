@@ -147,6 +147,10 @@ class CellPrinter:
 
     def code(self, node: ex.Expression) -> Code:
         match node:
+            case ex.Binary(kind, Operator.ADD, left, right) if kind.is_integer and ex.is_zero(
+                right
+            ):
+                return self.code(left)  # pystencils gives every index an offset
             case ex.Binary(_, operator, left, right):
                 return _infix(self.code(left), operator, self.code(right))
             case ex.Local(_, name):

@@ -20,8 +20,8 @@ struct Lanes {
     static Value load(const T *from) { return *reinterpret_cast<const Unaligned *>(from); }
 
     // Subtracting zero gives a scalar to every lane.
-    template <class Any>
-    static void store(T *to, Any value) {
+    template <class ScalarOrVector>
+    static void store(T *to, ScalarOrVector value) {
         *reinterpret_cast<Unaligned *>(to) = value - Value{};
     }
 

@@ -49,9 +49,9 @@ def moved(
     cells: Region, target: Stored, source: Stored | None, shift: tuple[int, ...] = ()
 ) -> Iterator[Move]:
     """The moves that give each of `cells` the value that `source` has `shift` before it."""
-    buffer, rank = target.buffer, len(target.buffer.shape)
-    axes, shift = grid_of(buffer).axes, shift or (0,) * (1 + rank)
-    missing, values = MAX_AXES - rank, list(product(*map(range, buffer.value_shape)))
+    buffer, dimensions = target.buffer, len(target.buffer.shape)
+    axes, shift = grid_of(buffer).axes, shift or (0,) * (1 + dimensions)
+    missing, values = MAX_AXES - dimensions, list(product(*map(range, buffer.value_shape)))
 
     def place(stored: Stored, component: int, back: tuple[int, ...]) -> Place:
         index = [*(-by for by in back[1:]), *values[component - back[0]]]
@@ -62,7 +62,7 @@ def moved(
         box = (*(space[axis] for axis in axes), *(range(1),) * missing)
         last: Move | None = None
         for component in components:
-            to = place(target, component, (0,) * (1 + rank))
+            to = place(target, component, (0,) * (1 + dimensions))
             start = place(source, component, shift) if source else Place(None)
             if last and (to.offset, start.offset) == _ends(last):  # A cell's values lie together.
                 last = last._replace(nbytes=last.nbytes + buffer.itemsize)

@@ -16,21 +16,21 @@ public:
         threads_ = static_cast<Thread *>(std::calloc(count + 1, sizeof(Thread)));
         if (!threads_) std::abort();
         count_ = count;
-        for (Index rank = 0; rank <= count; ++rank) threads_[rank].start = double(rank) / count;
+        for (Index thread = 0; thread <= count; ++thread) threads_[thread].start = double(thread) / count;
     }
 
     // Where a share of `length` starts, if none may be shorter than `shortest`.
-    Index start(Index rank, Index count, Index length, Index shortest) const {
-        if (count != count_ || rank == count) return length * rank / count;
-        return shortest * rank + Index((length - shortest * count) * threads_[rank].start + 0.5);
+    Index start(Index thread, Index count, Index length, Index shortest) const {
+        if (count != count_ || thread == count) return length * thread / count;
+        return shortest * thread + Index((length - shortest * count) * threads_[thread].start + 0.5);
     }
 
-    void report(Index rank, double seconds) { threads_[rank].seconds += seconds; }
+    void report(Index thread, double seconds) { threads_[thread].seconds += seconds; }
 
     // To be called after the team has ended.
     void adjust() {
         double mean = 0, sum = 0;
-        for (Index rank = 0; rank < count_; ++rank) mean += threads_[rank].seconds / count_;
+        for (Index thread = 0; thread < count_; ++thread) mean += threads_[thread].seconds / count_;
         if (mean < 0.002) return;
         const double trust = within(0.3 + mean / 0.1, 0, 1);
         for (Thread *each = threads_; each < threads_ + count_; ++each) {
@@ -39,7 +39,7 @@ public:
             *each = {sum, 0};
             sum += within(share, 0.5, 1.5);
         }
-        for (Index rank = 0; rank < count_; ++rank) threads_[rank].start /= sum;
+        for (Index thread = 0; thread < count_; ++thread) threads_[thread].start /= sum;
     }
 
 private:

@@ -88,8 +88,8 @@ class LoopFile:
 
     def _check(self) -> None:
         for op, _ in walk(self._loop.body):
-            pinned = (e.operand for e in op.effects if isinstance(e.operand, Buffer))
-            if stale := next((b for b in pinned if self._names.get(b) in self._swapped), None):
+            bound = (e.operand for e in op.effects if isinstance(e.operand, Buffer))
+            if stale := next((b for b in bound if self._names.get(b) in self._swapped), None):
                 raise CannotExport(
                     f"the loop swaps {stale.array!r}, but a kernel is bound to its first buffer"
                 )
@@ -213,7 +213,7 @@ class LoopFile:
         yield f"    Index executions[{sites + 1}]{{}};"
         yield f"    on_team(strategy, {len(self._plan.stages)}, [&](Worker &worker) {{"
         yield f"        Index own[{sites + 1}]{{}};"
-        yield "        time_loop(worker, memory, iterations, worker.rank ? own : executions);"
+        yield "        time_loop(worker, memory, iterations, worker.thread ? own : executions);"
         yield "    });"
         yield from (f"    site{n}.done += executions[{n}];" for n in range(sites))
         yield from self._exit()

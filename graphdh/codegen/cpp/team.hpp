@@ -55,12 +55,12 @@ private:
 // One thread of a team. Every thread submits the same calls.
 class Worker {
 public:
-    const Index rank, threads;
+    const Index thread, threads;
     double seconds = 0;  // In its own trapezoids.
 
-    Worker(Index rank, Index threads, const Strategy &strategy, Barrier &barrier,
+    Worker(Index thread, Index threads, const Strategy &strategy, Barrier &barrier,
            const Shares &shares, Index *lags)
-        : rank(rank), threads(threads), strategy_(strategy), barrier_(barrier), shares_(shares),
+        : thread(thread), threads(threads), strategy_(strategy), barrier_(barrier), shares_(shares),
           lags_(lags), in_order_(threads == 1 && !strategy.rows && !strategy.tile) {}
 
     // Runs the call, now or later.
@@ -75,7 +75,7 @@ public:
         const Stage &stage = *call.stage;
         if (in_order_ || !stage.grid) {
             if (size_) return false;
-            if (rank == 0) stage.run(call, {all, all});
+            if (thread == 0) stage.run(call, {all, all});
             barrier_.wait(threads);
             return true;
         }
@@ -97,8 +97,8 @@ public:
     void finish() {
         if (!size_) return;
         const Grid &grid = *window_[0].call.stage->grid;
-        const Index start = shares_.start(rank, threads, grid.slow.period, 2 * deepest_);
-        const Index stop = shares_.start(rank + 1, threads, grid.slow.period, 2 * deepest_);
+        const Index start = shares_.start(thread, threads, grid.slow.period, 2 * deepest_);
+        const Index stop = shares_.start(thread + 1, threads, grid.slow.period, 2 * deepest_);
         const Index tile = strategy_.tile < grid.next.period ? strategy_.tile : 0;
         const Index end = tile ? grid.next.period + 2 * deepest_ : 1;
         for (Index edge = 0; edge < end; edge += tile ? tile : end) {
@@ -203,13 +203,13 @@ void on_team(const Strategy &strategy, Index stage_count, Work work) {
     static thread_local Shares callers_shares;
     Shares &shares = callers_shares;
     Barrier barrier;
-    const auto join = [&](Index rank, Index threads) {
+    const auto join = [&](Index thread, Index threads) {
         Index *lags = static_cast<Index *>(std::calloc(stage_count + 1, sizeof(Index)));
         if (!lags) std::abort();
-        Worker worker(rank, threads, strategy, barrier, shares, lags);
+        Worker worker(thread, threads, strategy, barrier, shares, lags);
         work(worker);
         worker.finish();
-        if (threads > 1) shares.report(rank, worker.seconds);
+        if (threads > 1) shares.report(thread, worker.seconds);
         std::free(lags);
     };
 #ifdef _OPENMP

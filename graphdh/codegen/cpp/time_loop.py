@@ -21,7 +21,7 @@ class NoTimeLoop(GraphdhError, ValueError):
 def time_loop(program: Program) -> Program:
     """The names as they are before the loop whose kernels visit most cells, and then that loop.
 
-    A loop that only looks at its arrays will do, without the looks, if no other does.
+    A loop in which the script only reads arrays will do, without those reads, if no other does.
     """
     found = list(_loops(program.body, Names(), 1))
     if not found:
@@ -34,7 +34,7 @@ def time_loop(program: Program) -> Program:
     _, binds, loop = max(
         usable, key=lambda each: (each[0], not any(op.external for op in _ops(each[2])))
     )
-    return Program((*binds, *_without_looks([loop])))
+    return Program((*binds, *_without_host_reads([loop])))
 
 
 def _loops(
@@ -67,9 +67,9 @@ def _needs_script(op: Op) -> bool:
     return bool(writes) or isinstance(op, Allocate | Bind)
 
 
-def _without_looks(body: Iterable[Node]) -> Iterator[Node]:
+def _without_host_reads(body: Iterable[Node]) -> Iterator[Node]:
     for node in body:
         if not isinstance(node, Loop):
             yield from () if node.external else (node,)
-        elif inner := tuple(_without_looks(node.body)):
+        elif inner := tuple(_without_host_reads(node.body)):
             yield replace(node, body=inner)

@@ -95,10 +95,10 @@ def _arithmetic_type(body: Body) -> ex.Type | None:
 
 def _element(body: Body, place: ex.Place) -> _Element | None:
     """None unless the place is at a fixed offset from the visited cell."""
-    rank = len(body.position)
-    offsets = [*map(ex.offset_from, body.position, place.index), *place.index[rank:]]
+    dimensions = len(body.position)
+    offsets = [*map(ex.offset_from, body.position, place.index), *place.index[dimensions:]]
     fixed = tuple(int(each.value) for each in offsets if isinstance(each, ex.Constant))
-    return _Element(place.field, fixed) if rank <= len(fixed) == len(offsets) else None
+    return _Element(place.field, fixed) if dimensions <= len(fixed) == len(offsets) else None
 
 
 def _elements(body: Body, expressions: Iterable[ex.Expression]) -> list[_Element]:
@@ -177,13 +177,15 @@ class _Nest:
 
     def _accessors(self) -> Iterator[str]:
         """For each field, a function from an index to an address."""
-        for field, rank in {each.field: len(each.at) for each in self._read + self._stored}.items():
+        for field, dimensions in {
+            each.field: len(each.at) for each in self._read + self._stored
+        }.items():
             own = (
                 p for p in self._source.parameters if p.role is Role.STRIDE and p.argument == field
             )
             data = parameter_name(Role.DATA, field)
             terms = [data, *(f"_{p.axis} * {parameter_name(p.role, field, p.axis)}" for p in own)]
-            indices = ", ".join(f"int64_t _{axis}" for axis in range(rank))
+            indices = ", ".join(f"int64_t _{axis}" for axis in range(dimensions))
             opening = f"const auto _at{data} = [=]({indices})"
             yield from block(opening, [f"return {' + '.join(terms)};"], ";")
 

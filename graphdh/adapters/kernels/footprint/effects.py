@@ -66,11 +66,11 @@ class _Array:
         whole = buffer.shape + buffer.value_shape
         self.slicing = self.window and slicing(whole, buffer.strides, self.window)
         self.shape = self.window.shape if self.window else whole
-        self.rank = stencil.rank(name)
+        self.dimensions = stencil.dimensions(name)
 
     @property
     def unshifted(self) -> bool:
-        return not self.window or bool(self.slicing and self.slicing.keeps(self.rank))
+        return not self.window or bool(self.slicing and self.slicing.keeps(self.dimensions))
 
     def entries(self) -> Iterator[tuple[str, NDArray[np.generic]]]:
         """The integer members of an index list, as far as they are known."""
@@ -129,13 +129,13 @@ class _Array:
             index = index[:-1]  # pystencils gives a scalar field a value axis of length 1.
         if index is None or len(index) != len(self.shape):
             return anywhere
-        rank = self.rank if self.window else len(self.buffer.shape)
-        cells, exact, outside = _cells(grid, index, self.shape, rank, guard)
+        dimensions = self.dimensions if self.window else len(self.buffer.shape)
+        cells, exact, outside = _cells(grid, index, self.shape, dimensions, guard)
         certain = self.stencil.body.visits_all
         if self.slicing and not (outside and None in self.slicing.axes):
             # Cells beyond a view are in order as long as they are cells of its buffer.
-            shape, rank = self.buffer.shape + self.buffer.value_shape, len(self.buffer.shape)
-            cells, exact, beyond = _cells(grid, self.slicing(index), shape, rank, guard)
+            shape, dimensions = self.buffer.shape + self.buffer.value_shape, len(self.buffer.shape)
+            cells, exact, beyond = _cells(grid, self.slicing(index), shape, dimensions, guard)
             outside = outside if beyond else EMPTY
         elif self.window and not outside:
             return anywhere
@@ -145,13 +145,13 @@ class _Array:
 
 
 def _cells(
-    grid: Grid, index: Sequence[Term], shape: Sequence[int], rank: int, guard: Term
+    grid: Grid, index: Sequence[Term], shape: Sequence[int], dimensions: int, guard: Term
 ) -> tuple[Region, bool, Region]:
     """The region of an index into NumPy's axes, whether it is exact, and its part beyond them."""
-    extents = (math.prod(shape[rank:]), *shape[:rank])
-    flat = component(index[rank:], shape[rank:])
-    for at, length in zip(index[rank + 1 :], shape[rank + 1 :], strict=True):
+    extents = (math.prod(shape[dimensions:]), *shape[:dimensions])
+    flat = component(index[dimensions:], shape[dimensions:])
+    for at, length in zip(index[dimensions + 1 :], shape[dimensions + 1 :], strict=True):
         if not 0 <= (at.constant or 0) < length:
             flat = number(extents[0])  # Flattening would take it for another component.
-    cells, exact = grid.reach((flat, *index[:rank]), extents, guard)
+    cells, exact = grid.reach((flat, *index[:dimensions]), extents, guard)
     return cells, exact, cells - Region.box(*map(range, extents))

@@ -51,7 +51,7 @@ class Grid:
         entries: Mapping[tuple[str, str], NDArray[np.generic]],
     ) -> None:
         self._shapes, self._scalars, self._entries = shapes, scalars, entries
-        self._rank = len(loops)
+        self._dimensions = len(loops)
         self._ranges: dict[int, range] = {}
         self._values: dict[Term, Values | None] = {UNKNOWN: None}
         self._listed: dict[tuple[Term, ...], Region | None] = {}
@@ -183,7 +183,7 @@ class Grid:
                 )
             case "counter", (axis,):
                 loop = self._ranges[axis]
-                shape = [-1 if other == axis else 1 for other in range(self._rank)]
+                shape = [-1 if other == axis else 1 for other in range(self._dimensions)]
                 return np.arange(loop.start, loop.stop, loop.step).reshape(shape)
             case "scalar", (name,):
                 return self._scalars.get(name)

@@ -24,10 +24,10 @@ class Stencil:
         self.results = list(dict.fromkeys(each.result for each in body.reductions))
         self._arrays = {array.name: array for array in body.arrays}
 
-    def rank(self, name: str) -> int:
+    def dimensions(self, name: str) -> int:
         """How many axes of an argument are spatial."""
         array = self._arrays.get(name)
-        return array.rank if array else int(self.fields[name].spatial_dimensions)
+        return array.dimensions if array else int(self.fields[name].spatial_dimensions)
 
     def is_list(self, name: str) -> bool:
         return name in self._arrays and self._arrays[name].kind is ArrayKind.INDEX_LIST
@@ -35,7 +35,7 @@ class Stencil:
     def _shift(self, location: Location) -> list[Term]:
         """From the visited cell, or for an index list from the visited entry."""
         position = (counter(0),) if self.is_list(location.field) else self.touches.position
-        if location.indices is None or self.rank(location.field) != len(position):
+        if location.indices is None or self.dimensions(location.field) != len(position):
             return [UNKNOWN]
         return [to - at for to, at in zip(location.indices, position, strict=False)]
 
@@ -63,7 +63,7 @@ class Stencil:
         if location.indices is None:
             return UNKNOWN
         array = self.body.array(location.field)
-        return component(location.indices[array.rank :], array.value_shape)
+        return component(location.indices[array.dimensions :], array.value_shape)
 
     @cached_property
     def _touched(self) -> list[tuple[Location, Term, bool]]:
@@ -98,7 +98,7 @@ class Stencil:
         names = {name for loop in self.touches.loops for bound in loop for name in bound.scalars}
         for location, _, _ in self._touched:
             for axis, index in enumerate(location.indices or ()):
-                if index.counters or axis >= self.rank(location.field):
+                if index.counters or axis >= self.dimensions(location.field):
                     parts = index.linear()[1]
                     names.update(part.detail[0] for part in parts if part.kind == "scalar")
         return frozenset(names)

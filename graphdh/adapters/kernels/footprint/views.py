@@ -22,10 +22,10 @@ class Slicing:
     """None for an axis of length 1 that the buffer lacks."""
     steps: tuple[int, ...]
 
-    def keeps(self, rank: int) -> bool:
-        """Whether the first `rank` indices mean the same in the view and in the buffer."""
-        same = (0,) * rank, tuple(range(rank)), (1,) * rank
-        return (self.origin[:rank], self.axes[:rank], self.steps[:rank]) == same
+    def keeps(self, dimensions: int) -> bool:
+        """Whether the first `dimensions` indices mean the same in the view and in the buffer."""
+        same = (0,) * dimensions, tuple(range(dimensions)), (1,) * dimensions
+        return (self.origin[:dimensions], self.axes[:dimensions], self.steps[:dimensions]) == same
 
     def __call__(self, index: Sequence[Term]) -> tuple[Term, ...]:
         moves = list(zip(self.axes, index, self.steps, strict=True))

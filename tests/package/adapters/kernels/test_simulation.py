@@ -19,7 +19,7 @@ from support.devices import device, hooked  # noqa: F401
 from support.kernels import A, T, U, V
 
 import graphdh
-from graphdh.adapters.kernels.simulation import SimulationError, cpu_version
+from graphdh.adapters.kernels.simulation import SimulationError, host_version
 from graphdh.device import DeviceArray
 
 # ruff: noqa: F811
@@ -143,7 +143,7 @@ def test_a_simulated_kernel_outlives_the_trace_and_later_changes_to_its_inputs(t
         each(u=DeviceArray(NOISE), v=v)
         assert (v.get() == 2 * NOISE).all()
         assert each.target == target and "__global__" in each.code
-    assert cpu_version(kernel.kernel).target.is_cpu()
+    assert host_version(kernel.kernel).target.is_cpu()
 
 
 def test_a_host_array_is_refused_by_name():
@@ -155,7 +155,7 @@ def test_a_host_array_is_refused_by_name():
 
 def test_a_kernel_from_before_the_simulation_is_refused():
     kernel = ps.create_kernel(DOUBLE, target=ps.Target.CUDA)
-    assert cpu_version(kernel) is None
+    assert host_version(kernel) is None
     with hooked(simulate_gpu=True), pytest.raises(SimulationError, match="create it"):
         kernel.compile()
 
