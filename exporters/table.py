@@ -42,7 +42,7 @@ def rows(program: Program) -> list[dict[str, Any]]:
     outline = Outline(program.body)
     table = []
     for index, (op, loops) in enumerate(outline.ops):
-        row = describe(op)
+        row: dict[str, Any] = dict(describe(op))
         count = math.prod(outline.loops[loop].count for loop in loops)
         row.update(
             index=index,
