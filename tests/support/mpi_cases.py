@@ -464,6 +464,7 @@ def refusals():
     attempts = {
         "wide stencil": lambda: run(v.center, u[2, 2]),
         "in place": lambda: run(u.center, u[-1, -1], skip_independence_check=True),
+        "one array twice": lambda: run(v.center, u[-1, -1], {"v": dh.cpu_arrays["u"]}),
         "absolute": lambda: run(v.center, u[-x_, -y_], ghost_layers=1),
         "own result": lambda: run(own.center, u.center, {"own": np.zeros(u.shape, order="F")}),
         "own list": lambda: run(v.center, u.center, {"cells": entries}, index_field=cells),

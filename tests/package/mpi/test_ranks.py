@@ -75,6 +75,7 @@ def test_the_vtk_pieces_make_up_the_domain(results):
     [
         ("wide stencil", "reaches 2 cells far.*default_ghost_layers=2"),
         ("in place", "updates 'u' in place"),
+        ("one array twice", "updates 'v' in place"),
         ("absolute", "distance is not constant"),
         ("own result", "writes 'own', of which each rank has a copy"),
         ("own list", "own index list 'cells'"),
