@@ -39,6 +39,7 @@ def receiving_less(whole: Sequence[Phase]) -> list[Phase]:
     found = []
     for at, phase in enumerate(whole):
         liveness = Liveness()
+        # Going back through one whole period shows what is live at the end of this phase.
         for op in reversed([op for later in (*whole[at + 1 :], *whole[: at + 1]) for op in later]):
             liveness.step(op)
         edited = [_TRIM.edit(op, liveness.step(op)) or _emptied(op) for op in reversed(phase)]

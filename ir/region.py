@@ -188,6 +188,7 @@ def _joined(bands: Iterable[Band]) -> tuple[Band, ...]:
 def _interned(bands: tuple[Band, ...]) -> Region:
     if not bands:
         return EMPTY
+    # Two threads must not make one set twice, since regions are compared by identity.
     with _INTERNING:
         region = _INTERNED.get(bands)
         if region is None:

@@ -50,6 +50,8 @@ def stagger(address: int, number: int, strides: Sequence[int], first_inner: int)
 
 @cache
 def _places(row: int, plane: int) -> list[int]:
+    # Greedy: each array takes the cache line farthest from the rows that a stencil reaches in the
+    # arrays placed so far.
     near = np.array([-2, -1, 0, 1, 2])
     rows = np.append(near * row, np.add.outer(near * plane, near[1:-1] * row))
     lines, places = np.arange(0, PAGE, LINE), [0]

@@ -65,6 +65,7 @@ def mirrored_after(halo: Halo, copies: tuple[Copy, ...], mirrored: Region) -> Re
     """The ghost cells that equal their originals after the copies, given those that did before."""
     for copy in copies:
         if not _is_idle(halo, copy, mirrored):
+            # A changed cell parts from its original, and from its own images.
             mirrored -= copy.destination | images(halo, copy.destination)
             mirrored |= _linked(halo, copy)
     return mirrored
@@ -80,6 +81,7 @@ def are_idle(halo: Halo, copies: tuple[Copy, ...], mirrored: Region) -> bool:
 def trimmed(copies: tuple[Copy, ...], live: Region) -> tuple[tuple[Copy, ...], Region]:
     """The parts of the copies that reach `live`, and the cells that are live before them."""
     kept = []
+    # Last to first, since a copy may carry on what an earlier one brought, as into a corner.
     for copy in reversed(copies):
         source = _source_of(copy, live) if copy.peer is None else copy.source
         if copy.peer is not None:

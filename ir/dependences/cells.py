@@ -57,6 +57,7 @@ def clashes(pattern: AccessPattern) -> Iterator[Clash]:
         accesses = pattern.accesses(buffer)
         written, read = pattern.cells(buffer, write=True), pattern.cells(buffer, write=False)
         if pattern.by_entry(buffer):
+            # Each entry's own element is its alone. Any other may be another visit's.
             elsewhere = (access for access in accesses if access.offset != (0,))
             write = next((access for access in accesses if access.write), None)
             yield from (Clash(buffer, write or a, a, written.projected()) for a in elsewhere)
@@ -64,6 +65,7 @@ def clashes(pattern: AccessPattern) -> Iterator[Clash]:
         for write in (access for access in accesses if access.write):
             for other in accesses:
                 components = {write.component, other.component} - {None}
+                # Different components never meet, and equal offsets meet only within one visit.
                 if len(components) > 1 or (write.offset and write.offset == other.offset):
                     continue
                 both = written if other.write else written & read

@@ -48,6 +48,8 @@ def _span(
         return 0 if a.index_list == b.index_list and own_entry else FAR
     a_low, a_high = _offsets(a, buffer, a_writes, axes)
     b_low, b_high = _offsets(b, buffer, b_writes, axes)
+    # Visits at p and q touch one value if p + a's offset equals q + b's. A component that one of
+    # the two leaves alone has infinite bounds, and gives minus infinity here.
     widest = np.maximum(a_high - b_low, b_high - a_low).max()
     return int(np.clip(widest, 0, FAR))
 

@@ -55,6 +55,7 @@ class Liveness:
         elif isinstance(op, Exchange):
             self._live[buffers[0]] = trimmed(op.copies, after[0])[1]
         elif isinstance(op, Transfer) and buffers[0].cells is buffers[1].cells:
+            # The source is live where it was anyway, and where its copy is.
             self._live[buffers[0]] = after[0] | (after[1] & op.cells)
             self._live[buffers[1]] = after[1] - op.cells
         elif not (self._removable(op) and is_dead(op, after)):

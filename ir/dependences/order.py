@@ -79,12 +79,14 @@ class Hazards(Generic[T]):
         """What `op` waits for. Everything else that it must follow precedes one of these."""
         touched = [(effect, self._history(effect.operand)) for effect in accesses(op)]
         found = list(self._on_names(token, op))
+        # All reads come first, since they are of the values from before the op.
         for effect, history in touched:
             if effect.may_read:
                 found += history.read(token, effect)
         for slot, (effect, history) in enumerate(touched):
             if effect.may_write:
                 found += history.write(token, slot, effect)
+        # The script may use an array of its own between any two calls.
         if meets_the_outside(op) or any(history.foreign for _, history in touched):
             if self._last_in_script is not None:
                 found.append(Dependency(Kind.SCRIPT, self._last_in_script))
@@ -105,6 +107,7 @@ class Hazards(Generic[T]):
                 if name in self._named_by:
                     yield Dependency(Kind.NAME, self._named_by[name], name)
         for name in renamed(op):
+            # A name gets a new buffer only after all its users, or else after the op that named it.
             users = self._used_by.pop(name, [])
             if not users and name in self._named_by:
                 users = [self._named_by[name]]
@@ -175,6 +178,8 @@ class _History(Generic[T]):
         versions, self._versions = self._versions, []
         for writer, its_slot, region in versions:
             if cells := _overlap(region, written):
+                # In a crowded history the op stands for more cells than it writes, and keeps the
+                # others.
                 lost = cells if written is effect.may_write else cells & effect.may_write
                 if writer is not None and lost:
                     yield Dependency(Kind.WRITE_AFTER_WRITE, writer, effect.operand, lost, its_slot)
@@ -190,11 +195,13 @@ class _History(Generic[T]):
             if cells := _overlap(region, written):
                 yield from (Dependency(Kind.WRITE_AFTER_READ, r, operand, cells) for r in readers)
             if rest := region - cells:
+                # Adding the shorter list to the longer one keeps all merges at n log n.
                 few, many = sorted((self._readers.get(rest, []), readers), key=len)
                 many += few
                 self._readers[rest] = many
 
     def _crowded(self, written: Region) -> bool:
+        """Whether there are too many pieces, or a long list of readers would be cut and so kept."""
         return max(len(self._versions), len(self._readers)) > MAX_PIECES or any(
             len(readers) > MAX_PIECES and region & written and region - written
             for region, readers in self._readers.items()

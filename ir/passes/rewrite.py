@@ -44,6 +44,7 @@ def remove(
     """Drop the ops that are needless every time they run. Loops keep their counts."""
 
     def kept(bodies: Sequence[Annotated[Fact]]) -> Iterator[Node]:
+        # The bodies are iterations of one loop, so a column is one node in each of them.
         for column in zip(*bodies, strict=True):
             if isinstance(first := column[0], LoopVisit):
                 stretches = (
@@ -151,6 +152,7 @@ def _absorb_first(runs: list[_Run], order: int) -> Body:
     if len(runs) < 2 or (runs[0].rounds, len(runs[0].bodies), len(runs[1].bodies)) != (1, 1, 1):
         return ()
     unmatched = list(_flat(runs[1].bodies[0])[::order])
+    # Match from the far end, so that of two equal ops the one nearer the front is the extra one.
     marked: list[tuple[Node, bool]] = []
     for node in _flat(runs[0].bodies[0])[::-order]:
         is_extra = not unmatched or node != unmatched[-1]

@@ -36,6 +36,8 @@ class ShareBuffers:
         conflicts = _Conflicts(at_end, scratch)
         annotate(program.body, conflicts)
         hosts: dict[Operand, Buffer] = {}
+        # Greedy colouring: each buffer moves into the first one with whose tenants it has no
+        # conflict.
         for alike in conflicts.alike.values():
             tenants: dict[Buffer, list[Buffer]] = {}
             for buffer in alike:

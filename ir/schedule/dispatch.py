@@ -142,6 +142,7 @@ class _Dispatcher:
         self._now += passed
         running, self._running = self._running, []
         for each, left in zip(running, due, strict=True):
+            # Events that differ only by rounding count as one.
             left = left - passed if left > passed * (1 + 1e-9) else 0.0
             if each.alone:
                 each.alone = left

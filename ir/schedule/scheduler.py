@@ -39,6 +39,7 @@ def timetable(
     depth = window.depth_for(items, min(int(limit), 2**31))
     best = _Attempt(items, depth, int(streams))
     tasks = [task for task, _ in tasks_of(items)]
+    # Each part of a split kernel has a latency of its own, so only a trial tells if it pays.
     if split is None and len(tasks) <= limit and any(_could_overlap(t, streams) for t in tasks):
         items = items_if(_promising)
         if any(task.part for task, _ in tasks_of(items)):

@@ -61,6 +61,8 @@ def _interior(launch: Launch, space: Box, exchanged: Mapping[Buffer, Region]) ->
             continue
         touched = exchanged[buffer] & (argument.effect.may_read | argument.effect.may_write)
         offsets = [access.offset for access in _accesses(launch, argument) if access.offset]
+        # Pull each end in until the stencil stops short of the exchanged layers. Bisection keeps
+        # the step of a strided sweep.
         for axis, ghosts in enumerate(touched.bounds()[1:]):
             cells, reach = axes[axis], [offset[axis] for offset in offsets]
             first, stop = buffer.ghost_layers, buffer.shape[axis] - buffer.ghost_layers
@@ -77,6 +79,7 @@ def _slabs(space: Box, interior: Box) -> Iterable[Box]:
         before = whole.index(inner[0])
         for cells in (whole[:before], whole[before + len(inner) :]):
             if cells:
+                # Earlier axes have had their slabs, so corners are visited once.
                 yield (*interior[:axis], cells, *space[axis + 1 :])
 
 

@@ -42,6 +42,7 @@ def left_out(items: Iterable[Item], depth: int, makespan: Callable[[list[Run]], 
             total += loop.count * left_out(loop.body, depth, makespan)
             if loop.count > depth:
                 once, lead = list(runs(loop.body, depth)), min(depth, _SETTLED)
+                # The difference leaves out the time that the lanes take to fill and to drain.
                 period = (makespan(once * 2 * lead) - makespan(once * lead)) / lead
                 total += (loop.count - depth) * period
     return total
