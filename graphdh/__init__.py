@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from graphdh.factory import create_data_handling
+    from graphdh.adapters.data_handling.handling import GraphDataHandling
+    from graphdh.adapters.factory import create_data_handling
     from graphdh.graph import Graph, load
-    from graphdh.handling import GraphDataHandling
     from graphdh.ir.errors import GraphdhError
     from graphdh.records import (
         Communication,
@@ -52,10 +52,10 @@ __all__ = [
 
 _MODULES = dict.fromkeys(__all__, "records") | {
     "Graph": "graph",
-    "GraphDataHandling": "handling",
+    "GraphDataHandling": "adapters.data_handling.handling",
     "GraphdhError": "ir.errors",
     "Machine": "schedule",
-    "create_data_handling": "factory",
+    "create_data_handling": "adapters.factory",
     "load": "graph",
     "trace": "tracing",
 }

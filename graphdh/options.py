@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from graphdh.ir.errors import GraphdhError
@@ -23,6 +23,11 @@ class Options:
     verify: bool = False
     simulate_gpu: bool = False
     mpi: bool = False
+
+    def __or__(self, other: Options) -> Options:
+        """All that either one turns on."""
+        changed = {name: v for name, v in vars(other).items() if v != getattr(Options, name)}
+        return replace(self, **changed)
 
     def __post_init__(self) -> None:
         if self.compile not in ("auto", "always"):

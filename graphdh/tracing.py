@@ -2,43 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import wraps
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from pystencils.datahandling.serial_datahandling import SerialDataHandling
-
-from graphdh.adapters.patches import Patch, PatchSet
+from graphdh.adapters.adoption import close_trace, open_trace
+from graphdh.adapters.scope import Scope
 from graphdh.graph import Graph
-from graphdh.handling import GraphDataHandling, adopt
 from graphdh.options import Options, UsageError
-from graphdh.recording.scope import OPEN, Scope
+from graphdh.recording.gaps import GapLog
 from graphdh.recording.snapshot import Snapshot
-from graphdh.recording.unrecorded import GapLog
-
-
-def _adopting(stock: Callable[..., None]) -> Callable[..., None]:
-    # The constructor is patched, and not the class's name, which lbmpy and scripts import early.
-    @wraps(stock)
-    def initialize(handling: Any, *arguments: Any, **keywords: Any) -> None:
-        # A script's own patch over this one can keep it in after the last trace has ended.
-        if isinstance(handling, GraphDataHandling) or not OPEN:
-            if OPEN and OPEN[-1].distributes:
-                from graphdh.adapters.distributed.handling import distribute
-
-                distribute(handling)
-            stock(handling, *arguments, **keywords)
-        else:
-            adopt(handling)
-            GraphDataHandling.__init__(handling, *arguments, **keywords)
-
-    return initialize
-
-
-_ADOPTION = PatchSet(
-    lambda: [Patch(SerialDataHandling, "__init__", _adopting, "nothing is traced")]
-)
 
 
 class Trace:
@@ -53,23 +25,22 @@ class Trace:
     def __enter__(self) -> Self:
         if self._scope:
             raise UsageError("a trace is entered once: call graphdh.trace() again")
-        self._scope = Scope(self._options)
-        self._scope.prints_errors &= not self._quiet
-        OPEN.append(self._scope)
-        _ADOPTION.acquire()
+        self._scope = Scope(self._options, prints_errors=self._options.check and not self._quiet)
+        open_trace(self._scope)
         self._gaps.open()
         return self
 
     def __exit__(self, *_: object) -> None:
         assert self._scope
         self._gaps.close()
-        _ADOPTION.release()
-        OPEN.remove(self._scope)
+        close_trace(self._scope)
+        recorder = self._scope.recorder
         try:
-            self._scope.recorder.flush()
-        finally:
+            with recorder.lock:
+                recorder.flush()
+        finally:  # Under `strict` that may raise, but only once the work is done.
             try:
-                self._final = self._scope.recorder.snapshot()
+                self._final = recorder.snapshot()
             finally:
                 self._scope.release()
 

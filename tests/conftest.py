@@ -30,8 +30,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def nothing_left_by_earlier_tests():
     """Which tests ran before in this process differs from run to run under xdist."""
+    from graphdh.adapters import hooks
     from graphdh.adapters.kernels import wrapper  # OpenMP must load after its settings above
-    from graphdh.frontend import hooks
 
     if hooks._PYSTENCILS.active:  # held by a handling in a reference cycle
         gc.collect()

@@ -1,1 +1,12 @@
-"""The only code that knows pystencils and lbmpy."""
+"""The only code that knows pystencils and lbmpy, and the only code that patches them.
+
+Each file or folder adapts one thing, and turns its calls into ops for `recording`:
+
+    data_handling/   `SerialDataHandling`; distributed/ is the same on MPI ranks
+    time_loop        `TimeLoop`
+    boundaries       `BoundaryHandling`; periodicity is lbmpy's `LBMPeriodicityHandling`
+    kernel_calls     a call of a compiled kernel, on any `container`
+    kernels/         what a kernel computes
+
+`hooks` lists every patch, and a `scope` keeps them in for as long as something is recorded.
+"""

@@ -7,10 +7,9 @@ import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from inspect import unwrap
-from typing import Any
 
 from graphdh.ir.collector import without_collection
-from graphdh.recording.gates import ungated
+from graphdh.recording.gates.shortcuts import ungated
 
 _ABSENT = object()
 _LOCK = threading.RLock()
@@ -20,9 +19,9 @@ _LOCK = threading.RLock()
 class Patch:
     """Replace `owner.attribute` by `wrap(the original)`."""
 
-    owner: Any
+    owner: object
     attribute: str
-    wrap: Callable[[Any], Any]
+    wrap: Callable[..., object]
     loss: str
     """What goes unseen if this version of the library lacks the attribute."""
     adds: bool = False
@@ -34,8 +33,8 @@ class Patch:
 @dataclass(frozen=True, eq=False)
 class _Applied:
     patch: Patch
-    original: Any
-    replacement: Any
+    original: object
+    replacement: object
 
     def undo(self) -> bool:
         """Unless something else has been put over the replacement."""
@@ -111,5 +110,6 @@ class PatchSet:
 
 def _lacking(patch: Patch) -> list[str]:
     """Those of `needs` that the owner's constructor does not mention."""
-    constructor = getattr(unwrap(patch.owner.__init__), "__code__", None)
+    constructor = unwrap(getattr(patch.owner, "__init__"))  # noqa: B009
+    constructor = getattr(constructor, "__code__", None)
     return [name for name in patch.needs if not (constructor and name in constructor.co_names)]

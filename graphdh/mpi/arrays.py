@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from graphdh.arrays import memory_of
 from graphdh.ir.block import Block
 from graphdh.mpi.decomposition import NotDistributable
 from graphdh.mpi.selection import clipped, within
-from graphdh.recording.storage import memory_of
 
 
 class GlobalArray(NDArrayOperatorsMixin):

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphdh.ir.region import Region
-from graphdh.recording.storage import Storage
+from graphdh.recording.memory import BufferMemory as Storage
 
 
 def flat_view(storage: Storage) -> NDArray[Any]:
     """All of the array's memory, padding included, along one axis."""
-    memory = storage.memory
+    memory = getattr(storage.array, "memory", storage.array)
     last = sum((n - 1) * stride for n, stride in zip(memory.shape, memory.strides, strict=True))
     flat: NDArray[Any] = np.lib.stride_tricks.as_strided(
         memory, (last // memory.itemsize + 1,), (memory.itemsize,)

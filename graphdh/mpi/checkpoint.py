@@ -18,7 +18,7 @@ from graphdh.mpi import routes
 from graphdh.mpi.gathering import gathered
 from graphdh.mpi.selection import index_of, overlap
 from graphdh.mpi.world import RANK, SIZE, together
-from graphdh.recording.storage import Storage
+from graphdh.recording.memory import BufferMemory as Storage
 
 _SLAB_BYTES = 1 << 26
 

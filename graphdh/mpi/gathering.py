@@ -10,7 +10,7 @@ import numpy as np
 from graphdh.ir.region import Box
 from graphdh.mpi.selection import index_of, overlap
 from graphdh.mpi.world import together
-from graphdh.recording.storage import Storage
+from graphdh.recording.memory import BufferMemory as Storage
 
 
 def piece(storage: Storage, box: Box, values: Sequence[Any] = ()) -> tuple[Box, Any]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from weakref import WeakKeyDictionary
 
 from graphdh.ir.region import Region
-from graphdh.recording.storage import Storage
+from graphdh.recording.memory import BufferMemory as Storage
 
 SPARED: WeakKeyDictionary[Storage, set[Region]] = WeakKeyDictionary()
 

@@ -15,7 +15,7 @@ from graphdh.ir.region import Region
 from graphdh.mpi.cells import flat_view, positions_in
 from graphdh.mpi.links import SPARED
 from graphdh.mpi.world import RANKS, TRAFFIC, wait
-from graphdh.recording.storage import Storage
+from graphdh.recording.memory import BufferMemory as Storage
 
 
 class _Part(NamedTuple):

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from graphdh.arrays import address_of, memory_of
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Op
 from graphdh.ir.program import Program
 from graphdh.planning.fragment import Reader
 from graphdh.planning.plan import Plan
 from graphdh.planning.strategy import Strategy
-from graphdh.recording.storage import address_of, memory_of
 from graphdh.runtime.job import Job
 from graphdh.runtime.tables import Runtime, Variant, strategy_words
 

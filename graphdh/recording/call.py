@@ -1,36 +1,64 @@
-"""A call: one line of the script doing one thing, however often and with whatever scalars."""
+"""A call: one line of the script doing one op, however often and with whatever scalars.
+
+The op is all that is said of what the call does. Its public record (call_records.py), running it at
+once (execution.py) and replaying it (fragment.py) are derived from that.
+"""
 
 from __future__ import annotations
 
 import math
 import statistics
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 
-from graphdh.ir.buffer import Operand
-from graphdh.ir.ops import Op, Site
+from graphdh.arrays import Array
+from graphdh.ir.buffer import Name
+from graphdh.ir.ops import Launch, Op, Site, Swap
+from graphdh.ir.rates import moved_bytes
 from graphdh.ir.rolling import Repeat
-from graphdh.records import Record
+from graphdh.recording.buffers import Buffers, Names
+from graphdh.recording.memory import BufferMemory, geometry
+from graphdh.runtime.backends.stock import Action
+from graphdh.runtime.resources import ArrayHandler
 
-if TYPE_CHECKING:
-    from graphdh.recording.storage import Storage
-
+P = ParamSpec("P")
+T = TypeVar("T")
 Scalars: TypeAlias = Mapping[str, int | float]
-Shelf: TypeAlias = "dict[str, Storage]"
-"""One side of one handling: the storage that bears each name."""
 
 _SAMPLES = 15
 
 
-class Stream:
+class Stock(NamedTuple):
+    """The live objects that do an op's work, and what is known of them. It holds no array."""
+
+    kernel: Callable[..., None] | None = None
+    """For a launch: takes arrays and scalars by keyword."""
+    array_handler: ArrayHandler | None = None
+    """For a transfer."""
+    bind: Callable[[Sequence[BufferMemory]], Action] | None = None
+    """Given the op's memories, the way to run it at once, if that is not the op's own."""
+    synchronize: Callable[[], None] | None = None
+    """Waits for a real GPU, whose launches return before the work is done."""
+    surely_accepts: bool = True
+    """If not, the call first runs at once, so that stock raises at its line."""
+    refusal: str | None = None
+    """Why the call cannot be replayed, with the remedy."""
+    foreign_arrays: Mapping[str, Callable[[], Array | None]] = {}
+    """For a launch's record: weak references to what the script passed of its own, by field."""
+
+
+PLAIN = Stock()
+
+
+class ScalarStream:
     """The values of one scalar, execution by execution. The last one stands for all after it."""
 
     def __init__(self, integer: bool) -> None:
-        self.values: array[Any] = array("q" if integer else "d")
+        self.values: array[float] = array("q" if integer else "d")
 
     def set(self, index: int, value: int | float) -> None:
         values = self.values
@@ -45,54 +73,56 @@ class Stream:
         values.append(value)
 
     def __getitem__(self, index: int) -> int | float:
-        value: int | float = self.values[min(index, len(self.values) - 1)]
-        return value
+        return self.values[min(index, len(self.values) - 1)]
 
 
-@dataclass(eq=False, slots=True)
 class Call:
-    """The symbol that the roller stores. It holds no array, so a trace keeps none alive."""
+    """The symbol that the call log rolls. It holds no array, so a trace keeps none alive."""
 
-    handlings: frozenset[int]
-    operands: tuple[Operand, ...]
-    """The names and buffers whose values it touches."""
-    lower: Callable[[], Op]
-    describe: Callable[[Scalars], Record]
-    run: Callable[[Scalars], object] | None = None
-    """Runs it as stock would. None if only its maker can, so that it is never run later."""
-    swaps: tuple[Shelf, str, str] | None = None
-    invoke: Any = None
-    """For the interpreter: a launch's stock kernel, or a transfer's array handler."""
-    refusal: str | None = None
-    """Why it cannot be replayed natively, with the remedy."""
-    proven: bool = True
-    """Whether stock is sure to accept it. If not, it first runs at once, to raise at its line."""
-    synchronize: Callable[[], None] | None = None
-    """Waits for a real GPU, whose launches return before the work is done."""
-    site: Site | None = None
+    __slots__ = (
+        *("_cost", "_samples", "containers", "count", "detail", "keywords", "named"),
+        *("next_sample", "op", "operands", "scalars", "site", "stock", "streams", "swaps"),
+    )
 
-    count: int = field(default=0, init=False)
-    scalars: Scalars = field(default_factory=dict, init=False)
-    """Those of the next execution."""
-    streams: dict[str, Stream] = field(default_factory=dict, init=False)
-    cost: float = field(default=0.0, init=False)
-    """Estimated seconds; set once it may be deferred."""
-    next_sample: int = field(default=0, init=False)
-    _samples: list[float] = field(default_factory=list, init=False)
-    _op: Op | None = field(default=None, init=False)
-    given: Mapping[str, Any] | None = field(default=None, init=False)
-    """Keywords that are known to mean `scalars`."""
+    def __init__(
+        self, op: Op, site: Site, container: int, detail: Hashable, stock: Stock, buffers: Buffers
+    ) -> None:
+        self.op, self.site, self.stock = replace(op, site=site), site, stock
+        self.detail = detail
+        """What its record holds beyond the op, such as an exchange's stencil."""
+        self.operands = tuple(effect.operand for effect in op.effects)
+        self.containers = frozenset([each.handling for each in self.operands] or [container])
+        self.named = tuple(
+            (buffers.names(each.handling, each.side), each.array)
+            for each in self.operands
+            if isinstance(each, Name)
+        )
+        """Where to look up each operand that is a name."""
+        self.swaps: tuple[Names, str, str] | None = None
+        if isinstance(op, Swap):
+            self.swaps = buffers.names(container, op.first.side), op.first.array, op.second.array
+        self.count = 0
+        """Its executions so far. The call log keeps this."""
+        self.scalars: Scalars = {}
+        """Those of the next execution."""
+        self.keywords: Mapping[str, object] | None = None
+        """What the script passed that is known to mean `scalars`."""
+        self.streams: dict[str, ScalarStream] = {}
+        self.next_sample = 0
+        self._samples: list[float] = []
+        self._cost = 0.0
 
-    def assign(self, scalars: Scalars, uncounted: int = 0) -> None:
+    def assign(
+        self, scalars: Scalars, uncounted: int = 0, keywords: Mapping[str, object] | None = None
+    ) -> None:
         """Set the scalars of the next execution, and of those after it."""
-        self.given = None
         for name, value in scalars.items():
             if name not in self.streams:
-                self.streams[name] = Stream(isinstance(value, int))
+                self.streams[name] = ScalarStream(isinstance(value, int))
             self.streams[name].set(self.count + uncounted, value)
-        self.scalars = scalars
+        self.scalars, self.keywords = scalars, keywords
 
-    def takes_as_scalars(self, keywords: Mapping[str, Any]) -> bool:
+    def takes_as_scalars(self, keywords: Mapping[str, object]) -> bool:
         """Whether a kernel call's keywords are just its scalars, and all floats."""
         if keywords.keys() != self.scalars.keys():
             return False
@@ -104,14 +134,31 @@ class Call:
     def scalars_at(self, index: int) -> Scalars:
         return {name: stream[index] for name, stream in self.streams.items()}
 
-    def timed(self, action: Callable[..., Any], *arguments: Any) -> Any:
+    @property
+    def may_wait(self) -> bool:
+        """Whether stock is known to accept it, so that no error can come late."""
+        return self.stock.surely_accepts or self.count > 0
+
+    @property
+    def cost(self) -> float:
+        """Seconds on a slowish core, within a factor that the first full queue corrects."""
+        if not self._cost:
+            op = self.op
+            seconds = (moved_bytes(op) or 8 * sum(e.may_write.size for e in op.effects)) / 4e9
+            if isinstance(op, Launch):
+                seconds = max(seconds, op.visits * (op.kernel.operations or 0) / 2e9)
+            self._cost = seconds + 1e-6
+        return self._cost
+
+    def timed(self, action: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
         """Run one execution under the clock. Samples thin out as the count grows."""
-        if self.synchronize:
-            self.synchronize()
+        synchronize = self.stock.synchronize
+        if synchronize:
+            synchronize()
         start = perf_counter()
-        result = action(*arguments)
-        if self.synchronize:
-            self.synchronize()
+        result = action(*arguments, **keywords)
+        if synchronize:
+            synchronize()
         self._samples.append(perf_counter() - start)
         del self._samples[:-_SAMPLES]
         self.next_sample = self.count + 1 + self.count // 4
@@ -122,26 +169,43 @@ class Call:
         """The median of the latest samples, which leaves out warming up and stray delays."""
         return float(f"{statistics.median_low(self._samples):.3g}") if self._samples else None
 
-    @property
-    def op(self) -> Op:
-        """The op, without the scalars that are kept in streams."""
-        self._op = self._op or replace(self.lower(), site=self.site)
-        return self._op
 
-    def record(self, index: int) -> Record:
-        record = self.describe(self.scalars_at(index))
-        return replace(record, file=self.site.file, line=self.site.line) if self.site else record
+class KnownCalls:
+    """Gives one object for each call, since the log rolls them by identity."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers = buffers
+        self._calls: dict[Hashable, Call] = {}
+
+    def get(
+        self, op: Op, site: Site, container: int, detail: Hashable = None, stock: Stock = PLAIN
+    ) -> Call:
+        # A name may come to denote an array of another layout, which stock may not accept.
+        memories = (self._buffers.memory(effect.operand) for effect in op.effects)
+        key = site, op, container, detail, *(each and geometry(each.buffer) for each in memories)
+        call = self._calls.get(key)
+        if call is None:
+            call = self._calls[key] = Call(op, site, container, detail, stock, self._buffers)
+        return call
+
+    def variant(self, call: Call, position: int) -> Call:
+        """A call like this one with scalars of its own, the same one for each `position`."""
+        if (call, position) not in self._calls:
+            parts = call.op, call.site, min(call.containers), call.detail, call.stock
+            self._calls[call, position] = Call(*parts, self._buffers)
+        return self._calls[call, position]
 
 
 @dataclass(eq=False)
-class Group:
-    """One run of a `TimeLoop`, and the calls that it made."""
+class LoopRun:
+    """One run of a time loop object, and the calls that it made."""
 
     items: Items
     time_steps: int
     site: Site
-    timeloop: Callable[[], Any] = field(repr=False)
+    loop: Callable[[], object] = field(repr=False)
+    """A weak reference."""
 
 
-Symbol: TypeAlias = Call | Group
+Symbol: TypeAlias = Call | LoopRun
 Items: TypeAlias = tuple[Symbol | Repeat[Symbol], ...]

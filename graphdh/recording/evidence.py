@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
+from graphdh.arrays import HostArray, on_host
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.region import EMPTY, Region
-from graphdh.recording.storage import Storage, on_host
+from graphdh.recording.memory import BufferMemory
 
 _MOST_EDGES = 100_000
 """Past this, a scattered change is widened to its bounding box, which is quick to build."""
 
 
-def snapshot(storage: Storage) -> NDArray[Any]:
-    return _bits(storage).copy("K")
+def snapshot(memory: BufferMemory) -> HostArray:
+    return _bits(memory).copy("K")
 
 
-def compare(storage: Storage, before: NDArray[Any]) -> tuple[Region, Region]:
+def compare(memory: BufferMemory, before: HostArray) -> tuple[Region, Region]:
     """The cells that differ from the snapshot, and the ghost cells that equal what they mirror."""
-    now, buffer = _bits(storage), storage.buffer
+    now, buffer = _bits(memory), memory.buffer
     changed = _region(_components_first(now != before, buffer))
     cells = _components_first(now, buffer) if buffer.mirrors else now
     mirrored = []
@@ -33,25 +32,25 @@ def compare(storage: Storage, before: NDArray[Any]) -> tuple[Region, Region]:
     return changed, Region.union(mirrored)
 
 
-def matching(storage: Storage, twin: Storage, *, partly: bool) -> Region:
+def matching(memory: BufferMemory, other: BufferMemory, *, partly: bool) -> Region:
     """The cells that have the same values on both sides: all or none, unless `partly`."""
-    ours, theirs = _bits(storage), _bits(twin)
+    ours, theirs = _bits(memory), _bits(other)
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return EMPTY
-    equal = _components_first(ours == theirs, storage.buffer)
+    equal = _components_first(ours == theirs, memory.buffer)
     if equal.all():
-        return storage.buffer.cells
+        return memory.buffer.cells
     return Region.of_mask(equal) if partly and not _is_scattered(equal) else EMPTY
 
 
-def _bits(storage: Storage) -> NDArray[Any]:
+def _bits(memory: BufferMemory) -> HostArray:
     """The values as integers, so that NaN equals itself."""
-    values = on_host(storage.array)
+    values = on_host(memory.array)
     plain = values.dtype.kind == "f" and values.itemsize in (2, 4, 8)
     return values.view(f"u{values.itemsize}") if plain else values
 
 
-def _components_first(values: NDArray[Any], buffer: Buffer) -> NDArray[Any]:
+def _components_first(values: HostArray, buffer: Buffer) -> HostArray:
     return np.moveaxis(values.reshape(*buffer.shape, buffer.components), -1, 0)
 
 

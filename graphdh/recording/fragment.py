@@ -1,61 +1,59 @@
-"""A run of recorded calls that is executed apart from its recording."""
+"""Some of the recorded calls as a program of their own, which the driver can run."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
+from graphdh.arrays import Array
 from graphdh.ir.buffer import Buffer, Name
-from graphdh.ir.ops import Bind, Launch, Swap, Transfer
+from graphdh.ir.ops import Bind, Launch, Swap
 from graphdh.ir.program import Program
 from graphdh.ir.renaming import Renaming, extend
 from graphdh.ir.rolling import Repeat
+from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, Items
 from graphdh.recording.lowering import lower
-from graphdh.recording.shelves import Shelves
-from graphdh.runtime.resources import Resources
+from graphdh.runtime.backends.stock import Resources
 
 
-def renaming(items: Items) -> Renaming:
+def net_renaming(items: Items) -> Renaming:
     """What all the swaps among the calls come to."""
     total: Renaming = {}
     for item in items:
         if isinstance(item, Repeat):
-            extend(total, renaming(item.body), item.count)
-        elif isinstance(item, Call) and item.swaps and isinstance(swap := item.op, Swap):
+            extend(total, net_renaming(item.body), item.count)
+        elif isinstance(item, Call) and isinstance(swap := item.op, Swap):
             extend(total, {swap.first: swap.second, swap.second: swap.first})
     return total
 
 
-def bound(
-    shelves: Shelves,
+def as_program(
+    buffers: Buffers,
     items: Items,
     first: Mapping[Call, int],
     undo: Renaming,
-    others: Mapping[Buffer, Any],
+    foreign: Mapping[Buffer, Array],
 ) -> tuple[Program, Resources]:
     """The calls as a program on existing buffers, and the live objects that it needs.
 
-    `first` has every call, `undo` leads from today's names to those at the start, and `others` has
-    the arrays that belong to no handling.
+    `first` has the number of each call's first execution here, `undo` leads from today's names to
+    those at the start, and `foreign` has the arrays that belong to no container.
     """
     names: dict[Name, None] = {}
-    arrays = dict(others)
-    kernels, array_handler = {}, None
+    arrays, kernels, array_handler = dict(foreign), {}, None
     for call in first:
         op = call.op
         for operand in (op.first, op.second) if isinstance(op, Swap) else call.operands:
             if isinstance(operand, Name):
                 names[operand] = None
-            elif storage := shelves.storage(operand):
-                arrays[operand] = storage.array
-        if isinstance(op, Launch):
-            kernels[op.kernel] = call.invoke
-        elif isinstance(op, Transfer):
-            array_handler = call.invoke
+            elif memory := buffers.memory(operand):
+                arrays[operand] = memory.array
+        if isinstance(op, Launch) and call.stock.kernel:
+            kernels[op.kernel] = call.stock.kernel
+        array_handler = call.stock.array_handler or array_handler
     binds = []
     for name in names:
-        storage = shelves.shelf(name)[undo.get(name, name).array]
-        arrays[storage.buffer] = storage.array
-        binds.append(Bind(name, storage.buffer))
+        memory = buffers.names(name.handling, name.side)[undo.get(name, name).array]
+        arrays[memory.buffer] = memory.array
+        binds.append(Bind(name, memory.buffer))
     return Program((*binds, *lower(items, first))), Resources(arrays, kernels, array_handler)

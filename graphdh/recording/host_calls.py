@@ -2,88 +2,53 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
-from graphdh import records
+from graphdh.arrays import Array
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.region import Region
-from graphdh.recording.call import Call, Scalars
+from graphdh.recording.array_table import ArrayTable
+from graphdh.recording.call import Call
+from graphdh.recording.memory import locate
 from graphdh.recording.selection import shown
-from graphdh.recording.sites import current_site
-from graphdh.recording.storage import locate
-from graphdh.recording.store import Store
 
-T = TypeVar("T")
-Cells = Mapping[str, Region | None]
+Cells: TypeAlias = Mapping[str, Region | None]
 """By array; None stands for cells that cannot be told."""
 
 
-def cells_of(view: Any) -> Region | None:
-    """The cells that stock code selected of one of the arrays themselves."""
-    place = locate(view)
-    return shown(place.storage.buffer, place.window) if place else None
+def cells_of(table: ArrayTable, name: str, view: Array) -> Region | None:
+    """The cells that library code selected of a host array itself; None if it made a copy."""
+    memory = table.names[Side.HOST][name]
+    return shown(memory.buffer, memory.window_of(view)) if locate(view) else None
 
 
 def host_call(
-    store: Store,
+    table: ArrayTable,
     what: str,
-    describe: Callable[[Scalars], records.Record],
     *,
     reads: Cells | None = None,
     writes: Cells | None = None,
     file: str | None = None,
+    detail: Hashable = None,
 ) -> Call:
-    parts = (*_effects(store, reads, "read"), *_effects(store, writes, "write"))
-    op, operands = ops.HostCall(what, parts, file), tuple(part.operand for part in parts)
-    key = op, describe(defaultdict(int))
-    return store.recorder.intern(
-        current_site(), key, lambda: Call(store.only, operands, lambda: op, describe)
-    )
-
-
-def perform(
-    store: Store,
-    what: str,
-    describe: Callable[[Scalars], records.Record],
-    action: Callable[[], T],
-    scalars: Scalars | None = None,
-    **effects: Any,
-) -> T:
-    """Run stock code on the arrays themselves, and record it as a `HostCall`."""
-    call = host_call(store, what, describe, **effects)
-    result: T = store.recorder.perform(call, lambda: store.trusting(action), scalars)
-    return result
-
-
-def note(store: Store, what: str, record: records.Record, **effects: Any) -> Call:
-    """Record a `HostCall` whose work is done apart."""
-    call = host_call(store, what, lambda _: record, **effects)
-    store.recorder.perform(call, None)
-    return call
+    effects = (*_effects(table, reads, "read"), *_effects(table, writes, "write"))
+    return table.call(ops.HostCall(what, effects, file), detail)
 
 
 def note_custom_data(
-    store: Store, name: str, kind: records.DataTransferKind, lists: Sequence[Buffer] = ()
+    table: ArrayTable, name: str, what: str, side: Side, written_lists: Sequence[Buffer] = ()
 ) -> None:
-    """`lists` are the index lists that it wrote."""
-    upload = kind is records.DataTransferKind.HOST_TO_DEVICE
-    what = "allocate" if kind.is_alloc() else "upload" if upload else "download"
-    op = ops.CustomData(what, tuple(ops.Effect.exact(b, write=b.cells) for b in lists), name)
-    record = records.CustomData(name, kind)
-    call = Call(store.only, tuple(lists), lambda: op, lambda _: record)
-    store.recorder.perform(store.recorder.intern(current_site(), (op, kind), lambda: call), None)
+    """Data that is no array was made on this side, or was moved to it."""
+    effects = tuple(ops.Effect.exact(each, write=each.cells) for each in written_lists)
+    table.recorder.note(table.call(ops.CustomData(what, effects, name), side))
 
 
-def _effects(store: Store, cells: Cells | None, how: str) -> list[ops.Effect]:
-    effects = []
+def _effects(table: ArrayTable, cells: Cells | None, how: str) -> Iterator[ops.Effect]:
     for array, region in (cells or {}).items():
-        name = store.name(array, Side.HOST)
+        name = table.name(array, Side.HOST)
         if region is None:
-            whole = store.shelves[Side.HOST][array].buffer.cells
-            effects.append(ops.Effect.possible(name, **{how: whole}))
+            yield ops.Effect.possible(name, **{how: table.names[Side.HOST][array].buffer.cells})
         else:
-            effects.append(ops.Effect.exact(name, **{how: region}))
-    return effects
+            yield ops.Effect.exact(name, **{how: region})

@@ -16,7 +16,7 @@ import gc
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from weakref import ReferenceType, ref
 
@@ -35,7 +35,7 @@ _TURN_SECONDS = 0.002
 
 
 class CallLock:
-    """A re-entrant lock. `at_both_ends` are called once it is taken, and before it is let go."""
+    """A re-entrant lock."""
 
     __slots__ = (
         "__weakref__",
@@ -48,7 +48,7 @@ class CallLock:
         "waiting",
     )
 
-    def __init__(self, at_both_ends: Sequence[Callable[[], None]] = ()) -> None:
+    def __init__(self) -> None:
         self.waiting: list[int] = []
         """The threads that wait for it."""
         self._lock = threading.RLock()
@@ -56,7 +56,7 @@ class CallLock:
         """By the calling thread. It turns true in the very instruction that takes the lock."""
         self._depth, self._interruptible_depth = 0, -1
         self._collects = False
-        self._at_both_ends = at_both_ends
+        self._at_both_ends: list[Callable[[], bool]] = []
         _LOCKS.add(ref(self, _LOCKS.discard))
 
     def __enter__(self) -> None:
@@ -96,6 +96,10 @@ class CallLock:
         """Whether a thread or a signal handler waits for it."""
         return bool(self.waiting or (PENDING and in_main_thread()))
 
+    def call_at_both_ends(self, hook: Callable[[], bool]) -> None:
+        """Call it whenever the script's own code stops or goes on, until it gives False."""
+        self._at_both_ends.append(hook)
+
     @contextmanager
     def interruptible(self) -> Iterator[None]:
         """Let signal handlers run in the block, which is a callback of the script's.
@@ -128,7 +132,8 @@ class CallLock:
 
     def _call_ends(self) -> None:
         for call in list(self._at_both_ends):
-            call()
+            if not call():
+                self._at_both_ends.remove(call)
 
     def _release(self) -> None:
         self._depth, self._interruptible_depth = 0, -1

@@ -11,7 +11,7 @@ import numpy as np
 from graphdh.ir.column import Column, Scalar
 from graphdh.ir.ops import Loop, Node, Op
 from graphdh.ir.rolling import Repeat, occurrences, repeated
-from graphdh.recording.call import Call, Group, Items, Stream, Symbol
+from graphdh.recording.call import Call, Items, LoopRun, ScalarStream, Symbol
 
 
 def executions(items: Items) -> Counter[Call]:
@@ -19,7 +19,7 @@ def executions(items: Items) -> Counter[Call]:
     counts: Counter[Call] = Counter()
     symbols: Counter[Symbol] = occurrences(items)
     for symbol, times in symbols.items():
-        if isinstance(symbol, Group):
+        if isinstance(symbol, LoopRun):
             for call, count in executions(symbol.items).items():
                 counts[call] += count * times
         else:
@@ -27,17 +27,17 @@ def executions(items: Items) -> Counter[Call]:
     return counts
 
 
-def of_handling(items: Items, handling: int) -> Items:
-    """The calls that concern one handling."""
+def of_container(items: Items, container: int) -> Items:
+    """The calls that concern one container."""
     kept: list[Symbol | Repeat[Symbol]] = []
     for item in items:
         if isinstance(item, Repeat):
-            kept += repeated(of_handling(item.body, handling), item.count, item.steps)
-        elif isinstance(item, Group):
-            inner = of_handling(item.items, handling)
+            kept += repeated(of_container(item.body, container), item.count, item.steps)
+        elif isinstance(item, LoopRun):
+            inner = of_container(item.items, container)
             if inner:
                 kept.append(replace(item, items=inner))
-        elif handling in item.handlings:
+        elif container in item.containers:
             kept.append(item)
     return tuple(kept)
 
@@ -52,7 +52,7 @@ class _Lowering:
     def __init__(self, first: Mapping[Call, int] | None) -> None:
         self._first = first
         self._done: Counter[Call] = Counter()
-        self._data: dict[Stream, bytes] = {}
+        self._data: dict[ScalarStream, bytes] = {}
 
     def nodes(self, items: Items, loops: tuple[Counter[Call], ...]) -> Iterator[Node]:
         """`loops` has, for each loop around the items, the executions in one iteration."""
@@ -63,7 +63,7 @@ class _Lowering:
                     yield Loop(item.count, body, item.steps)
                 for call, count in each.items():
                     self._done[call] += count * (item.count - 1)
-            elif isinstance(item, Group):
+            elif isinstance(item, LoopRun):
                 yield from self.nodes(item.items, loops)
             else:
                 yield self._op(item, tuple(each[item] for each in loops))
@@ -76,7 +76,7 @@ class _Lowering:
         scalars = [(name, self._scalar(call, s, strides)) for name, s in call.streams.items()]
         return replace(call.op, scalars=call.op.scalars + tuple(scalars), seconds=seconds)
 
-    def _scalar(self, call: Call, stream: Stream, strides: tuple[int, ...]) -> Scalar:
+    def _scalar(self, call: Call, stream: ScalarStream, strides: tuple[int, ...]) -> Scalar:
         first = self._first[call] if self._first else 0
         start = self._done[call]
         if not strides or first + start >= len(stream.values) - 1:

@@ -1,285 +1,329 @@
-"""The one path of every call: settle views, run or defer, append to the roller."""
+"""The one path of every call.
+
+    submit(call) ─┬─ expected next ──────────► count it down                  gates/
+                  ├─ a body is being captured ► add it, and run nothing       captured_body.py
+                  └─ record the script's views                                leases.py
+                       ├─ `fast`, and it may wait ► enqueue it until `flush`  deferral.py
+                       └─ otherwise ──────────────► run it now, and log it    execution.py
+
+`perform` is for what can never wait, such as a host access. The caller then brings the action.
+"""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from sys import _getframe
-from types import CodeType
-from typing import TYPE_CHECKING, Any
+from types import MappingProxyType
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
+from graphdh.arrays import Array
 from graphdh.ir.buffer import Operand
-from graphdh.ir.ops import Site, Window
+from graphdh.ir.ops import Window
 from graphdh.ir.program import Fallback
+from graphdh.ir.renaming import inverse
 from graphdh.options import Options, UsageError
-from graphdh.recording import gates
-from graphdh.recording.call import Call, Scalars
-from graphdh.recording.foreign import ForeignArrays, IndexList
-from graphdh.recording.journal import Journal
-from graphdh.recording.loans import Loan, Loans
+from graphdh.recording.buffers import Buffers
+from graphdh.recording.call import Call, KnownCalls, Scalars
+from graphdh.recording.call_log import CallLog
+from graphdh.recording.captured_body import CapturedBody
+from graphdh.recording.execution import Execution
+from graphdh.recording.foreign import ForeignArrays
+from graphdh.recording.fragment import net_renaming
+from graphdh.recording.instructions import Epoch
+from graphdh.recording.leases import Leases
 from graphdh.recording.lock import SIGNAL_GUARD, CallLock
 from graphdh.recording.lowering import executions
-from graphdh.recording.shelves import Shelves
+from graphdh.recording.memory import BufferMemory
 from graphdh.recording.signals import Agree
-from graphdh.recording.sites import current_site, user_frame
 from graphdh.recording.snapshot import Snapshot
-from graphdh.recording.storage import Storage, Taken
 
 if TYPE_CHECKING:
     from graphdh.recording.deferral import Deferral
-    from graphdh.recording.sketch import Sketch
+
+T = TypeVar("T")
+
+NO_ARRAYS: Mapping[str, Array] = MappingProxyType({})
 
 
 class NotCapturable(UsageError):
     """Something was done inside `dh.capture()` that cannot wait."""
 
 
-RECORDERS: WeakSet[Recorder] = WeakSet()
-"""Those that are recording."""
-
-
 class Recorder:
     """Records the calls of one trace, or of one handling outside any trace."""
 
     def __init__(self, options: Options) -> None:
-        self.options = options
-        self.around_each_call: list[Callable[[], None]] = []
-        self.lock = CallLock(self.around_each_call)
-        self.thread = threading.get_ident()
-        self.simulated = False
-        self.journal = Journal(self.lock)
-        self.shelves = Shelves()
-        self.foreign = ForeignArrays(self.shelves.generations)
-        self.loans = Loans()
-        self.enclosed: Sequence[Storage] = ()
-        """The arrays of the op that is running: a kernel called on these alone is part of it."""
-        self.sketch: Sketch | None = None
-        self.hot: dict[Hashable, Any] = {}
-        """Calls by the instruction that makes them."""
-        self.deferring = options.fast
+        self.lock = CallLock()
+        self.epoch = Epoch()
+        self.buffers = Buffers()
+        self.calls = KnownCalls(self.buffers)
+        self.foreign = ForeignArrays(self.buffers)
+        self.execution = Execution(self.buffers)
+        self.log = CallLog(self.lock)
+        self.captured: CapturedBody | None = None
+        """The body that takes the calls, while one is being captured."""
+        self.options = Options()
         self.agree: Agree | None = None
         """Under MPI. All ranks must run a loop the same way, and equally far."""
+        self._leases = Leases(self.buffers, self.calls, self.log)
         self._deferral: Deferral | None = None
-        self._calls: dict[Hashable, Call] = {}
-        self._codes: dict[int, CodeType] = {}
-        self._retired: list[int] = []
-        self._python_loops = 0
-        RECORDERS.add(self)
+        self._defers = False
+        self._at_once = 0
+        """How many blocks are open whose calls must not wait."""
+        self._refusal: str | None = None
+        self._running_on: Sequence[BufferMemory] = ()
+        self._dropped: list[int] = []
+        self._thread = threading.get_ident()
+        self.add_options(options)
+        _RECORDING.add(self)
         SIGNAL_GUARD.acquire()
 
     @property
-    def recording(self) -> bool:
-        return self.journal.is_open
+    def is_recording(self) -> bool:
+        return self.log.is_open
 
-    # Finding the call
-
-    def again(self, subject: Hashable, given: Mapping[str, Any] | None) -> bool:
-        """Submit the call that the caller's caller made last time, if there is one."""
-        frame = _getframe(2)
+    def add_options(self, options: Options) -> None:
+        """Turn on what a joining container asks for. All of them are replayed together."""
         with self.lock:
-            known = self.hot.get((frame.f_lasti, id(frame.f_code), subject))
-            if known is None:
-                return False
-            if known.given != given:
-                if not (given and known.takes_as_scalars(given)):
-                    return False
-                self.assign(known, given)
-            if not (self.journal.tape.loaded and self.journal.tape.takes(known)):
-                self._submit(known, None)
-            return True
+            self.options = self.options | options
+            if self.options.mpi and not self.agree:
+                from graphdh.mpi.world import highest  # starts MPI
 
-    def routine(self, subject: Hashable, make: Callable[[], Call]) -> None:
-        """Submit a call without scalars, and let `again` know it."""
-        with self.lock:
-            call = self.hot.get(self.hot_key(subject)) or self.remember(subject, make())
-            self._submit(call, None)
-
-    def remember(self, subject: Hashable, call: Call) -> Call:
-        self.hot[self.hot_key(subject)] = call
-        return call
-
-    def hot_key(self, subject: Hashable) -> Hashable:
-        frame = user_frame()
-        self._codes[id(frame.f_code)] = frame.f_code  # so that no other code gets its id
-        return frame.f_lasti, id(frame.f_code), subject
-
-    def intern(self, site: Site, key: Hashable, build: Callable[[], Call]) -> Call:
-        """The one call that has this key at this line."""
-        call = self._calls.get((site, key))
-        if call is None:
-            call = self._calls[site, key] = build()
-            call.site = site
-        return call
-
-    def forget_instructions(self) -> None:
-        """After a change of layouts or boundaries, the same line may mean another op."""
-        self.flush()
-        self.hot.clear()
-
-    # Running it
-
-    def assign(self, call: Call, scalars: Scalars) -> None:
-        """Set the scalars of the call's next execution, and of those after it."""
-        call.assign(scalars, self.journal.tape.pending(call))
-
-    def submit(self, call: Call, lists: Mapping[IndexList, Any] | None = None) -> None:
-        """Record a call that knows how to run, and run it now or later, with these index lists."""
-        with self.lock:
-            self._submit(call, lists)
-
-    def _submit(self, call: Call, lists: Mapping[IndexList, Any] | None) -> None:
-        journal = self.journal
-        if journal.tape.loaded:
-            if journal.tape.takes(call):
-                return
-            journal.rewind()
-        if self.sketch is not None:
-            self.sketch.add(call)
-            return
-        held = self.loans.settle(self, call.operands) if self.loans else ()
-        if self.deferring and not self._python_loops and self.deferral.admits(call, held):
-            if lists and self.deferral.shares_memory(lists):
                 self.flush()
-            self._defer(call)
-            if lists:
-                self.deferral.lists.update(lists)
-            return
-        if journal.waiting:
-            self.flush()
-        assert call.run
-        if call.count < call.next_sample:
-            call.run(call.scalars)
-        else:
-            call.timed(call.run, call.scalars)
-        journal.append(call)
-        if held:
-            self.after(held)
-
-    def perform(
-        self,
-        call: Call,
-        action: Callable[[], Any] | None,
-        scalars: Scalars | None = None,
-        *,
-        views: Iterable[Call] = (),
-        reason: str | None = None,
-    ) -> Any:
-        """Run `action` now, and record it as `call`, after `views`.
-
-        `reason` says why a call of a kind that could wait does not. Without one, it is a look.
-        """
-        with self.lock:
-            self._catch_up(look=not reason)
-            if reason and self.deferring and not self._python_loops:
-                self.deferral.refuse(call, Fallback(reason, call.site))
-            held = self.loans.settle(self, call.operands) if self.loans else ()
-            for view in views:
-                self.journal.append(view)
-            deferring, self.deferring = self.deferring, False  # the action may call the handling
-            try:
-                result = action and (
-                    action() if call.count < call.next_sample else call.timed(action)
-                )
-            finally:
-                self.deferring = deferring
-            if scalars:
-                call.assign(scalars)
-            self.journal.append(call)
-            if held:
-                self.after(held)
-            return result
-
-    def before(self, operands: Iterable[Operand] = ()) -> Sequence[Loan]:
-        """Bring arrays and trace up to date for something that cannot wait."""
-        with self.lock:
-            self._catch_up()
-            return self.loans.settle(self, operands) if self.loans else ()
-
-    def _catch_up(self, look: bool = True) -> None:
-        if self.sketch is not None:
-            raise NotCapturable(
-                "dh.capture() records calls without running them, so it can hold only kernel "
-                "calls, exchanges, swaps, transfers and fills: move this line out of the block"
-            )
-        if self._retired:
-            self._forget_retired()
-        if self.journal.waiting:
-            self.flush()
-        if look and self._deferral:
-            self._deferral.look()
-
-    def after(self, held: Iterable[Loan]) -> None:
-        if self.options.check:
-            for loan in held:
-                loan.remember_values()
-
-    def _defer(self, call: Call) -> None:
-        limit = self.deferral.limit
-        if self.journal.is_full(limit):
-            self.flush()
-        self.journal.enqueue(call)
-        cycle, laps = self.journal.cycle
-        if cycle and self.loans.spare(self.shelves, cycle):
-            self.journal.tape.load(cycle, laps, limit - self.journal.waiting)
-            gates.follow(self.journal.tape, wait=self.options.compile == "always")
-
-    def flush(self) -> None:
-        """Run what is queued."""
-        with self.lock:
-            if self.journal.waiting:
-                SIGNAL_GUARD.wrap_earlier_handlers()
-                items, estimate = self.journal.dequeue()
-                if items:
-                    self.deferral.run(self.shelves, items, estimate)
+                self.agree = highest
+                _DISTRIBUTED.add(self)
+            # Under MPI, an access to queued results would have to wait for other ranks.
+            self._defers = self.options.fast and self.is_recording and not self.agree
+            if self._deferral:
+                self._deferral.reconfigure(self.options)
 
     @property
     def deferral(self) -> Deferral:
         if self._deferral is None:
-            from graphdh.recording.deferral import Deferral  # the optimiser is slow to import
+            from graphdh.recording.deferral import Deferral  # The optimiser is slow to import.
 
-            self._deferral = Deferral(self.options)
+            self._deferral = Deferral(self.options, self.buffers)
         return self._deferral
 
-    def enclosing(
-        self, storages: Sequence[Storage], action: Callable[[Any], object], array: Any
-    ) -> None:
-        before, self.enclosed = self.enclosed, storages
-        try:
-            action(array)
-        finally:
-            self.enclosed = before
+    # Calls. The caller holds the lock.
 
-    def lend(self, storage: Storage, window: Window | None = None, writable: bool = True) -> Any:
+    def assign(
+        self, call: Call, scalars: Scalars, keywords: Mapping[str, object] | None = None
+    ) -> None:
+        """Set the scalars of the call's next execution, and of those after it."""
+        call.assign(scalars, self.log.expected.times_taken(call), keywords)
+
+    def submit(
+        self, call: Call, passed: Mapping[str, Array] = NO_ARRAYS, views: Iterable[Call] = ()
+    ) -> None:
+        """Record a call, and run it now or later.
+
+        `passed` has a launch's index lists, by field. A captured body takes any other arrays too,
+        and the `views` that stand for the script's use of those.
+        """
+        log = self.log
+        if log.expected.loaded:
+            if log.expected.takes(call):
+                return
+            log.stop_expecting()
+        if self._refusal:
+            raise NotCapturable(self._refusal)
+        if self.captured is not None:
+            self.captured.add(call, passed, views)
+            if call.swaps:
+                self.execution.run(call, call.scalars, passed)
+            return
+        leases = self._leases
+        held = leases.settle(call.operands, self.options.check, self.flush) if leases.open else ()
+        if self._defers and not self._at_once:
+            deferral = self.deferral
+            if held and not call.stock.refusal:
+                deferral.refuse(call, leases.why_held(held[0]))
+            elif deferral.admits(call):
+                self._enqueue(call, passed, deferral)
+                return
+        if log.waiting:
+            self.flush()
+        if call.count < call.next_sample:
+            self.execution.run(call, call.scalars, passed)
+        else:
+            call.timed(self.execution.run, call, call.scalars, passed)
+        log.append(call)
+        if held:
+            self.after_op(held)
+
+    def _enqueue(self, call: Call, passed: Mapping[str, Array], deferral: Deferral) -> None:
+        log = self.log
+        if log.is_full(deferral.limit) or (passed and deferral.lists_clash(call, passed)):
+            self.flush()
+        log.enqueue(call)
+        if passed:
+            deferral.keep_lists(call, passed)
+        cycle, laps = log.next_iteration
+        if cycle and self._leases.are_clear_of(cycle):
+            log.expected.load(cycle, laps, deferral.limit - log.waiting)
+            deferral.open_gates(log.expected)
+
+    def perform(
+        self,
+        call: Call,
+        action: Callable[[], T],
+        scalars: Scalars | None = None,
+        *,
+        views: Iterable[Call] = (),
+        reason: str | None = None,
+    ) -> T:
+        """Run `action` now, and record it as `call`, after `views`.
+
+        `reason` says why a call of a kind that could wait does not. Without one, it is a host
+        access.
+        """
+        held = self.catch_up(call.operands, host_access=not reason)
+        if reason and self._defers and not self._at_once:
+            self.deferral.refuse(call, Fallback(reason, call.site))
+        for view in views:
+            self.log.append(view)
+        self._at_once += 1  # The action may make calls of its own.
+        try:
+            result = action() if call.count < call.next_sample else call.timed(action)
+        finally:
+            self._at_once -= 1
+        if scalars:
+            call.assign(scalars)
+        self.log.append(call)
+        self.after_op(held)
+        return result
+
+    def note(self, call: Call) -> None:
+        """Record a call whose work is done apart."""
+        held = self.catch_up(call.operands)
+        self.log.append(call)
+        self.after_op(held)
+
+    def lease(
+        self, memory: BufferMemory, window: Window | None = None, writable: bool = True
+    ) -> Array:
         """The array, or this view of it, for the script to keep as long as it likes."""
-        with self.lock:
-            self._catch_up()
-            site = current_site()
-            taken = Taken(self.shelves.bearer(storage) or storage.buffer.array, site, writable)
-            lent = storage.lend(window, writable, taken)
-            if self.journal.is_open:
-                loan = self.loans.open(storage, site, writable, self.options.check)
-                if writable and not window:
-                    loan.lent = lent
-            return lent
+        self._run_queue(host_access=True)
+        return self._leases.give(memory, window, writable, self.options.check)
+
+    def knows_leases_of(self, memory: BufferMemory) -> bool:
+        return memory in self._leases.open
+
+    def catch_up(
+        self, operands: Iterable[Operand] = (), host_access: bool = True
+    ) -> Sequence[BufferMemory]:
+        """Bring arrays and trace up to date for something that cannot wait.
+
+        Gives those of the operands that the script holds, for `after_op`.
+        """
+        self._run_queue(host_access)
+        leases = self._leases
+        return leases.settle(operands, self.options.check, self.flush) if leases.open else ()
+
+    def after_op(self, held: Iterable[BufferMemory]) -> None:
+        if self.options.check:
+            self._leases.copy_values(held)
+
+    def _run_queue(self, host_access: bool) -> None:
+        if self.captured is not None or self._refusal:
+            raise NotCapturable(
+                "dh.capture() records calls without running them, so it can hold only kernel "
+                "calls, exchanges, swaps, transfers and fills: move this line out of the block"
+            )
+        if self._dropped:
+            self._forget_dropped()
+        if self.log.waiting:
+            self.flush()
+        if host_access and self._deferral:
+            self._deferral.note_host_access()
+
+    def flush(self) -> None:
+        """Run what is queued."""
+        if self.log.waiting:
+            SIGNAL_GUARD.wrap_earlier_handlers()
+            items, estimate = self.log.dequeue()
+            if items:
+                self.deferral.run(items, estimate)
+
+    def end_epoch(self) -> None:
+        """Layouts or boundaries are changing, after which the same line may mean another op."""
+        self.flush()
+        self.epoch.end()
+
+    def let_go(self, memory: BufferMemory) -> None:
+        """It has no name in its container any more."""
+        self.execution.forget()
+        if memory.exposed:  # No lease will end to say that it is the script's alone.
+            self._leases.forget(memory)
+
+    # Blocks in which calls are treated differently
 
     @contextmanager
-    def time_loop(self, loop: Any, keep_empty: bool) -> Iterator[None]:
-        """Record what happens in the block as one run of a `TimeLoop`."""
-        start, grouped = loop.time_steps_run, False
+    def capturing(self) -> Iterator[CapturedBody]:
+        """Record the block's calls without running them. Swaps are undone on exit."""
+        with self.lock:
+            self.catch_up()
+            self.captured = body = CapturedBody(self.buffers, self.calls)
+            _CAPTURING.append(threading.get_ident())
+            try:
+                yield body
+            finally:
+                _CAPTURING.remove(threading.get_ident())
+                self.captured = None
+                self.buffers.rename(inverse(net_renaming(body.calls)))
+
+    @contextmanager
+    def outside_capture(self) -> Iterator[None]:
+        """For set-up that a captured call triggers, which is no part of the step."""
+        captured, self.captured = self.captured, None
         try:
-            with self.lock:
-                self.before()
-                grouped = self.journal.begin_group()
             yield
         finally:
-            if grouped:
+            self.captured = captured
+
+    @contextmanager
+    def refusing_calls(self, message: str) -> Iterator[None]:
+        with self.lock:
+            self.flush()
+            before, self._refusal = self._refusal, message
+            try:
+                yield
+            finally:
+                self._refusal = before
+
+    @contextmanager
+    def running_op_on(self, memories: Sequence[BufferMemory]) -> Iterator[None]:
+        """Kernels that the block calls on these alone are part of one op, and are not recorded."""
+        before, self._running_on = self._running_on, memories
+        try:
+            yield
+        finally:
+            self._running_on = before
+
+    def is_running_op_on(self, memories: Iterable[BufferMemory]) -> bool:
+        return all(each in self._running_on for each in memories)
+
+    @contextmanager
+    def loop_run(
+        self, loop: object, steps_run: Callable[[], int], keep_empty: bool
+    ) -> Iterator[None]:
+        """Record what happens in the block as one run of a time loop object."""
+        start, begun = steps_run(), False
+        try:
+            with self.lock:
+                self.catch_up()
+                begun = self.log.begin_loop_run()
+            yield
+        finally:
+            if begun:
                 with self.lock:
                     try:
-                        self.before()
+                        self.catch_up()
                     finally:
-                        self.journal.end_group(loop, loop.time_steps_run - start, keep_empty)
+                        self.log.end_loop_run(loop, steps_run() - start, keep_empty)
 
     @contextmanager
     def python_loop(self, cause: Fallback, certain: bool) -> Iterator[None]:
@@ -287,67 +331,96 @@ class Recorder:
 
         If it is `certain` to make calls here, `strict` raises before the block.
         """
-        if not (self.options.fast and self.recording):
+        if not (self.options.fast and self.is_recording):
             yield
             return
-        replayer, start = self.deferral.replayer, None
+        driver, start = self.deferral.driver, None
         if certain:
-            replayer.fall_back(cause, 0)
+            driver.fall_back(cause, 0)
         try:
             with self.lock:
                 self.flush()
-                start = len(self.journal)
-                self._python_loops += 1
+                start = len(self.log)
+                self._at_once += 1
             yield
         finally:
             if start is not None:
                 with self.lock:
-                    self._python_loops -= 1
-                    made = executions(self.journal.since(start))
+                    self._at_once -= 1
+                    made = executions(self.log.since(start))
                     calls = sum(n for call, n in made.items() if not call.op.external)
-                    replayer.fallbacks.charge(cause, calls)
+                    driver.fallbacks.charge(cause, calls)
         if calls:
-            replayer.fall_back(cause, 0)
+            driver.fall_back(cause, 0)
 
-    # The end
+    # The end. These take the lock themselves.
 
-    def retire(self, handling: int) -> None:
-        """Let go of a dropped handling's arrays, now or at the next look.
+    def drop_container(self, number: int) -> None:
+        """Let go of its arrays, now or at the next host access.
 
-        The collector calls this at any time: in another thread, or in the middle of a call.
+        A finaliser calls this at any time: in another thread, or in the middle of a call.
         """
-        self._retired.append(handling)
+        self._dropped.append(number)
         if self.lock.is_free:
             with self.lock:
-                self._forget_retired()
+                self._forget_dropped()
 
-    def _forget_retired(self) -> None:
-        retired, self._retired = self._retired, []
+    def _forget_dropped(self) -> None:
+        dropped, self._dropped = self._dropped, []
         try:
             self.flush()
         finally:
-            for handling in retired:
-                self.loans.forget(handling)
-                self.shelves.clear(handling)
+            self.execution.forget()
+            for number in dropped:
+                self._leases.forget_container(number)
+                self.buffers.clear_container(number)
 
     def snapshot(self) -> Snapshot:
         """Everything recorded so far."""
         with self.lock:
-            if self.sketch is None:
-                self.before()
-            items = self.journal.items()
+            if self.captured is None and not self._refusal:
+                self.catch_up()
+            items = self.log.items()
             replay = self._deferral.account(items) if self._deferral else None
-            return Snapshot(items, self.shelves.handlings, self.simulated, replay)
+            return Snapshot(items, self.buffers.containers, self.options.simulate_gpu, replay)
 
     def stop(self, finish: bool) -> None:
-        """From now on, calls only run. Unless `finish`, the queue waits for a look."""
+        """From now on, calls only run. Unless `finish`, the queue waits for a host access."""
         with self.lock:
             try:
                 if finish:
                     self.flush()
             finally:
-                self.journal.is_open = self.deferring = False
-                self.journal.rewind()
-                self.loans.clear()
-                RECORDERS.discard(self)
+                self._defers = False
+                self.log.close()
+                self._leases.forget_all()
+                _RECORDING.discard(self)
+                _DISTRIBUTED.discard(self)
                 SIGNAL_GUARD.release()
+
+
+_RECORDING: WeakSet[Recorder] = WeakSet()
+_DISTRIBUTED: WeakSet[Recorder] = WeakSet()
+_CAPTURING: list[int] = []
+"""The threads that are capturing a body."""
+
+
+def recorders_of_this_thread() -> list[Recorder]:
+    return [each for each in list(_RECORDING) if each._thread == threading.get_ident()]
+
+
+def flush_all() -> None:
+    for recorder in list(_RECORDING):
+        if recorder.log.waiting:
+            with recorder.lock:
+                recorder.flush()
+
+
+def distributed_recorder() -> Recorder | None:
+    """One that records on MPI ranks, if any does."""
+    return next(iter(_DISTRIBUTED), None)
+
+
+def is_capturing() -> bool:
+    """In this thread."""
+    return bool(_CAPTURING) and threading.get_ident() in _CAPTURING

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TypeAlias
 
-import numpy as np
-
-from graphdh.adapters.kernels.footprint.views import slicing
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Window
 from graphdh.ir.region import EMPTY, Region
+from graphdh.ir.slicing import slicing
+
+Index: TypeAlias = Sequence[int | slice]
 
 
-def indexed(buffer: Buffer, index: Sequence[Any]) -> Region:
+def indexed(buffer: Buffer, index: Index) -> Region:
     """The cells of `array[index]`, for an index of integers and slices."""
     sizes = buffer.shape + buffer.value_shape
     parts = (*index, *(slice(None),) * (len(sizes) - len(index)))
@@ -47,7 +47,7 @@ def _shown(
 
 def _region(value_shape: tuple[int, ...], axes: tuple[range, ...]) -> Region:
     spatial = len(axes) - len(value_shape)
-    components = np.zeros(value_shape, bool)
-    components[np.ix_(*(np.array(axis, int) for axis in axes[spatial:]))] = True
-    space = Region.box(*axes[:spatial])
-    return Region.of_bands((c, c + 1, space) for c in np.flatnonzero(components).tolist())
+    space, components = Region.box(*axes[:spatial]), [0]
+    for size, axis in zip(value_shape, axes[spatial:], strict=True):
+        components = [outer * size + inner for outer in components for inner in axis]
+    return Region.of_bands((each, each + 1, space) for each in sorted(components))

@@ -11,7 +11,7 @@ from graphdh.ir.program import Fallback, Program, Unrecorded
 from graphdh.ir.totals import counts
 from graphdh.options import Options
 from graphdh.recording.call import Items
-from graphdh.recording.lowering import lower, of_handling
+from graphdh.recording.lowering import lower, of_container
 
 if TYPE_CHECKING:
     from graphdh.runtime.verify import Comparisons
@@ -27,7 +27,7 @@ class Replay:
     native: tuple[tuple[Site | None, int, str], ...]
     """Each compiled loop's first line, its kernel calls, and its strategy in words."""
     options: Options
-    """Those of the trace and of its handlings together."""
+    """Those of the trace and of its containers together."""
     compared: Comparisons
     outran_compiler: bool
     """Whether a loop ran on stock kernels while its code was being compiled."""
@@ -36,16 +36,16 @@ class Replay:
 @dataclass(frozen=True)
 class Snapshot:
     items: Items
-    handlings: int
+    containers: int
     simulated: bool
     replay: Replay | None
     whole: bool = True
     unrecorded: tuple[Unrecorded, ...] = ()
 
-    def of(self, handling: int) -> Snapshot:
-        if self.handlings == 1:
+    def of(self, container: int) -> Snapshot:
+        if self.containers == 1:
             return self
-        return replace(self, items=of_handling(self.items, handling), whole=False)
+        return replace(self, items=of_container(self.items, container), whole=False)
 
     def program(self, title: str = "") -> Program:
         body = lower(self.items)
@@ -53,7 +53,7 @@ class Snapshot:
         executed["native_kernel_calls"] = 0
         if self.replay:
             executed.update(self.replay.correction)
-        # The handlings of a trace are replayed together, so one alone has no such totals.
+        # The containers of a trace are replayed together, so one alone has no such totals.
         known = tuple(executed.items()) if self.whole or not self.replay else ()
         fallbacks = self.replay.fallbacks if self.replay else ()
         return Program(

@@ -12,8 +12,8 @@ import pytest
 from pystencils.gpu.gpu_array_handler import GPUArrayHandler
 
 import graphdh
+from graphdh.adapters.hooks import Hooks
 from graphdh.device import DeviceArray, SimulatedArrayHandler
-from graphdh.frontend.hooks import Hooks
 
 
 @dataclass(frozen=True)

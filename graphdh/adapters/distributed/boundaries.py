@@ -9,17 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any
 
 from pystencils.boundaries import BoundaryHandling, Dirichlet
+from pystencils.timeloop import TimeLoop
 
+from graphdh.adapters.boundaries import boundary_array
+from graphdh.adapters.container import container_of
 from graphdh.adapters.distributed.exchange import refresh
-from graphdh.adapters.distributed.store import DistributedStore
-from graphdh.adapters.kernels.localize import boundary_array
+from graphdh.adapters.distributed.table import BlockTable
 from graphdh.adapters.patches import Patch
-from graphdh.frontend.timeloop import only_recorded_calls
+from graphdh.adapters.time_loop import only_recorded_calls
 from graphdh.ir.buffer import Side
-from graphdh.recording.store import store_of
 
 
 def boundary_patches() -> Iterator[Patch]:
@@ -30,26 +30,30 @@ def boundary_patches() -> Iterator[Patch]:
     yield Patch(BoundaryHandling, "add_fixed_steps", _adding, loss)
 
 
-def _reaching_inner_ghosts(stock: Callable[..., Any]) -> Callable[..., Any]:
+def _reaching_inner_ghosts(stock: Callable[..., object]) -> Callable[..., object]:
     """Without a slice, `ghost_layers=False` would hide from a rank the walls next to its block."""
 
     @wraps(stock)
     def set_boundary(
-        handling: Any, boundary_obj: Any, slice_obj: Any = None, *args: Any, **kwargs: Any
-    ) -> Any:
+        handling: BoundaryHandling,
+        boundary_obj: object,
+        slice_obj: object = None,
+        *args: object,
+        **kwargs: object,
+    ) -> object:
         slice_obj = (slice(None),) * handling.dim if slice_obj is None else slice_obj
         return stock(handling, boundary_obj, slice_obj, *args, **kwargs)
 
     return set_boundary
 
 
-def _sharing_flags(stock: Callable[..., Any]) -> Callable[..., Any]:
+def _sharing_flags(stock: Callable[..., object]) -> Callable[..., object]:
     """The script has set the flags itself, perhaps in inner cells only."""
 
     @wraps(stock)
-    def set_where_flagged(handling: Any, *args: Any, **kwargs: Any) -> Any:
-        if store := _cut_store(handling):
-            refresh(store, store.name(handling.flag_array_name, Side.HOST))
+    def set_where_flagged(handling: BoundaryHandling, *args: object, **kwargs: object) -> object:
+        if table := _cut_table(handling):
+            refresh(table, table.name(handling.flag_array_name, Side.HOST))
         return stock(handling, *args, **kwargs)
 
     return set_where_flagged
@@ -57,9 +61,9 @@ def _sharing_flags(stock: Callable[..., Any]) -> Callable[..., Any]:
 
 def _calling(stock: Callable[..., None]) -> Callable[..., None]:
     @wraps(stock)
-    def call(handling: Any, /, **keywords: Any) -> None:
+    def call(handling: BoundaryHandling, /, **keywords: object) -> None:
         handling.prepare()
-        before, after = _refreshes(handling, pinned=False)
+        before, after = _refreshes(handling, bound=False)
         for each in before:
             each()
         stock(handling, **keywords)
@@ -71,8 +75,10 @@ def _calling(stock: Callable[..., None]) -> Callable[..., None]:
 
 def _adding(stock: Callable[..., None]) -> Callable[..., None]:
     @wraps(stock)
-    def add_fixed_steps(handling: Any, fixed_loop: Any, **keywords: Any) -> None:
-        before, after = _refreshes(handling, pinned=True)
+    def add_fixed_steps(
+        handling: BoundaryHandling, fixed_loop: TimeLoop, **keywords: object
+    ) -> None:
+        before, after = _refreshes(handling, bound=True)
         for each in before:
             fixed_loop.add_call(each, {})
         stock(handling, fixed_loop, **keywords)
@@ -82,18 +88,18 @@ def _adding(stock: Callable[..., None]) -> Callable[..., None]:
     return add_fixed_steps
 
 
-def _refreshes(handling: Any, pinned: bool) -> tuple[list[Callable[[], None]], ...]:
+def _refreshes(handling: BoundaryHandling, bound: bool) -> tuple[list[Callable[[], None]], ...]:
     """What to call before its kernels, and after: one function or none."""
-    store = _cut_store(handling)
+    table = _cut_table(handling)
     cellwise = [each for each in handling.boundary_objects if not each.inner_or_boundary]
-    if not (cellwise and store):
+    if not (cellwise and table):
         return [], []
     array, side = boundary_array(handling)
-    target = store.shelves[side][array].buffer if pinned else store.name(array, side)
-    call = only_recorded_calls(lambda: refresh(store, target), store)
+    target = table.names[side][array].buffer if bound else table.name(array, side)
+    call = only_recorded_calls(lambda: refresh(table, target), table)
     return [call] * any(type(each) is not Dirichlet for each in cellwise), [call]
 
 
-def _cut_store(handling: Any) -> DistributedStore | None:
-    store = store_of(handling.data_handling)
-    return store if isinstance(store, DistributedStore) and store.block.split else None
+def _cut_table(handling: BoundaryHandling) -> BlockTable | None:
+    table = container_of(handling.data_handling)
+    return table if isinstance(table, BlockTable) and table.block.split else None

@@ -3,32 +3,38 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any, NoReturn, SupportsIndex
+from functools import partial
+from types import SimpleNamespace
+from typing import NoReturn, SupportsIndex, cast
 
 import numpy as np
+import pystencils.datahandling
 from pystencils import Field
+from pystencils.datahandling.blockiteration import SerialBlock
 
-from graphdh import records
-from graphdh.adapters.distributed.store import DistributedArrays, DistributedStore
-from graphdh.adapters.kernels.localize import cut_down
-from graphdh.handling import GraphDataHandling
+from graphdh.adapters.data_handling.handling import GraphDataHandling
+from graphdh.adapters.data_handling.host_methods import File, Slices
+from graphdh.adapters.distributed.boundaries import boundary_patches
+from graphdh.adapters.distributed.table import BlockMapping, BlockTable, compile_for_blocks
+from graphdh.adapters.kernels.localize import localize_patches
+from graphdh.adapters.patches import Patch, PatchSet
+from graphdh.adapters.scope import Scope
+from graphdh.arrays import Array, HostArray
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Side
 from graphdh.ir.region import Box
 from graphdh.mpi import checkpoint, vtk
 from graphdh.mpi.decomposition import NotDistributable, decompose
+from graphdh.mpi.ending import end_job_on_exception
 from graphdh.mpi.gathering import gathered, piece
 from graphdh.mpi.selection import index_of, overlap, selected
 from graphdh.mpi.world import RANK, SIZE, together
 from graphdh.options import Options
-from graphdh.recording import host_calls
-from graphdh.recording.host_calls import cells_of
-from graphdh.recording.scope import Scope
+from graphdh.recording.host_calls import cells_of, host_call
 
-_OPERATIONS: dict[str, Callable[..., Any]] = {
+_OPERATIONS: dict[str, Callable[..., object]] = {
     "sum": operator.add,
     "min": np.minimum,
     "max": np.maximum,
@@ -38,24 +44,17 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 class DistributedDataHandling(GraphDataHandling):
     """Its shape, fields, slices and offsets are the whole domain's. Its arrays are one block's."""
 
-    _store_class = DistributedStore
-    _store: DistributedStore
+    _table_class = BlockTable
+    _mapping_class = BlockMapping
+    _table: BlockTable
     _block: Block | None = None
 
-    def _attach(self, options: Options, joined: Scope | None = None) -> None:
-        super()._attach(replace(options, mpi=True), joined)
+    def _start_recording(self, options: Options, scope: Scope | None) -> None:
         first = decompose(self.shape, self.periodicity, SIZE, self.default_ghost_layers)
-        store, block = self._store, first.of_rank(RANK)
-        self._block = store.block = block
-        cut_down(self, block.shape)
-        store.domain, store.custom_data = block.shape, (self.custom_data_cpu, self.custom_data_gpu)
-        store.periodicity = [
-            w and n == 1 for w, n in zip(block.periodicity, block.grid, strict=True)
-        ]
-        self.__dict__.update(
-            cpu_arrays=DistributedArrays(store, Side.HOST),
-            gpu_arrays=DistributedArrays(store, Side.DEVICE),
-        )
+        self._block = first.of_rank(RANK)
+        self._domainSize = self._block.shape  # Stock allocates and slices by this.
+        super()._start_recording(replace(options, mpi=True), scope)
+        hold_distribution(self._table.scope)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,7 +68,7 @@ class DistributedDataHandling(GraphDataHandling):
     def world_rank(self) -> int:
         return RANK
 
-    def log_on_root(self, *args: Any, level: str = "INFO") -> None:
+    def log_on_root(self, *args: object, level: str = "INFO") -> None:
         if self.is_root:
             self.log(*args, level=level)
 
@@ -78,7 +77,7 @@ class DistributedDataHandling(GraphDataHandling):
             "under MPI, a data handling cannot be copied or pickled: use save_all"
         )
 
-    def add_array(self, *args: Any, **kwargs: Any) -> Any:
+    def add_array(self, *args: object, **kwargs: object) -> Field:
         local = super().add_array(*args, **kwargs)
         layers = self.ghost_layers_of_field(local.name)
         shape = (*(length + 2 * layers for length in self.shape), *local.shape[self.dim :])
@@ -98,11 +97,11 @@ class DistributedDataHandling(GraphDataHandling):
 
     def iterate(
         self,
-        slice_obj: Any = None,
+        slice_obj: Slices = None,
         gpu: bool = False,
-        ghost_layers: Any = True,
-        inner_ghost_layers: Any = True,
-    ) -> Iterator[Any]:
+        ghost_layers: int | str = True,
+        inner_ghost_layers: int | str = True,
+    ) -> Iterator[SerialBlock]:
         """This rank's block, unless the slice misses it.
 
         Without a slice, it has no more inner ghost layers than outer ones.
@@ -110,7 +109,7 @@ class DistributedDataHandling(GraphDataHandling):
         outer, inner = self._layers(ghost_layers), self._layers(inner_ghost_layers)
         if slice_obj is None:
             inner = outer if inner_ghost_layers is True else min(inner, outer)
-        layers, block = max(outer, inner if self._store.block.split else 0), self._store.block
+        layers, block = max(outer, inner if self._table.block.split else 0), self._table.block
         part = overlap(
             selected(slice_obj, self.shape, outer, layers), block.box(layers, outer, inner)
         )
@@ -119,67 +118,68 @@ class DistributedDataHandling(GraphDataHandling):
                 each._offset = tuple(axis.start - layers for axis in part)
                 yield each
 
-    def _layers(self, given: Any) -> int:
+    def _layers(self, given: int | str) -> int:
         if isinstance(given, str):
             return int(self.ghost_layers_of_field(given))
         return int(self.default_ghost_layers if given is True else given)
 
-    def _box(self, name: str, slice_obj: Any, layers: int | bool) -> Box:
+    def _box(self, name: str, slice_obj: Slices, layers: int | bool) -> Box:
         own = self.ghost_layers_of_field(name)
         return selected(slice_obj, self.shape, own if layers is True else min(layers, own), own)
 
-    def _selected(self, name: str, slice_obj: Any, layers: int | bool, inner: int | bool) -> Any:
+    def _selected(
+        self, name: str, slice_obj: Slices, layers: int | bool, inner: int | bool
+    ) -> HostArray:
         """For `fill`: every cell held here of those that a serial one takes."""
-        storage = self._store.shelves[Side.HOST][name]
-        held = self._store.block.held(storage.buffer.ghost_layers)
+        memory = self._table.names[Side.HOST][name]
+        held = self._table.block.held(memory.buffer.ghost_layers)
         box = self._box(name, slice_obj, inner is True or layers)
-        return storage.array[index_of(overlap(box, held), held)]
+        view: HostArray = memory.array[index_of(overlap(box, held), held)]
+        return view
 
-    def gather_array(self, name: str, slice_obj: Any = None, *flags: Any, **named: Any) -> Any:
+    def gather_array(
+        self, name: str, slice_obj: Slices = None, *flags: object, **named: object
+    ) -> Array | None:
         """A read-only copy on the root, or with `all_gather` on every rank. Elsewhere, None."""
         # The third parameter is what it is in the class that the script was written for.
         order = ("ghost_layers",) if self._stock_class else ("all_gather", "ghost_layers")
         named |= dict(zip(order, flags, strict=False))
-        space = None if slice_obj is None else slice_obj[: self.dim]
-        box = self._box(name, space, named.get("ghost_layers", False))
-        storage, values = self._store.shelves[Side.HOST][name], (slice_obj or ())[self.dim :]
-        record = records.DataTransfer(self.fields[name], records.DataTransferKind.HOST_GATHER)
-        return host_calls.perform(
-            self._store,
-            "gather_array",
-            lambda _: record,
-            partial(gathered, storage, box, values, named.get("all_gather", False)),
-            reads={name: cells_of(piece(storage, box, values)[1])},
-        )
+        table, space = self._table, None if slice_obj is None else slice_obj[: self.dim]
+        box = self._box(name, space, cast("int", named.get("ghost_layers", False)))
+        with table.lock:
+            memory, values = table.names[Side.HOST][name], (slice_obj or ())[self.dim :]
+            reads = {name: cells_of(table, name, piece(memory, box, values)[1])}
+            gather = partial(gathered, memory, box, values, bool(named.get("all_gather")))
+            call = host_call(table, "gather_array", reads=reads)
+            whole: Array | None = self._perform(call, gather)
+            return whole
 
     # Reductions
 
     def _extremum(
-        self,
-        what: str,
-        find: Callable[..., Any],
-        name: str,
-        slice_obj: Any = None,
-        ghost_layers: int | bool = False,
-        inner_ghost_layers: int | bool = False,
-        reduce: bool = True,
-    ) -> Any:
-        box = self._box(name, slice_obj, inner_ghost_layers is True or ghost_layers)
-        _, cells = piece(self._store.shelves[Side.HOST][name], box)
+        self, what: str, name: str, slice_obj: Slices, layers: int, inner: int, reduce: bool
+    ) -> object:
+        table, box = self._table, self._box(name, slice_obj, inner is True or layers)
 
-        def extremum() -> Any:
+        def extremum() -> object:
             own = [getattr(np, what)(cells)] if cells.size else []
             if reduce:
                 return getattr(np, what)(together().allreduce(own))
             return own[0] if own else None
 
-        record, reads = records.Reduction(self.fields.get(name), what), {name: cells_of(cells)}
-        return host_calls.perform(self._store, what, lambda _: record, extremum, reads=reads)
+        with table.lock:
+            _, cells = piece(table.names[Side.HOST][name], box)
+            reads = {name: cells_of(table, name, cells)}
+            return self._perform(host_call(table, what, reads=reads), extremum)
 
-    def reduce_float_sequence(self, sequence: Any, operation: str, all_reduce: bool = False) -> Any:
+    def reduce_float_sequence(
+        self, sequence: Sequence[float], operation: str, all_reduce: bool = False
+    ) -> object:
         return _reduced(super().reduce_float_sequence(sequence, operation), operation, all_reduce)
 
-    def reduce_int_sequence(self, sequence: Any, operation: str, all_reduce: bool = False) -> Any:
+    def reduce_int_sequence(
+        self, sequence: Sequence[int], operation: str, all_reduce: bool = False
+    ) -> object:
         return _reduced(super().reduce_int_sequence(sequence, operation), operation, all_reduce)
 
     # Files
@@ -190,7 +190,11 @@ class DistributedDataHandling(GraphDataHandling):
         return self._piece_writer(file_name, data_names, ghost_layers, vtk.cell_data)
 
     def create_vtk_writer_for_flag_array(
-        self, file_name: str, data_name: str, masks_to_name: Any, ghost_layers: int | bool = False
+        self,
+        file_name: str,
+        data_name: str,
+        masks_to_name: Mapping[int, str],
+        ghost_layers: int | bool = False,
     ) -> Callable[[int], None]:
         convert = partial(vtk.flag_data, masks_to_name)
         return self._piece_writer(file_name, [data_name], ghost_layers, convert)
@@ -199,50 +203,57 @@ class DistributedDataHandling(GraphDataHandling):
         self, path: str, names: Sequence[str], layers: int | bool, convert: vtk.Conversion
     ) -> Callable[[int], None]:
         def write(step: int) -> None:
-            shelf = self._store.shelves[Side.HOST]
+            held = self._table.names[Side.HOST]
             outer = min(map(self.ghost_layers_of_field, names)) if layers is True else int(layers)
-            arrays = {n: piece(shelf[n], self._box(n, None, outer))[1] for n in names}
-            vtk.write(f"{path}_{int(step):08d}", self._store.block, outer, arrays, convert)
+            arrays = {n: piece(held[n], self._box(n, None, outer))[1] for n in names}
+            vtk.write(f"{path}_{int(step):08d}", self._table.block, outer, arrays, convert)
 
         return self._vtk_writer(write, path, names, layers)
 
     def save_all(
-        self, filename: Any, compressed: bool = True, synchronise_data: bool = True
+        self, filename: File, compressed: bool = True, synchronise_data: bool = True
     ) -> None:
         """Write the one file that a serial run would."""
-        shelf = self._store.shelves[Side.HOST]
-        for name in shelf if synchronise_data else ():
-            self.to_cpu(name)
-        save = partial(checkpoint.save, filename, shelf, compressed)
-        self._file_call("save_all", filename, save, "reads", list(shelf))
+        save = partial(checkpoint.save, filename, self._table.names[Side.HOST], compressed)
+        self._save(filename, save, synchronise_data)
 
-    def load_all(self, filename: Any, synchronise_data: bool = True) -> None:
+    def load_all(self, filename: str, synchronise_data: bool = True) -> None:
         """Read what any number of ranks have saved, or a serial run."""
-        shelf = self._store.shelves[Side.HOST]
-        names = checkpoint.loadable(filename, shelf)
-        load = partial(checkpoint.load, filename, {name: shelf[name] for name in names})
-        self._file_call("load_all", filename, load, "writes", names)
-        for name in names if synchronise_data else ():
-            self.to_gpu(name)
+        arrays = self._table.names[Side.HOST]
+        names = checkpoint.loadable(filename, arrays)
+        load = partial(checkpoint.load, filename, {name: arrays[name] for name in names})
+        self._load(filename, load, names, synchronise_data)
 
 
-def _reduced(values: Any, operation: str, everywhere: bool) -> Any:
+def _reduced(values: object, operation: str, everywhere: bool) -> object:
     if operation.lower() not in _OPERATIONS:
         raise NotDistributable(f"cannot reduce by {operation!r}: use 'sum', 'min' or 'max'")
     reduce = together().allreduce if everywhere else together().reduce
     return reduce(values, _OPERATIONS[operation.lower()])
 
 
-def distribute(handling: GraphDataHandling) -> None:
-    """Turn a handling that is not yet initialised into a distributed one."""
-    kind: type = type(handling)
-    handling.__class__ = _distributed(kind)
+def hold_distribution(scope: Scope) -> None:
+    """Until the scope ends, pystencils and lbmpy work on distributed handlings."""
+    end_job_on_exception()
+    scope.hooks.hold(_DISTRIBUTION)
 
 
-@cache
-def _distributed(kind: type) -> type:
-    if issubclass(DistributedDataHandling, kind):
-        return DistributedDataHandling
-    if issubclass(kind, DistributedDataHandling):
-        return kind
-    return type(kind.__name__, (kind, DistributedDataHandling), {"__module__": kind.__module__})
+def _patches() -> Iterator[Patch]:
+    yield from localize_patches(compile_for_blocks)
+    yield from boundary_patches()
+    # What `create_data_handling(parallel=True)` asks of waLBerla, in pystencils and lbmpy.
+    walberla = SimpleNamespace(createUniformBlockGrid=dict)
+    module = pystencils.datahandling
+    yield Patch(module, "wlb", lambda _: walberla, "", adds=True)
+    yield Patch(module, "ParallelDataHandling", lambda _: _parallel_handling, "", adds=True)
+
+
+def _parallel_handling(
+    blocks: Mapping[str, Sequence[int]], dim: int, **keywords: object
+) -> DistributedDataHandling:
+    create: Callable[..., DistributedDataHandling] = DistributedDataHandling
+    periodicity = tuple(map(bool, blocks["periodic"][:dim]))
+    return create(blocks["cells"][:dim], periodicity=periodicity, **keywords)
+
+
+_DISTRIBUTION = PatchSet(_patches)

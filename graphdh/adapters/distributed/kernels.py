@@ -16,6 +16,7 @@ from graphdh.adapters.kernels.errors import Unanalysable
 from graphdh.adapters.kernels.launch import Passed, lower_launch
 from graphdh.adapters.kernels.signature import signature
 from graphdh.adapters.kernels.wrapper import compiled
+from graphdh.arrays import memory_of
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Copy, Origin
 from graphdh.ir.dependences.cells import clashes
@@ -28,7 +29,8 @@ from graphdh.mpi.decomposition import NotDistributable
 from graphdh.mpi.messages import Messages
 from graphdh.mpi.selection import overlap
 from graphdh.mpi.world import MPI, RANK, together
-from graphdh.recording.storage import Storage, geometry, locate, memory_of
+from graphdh.recording.memory import BufferMemory as Storage
+from graphdh.recording.memory import geometry, locate
 
 _OPERATORS = dict.fromkeys("+-", MPI.SUM) | dict.fromkeys("*/", MPI.PROD)
 _OPERATORS |= {"min": MPI.MIN, "max": MPI.MAX}
@@ -258,7 +260,7 @@ def executable(wrapper: Any, passed: Mapping[str, Passed]) -> tuple[Any, Invocat
 def storage_of(array: Any) -> Storage:
     place = locate(array)
     assert place
-    return place.storage
+    return place.memory
 
 
 def _layout(passed: Passed) -> localize.Layout:

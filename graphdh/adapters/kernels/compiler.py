@@ -30,7 +30,7 @@ from pystencils.jit.cpu.default_module_builder import DefaultExtensionModuleBuil
 from graphdh.adapters.kernels.simulation import SimulatedKernel, simulating_jit
 from graphdh.adapters.patches import Patch
 from graphdh.ir.kernel import is_fast_math
-from graphdh.recording.recorder import RECORDERS
+from graphdh.recording.recorder import flush_all
 
 _OPTIMISATION_LEVELS = ("fast", "3", "2", "1", "0", "s", "g", None)
 
@@ -75,8 +75,7 @@ def _noting_the_jit(
         # Loading a fast-math library may make the thread flush tiny numbers to zero from then on.
         # The calls that the script has already made must not feel that.
         if sys.float_info.min / 2 and is_fast_math([*jit._cxx_fixed_flags]):
-            for recorder in list(RECORDERS):
-                recorder.flush()
+            flush_all()
         wrapper = stock(jit, kernel)
         note_compiler(wrapper, jit)
         return wrapper

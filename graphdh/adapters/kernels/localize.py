@@ -24,9 +24,7 @@ from pystencils.backend.functions import MathFunctions, PsMathFunction
 from pystencils.backend.kernelcreation import KernelCreationContext, Typifier
 from pystencils.backend.memory import PsBuffer
 from pystencils.backend.transformations import EliminateConstants
-from pystencils.boundaries import BoundaryHandling
 from pystencils.codegen import Kernel
-from pystencils.datahandling import SerialDataHandling
 from pystencils.jit import CpuJit, KernelWrapper
 
 from graphdh.adapters.kernels.capture import capture_of
@@ -37,7 +35,6 @@ from graphdh.adapters.patches import Patch
 from graphdh.ir.block import Block
 from graphdh.ir.body.expressions import Counter, Extent, Place
 from graphdh.ir.body.statements import Part
-from graphdh.ir.buffer import Side
 from graphdh.ir.kernel import Access
 
 
@@ -265,13 +262,3 @@ def _lazily(
         return wrapper
 
     return compile
-
-
-def cut_down(handling: SerialDataHandling, shape: tuple[int, ...]) -> None:
-    """Have a `SerialDataHandling` that has no arrays yet allocate them for this many cells."""
-    handling._domainSize = shape
-
-
-def boundary_array(handling: BoundaryHandling) -> tuple[str, Side]:
-    """The array that a `BoundaryHandling` acts on."""
-    return handling._field_name, Side.DEVICE if handling._target.is_gpu() else Side.HOST

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from pystencils import Field, FieldType
 from pystencils.codegen import Kernel
 from pystencils.codegen import Parameter as StockParameter
 from pystencils.codegen.properties import FieldBasePtr, FieldShape, FieldStride
 from pystencils.types import PsPointerType, PsScalarType, PsType
 
+from graphdh.arrays import Array
 from graphdh.ir.body.expressions import Type
 from graphdh.ir.buffer import Side
 from graphdh.ir.kernel import Parameter, Role
@@ -52,7 +52,7 @@ def scalar_types(kernel: Kernel) -> dict[str, np.dtype[np.generic]]:
     return {c.name: c.dtype.numpy_dtype for c, p in pairs if p.role is Role.SCALAR}
 
 
-def fits(kernel: Kernel, arrays: Mapping[str, NDArray[np.generic]]) -> bool:
+def fits(kernel: Kernel, arrays: Mapping[str, Array]) -> bool:
     """Whether the compiled kernel is sure to accept these arrays. False may mean "cannot tell"."""
     domains = set()
     for parameter in kernel.parameters:
@@ -67,9 +67,9 @@ def fits(kernel: Kernel, arrays: Mapping[str, NDArray[np.generic]]) -> bool:
         )
         # A struct goes in as bytes, and a dtype may be left to the kernel's configuration.
         dtype = getattr(field.dtype, "numpy_dtype", parameter.dtype.base_type.numpy_dtype)
-        if _elements(array.dtype) != _elements(dtype) or array.ndim != dimensions:
+        if _elements(array.dtype) != _elements(dtype) or len(array.shape) != dimensions:
             return False
-        actual = (*array.shape, *(stride // array.itemsize for stride in array.strides))
+        actual = (*array.shape, *(stride // array.dtype.itemsize for stride in array.strides))
         for wanted, has in zip(
             (*field.shape[:dimensions], *field.strides[:dimensions]), actual, strict=True
         ):

@@ -387,7 +387,7 @@ def test_fresh_memory_that_holds_some_of_the_values_stored_raises_no_alarm():
     dh = graphdh.create_data_handling((8, 6), True, check=True)
     dh.add_arrays("u, v")
     noise = np.random.default_rng(0).random((10, 8))
-    memory = dh._store.shelves["host"]["u"].array
+    memory = dh._table.names["host"]["u"].array
     memory[...] = noise  # as a freed array of an earlier run leaves it
     memory[1:-1, 1:-1] = 0.0
     dh.cpu_arrays["u"][...] = noise

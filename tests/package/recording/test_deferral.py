@@ -177,7 +177,7 @@ def test_strict_makes_a_fallback_an_error():
 
 def test_the_queue_is_bounded():
     heat = fast(shape=(512, 512))
-    replayer = heat.dh._store.recorder.deferral.replayer
+    replayer = heat.dh._table.recorder.deferral.driver
     heat.run(1500)
     assert replayer.executed["kernel_calls"] > 0
 

@@ -14,10 +14,11 @@ from graphdh.adapters.kernels.footprint.regions import Footprint, Footprints
 from graphdh.adapters.kernels.footprint.stencil import Stencil, component
 from graphdh.adapters.kernels.footprint.terms import TRUE, Term, number
 from graphdh.adapters.kernels.footprint.touches import Guards, Location
-from graphdh.adapters.kernels.footprint.views import seen_window, slicing
+from graphdh.adapters.kernels.footprint.views import index_in_buffer, seen_window
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Window
 from graphdh.ir.region import EMPTY, Region
+from graphdh.ir.slicing import slicing
 
 
 def footprints(
@@ -135,7 +136,9 @@ class _Array:
         if self.slicing and not (outside and None in self.slicing.axes):
             # Cells beyond a view are in order as long as they are cells of its buffer.
             shape, dimensions = self.buffer.shape + self.buffer.value_shape, len(self.buffer.shape)
-            cells, exact, beyond = _cells(grid, self.slicing(index), shape, dimensions, guard)
+            cells, exact, beyond = _cells(
+                grid, index_in_buffer(self.slicing, index), shape, dimensions, guard
+            )
             outside = outside if beyond else EMPTY
         elif self.window and not outside:
             return anywhere

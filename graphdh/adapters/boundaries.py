@@ -1,0 +1,281 @@
+"""pystencils' `BoundaryHandling`, made to use arrays by name so that it holds no lease.
+
+Stock passes views from `iterate` to each boundary kernel. The recorder would have to take those for
+the script's, and no call could wait. So the call is replaced by one of each kernel with only its
+index list, wherever that provably passes the same arrays.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
+from typing import NamedTuple
+from weakref import ReferenceType, WeakKeyDictionary, ref
+
+from pystencils.boundaries.boundaryconditions import Boundary
+from pystencils.boundaries.boundaryhandling import BoundaryDataSetter, BoundaryHandling
+from pystencils.jit import KernelWrapper
+from pystencils.timeloop import TimeLoop
+
+from graphdh.adapters.container import Container, container_holding, container_of
+from graphdh.adapters.kernel_calls import call_kernel, comparable
+from graphdh.adapters.kernels.wrapper import compiled, is_kernel
+from graphdh.adapters.patches import Patch
+from graphdh.arrays import Array
+from graphdh.ir.buffer import Side
+from graphdh.recording.call import Call, Scalars
+from graphdh.recording.foreign import IndexList
+from graphdh.recording.gates.shortcuts import Conditions, allow_gate, may_be_gated
+from graphdh.recording.instructions import InstructionCache
+from graphdh.recording.recorder import Recorder
+
+_PRIVATE = (
+    "_boundary_object_to_boundary_info",
+    "_dirty",
+    "_field_name",
+    "_index_array_name",
+    "_target",
+)
+_LIST_FIELD = "indexField"
+
+
+def boundary_patches() -> Iterator[Patch]:
+    loss = "boundary handlings count as views of their arrays"
+    yield Patch(BoundaryHandling, "__init__", _registering, "obstacles go unseen")
+    for method, wrap in (
+        ("__call__", _calling_by_name),
+        ("add_fixed_steps", _binding),
+        ("_create_index_fields", _preparing),
+    ):
+        # Without this one, the user's callbacks would get the arrays themselves.
+        if hasattr(BoundaryHandling, "_boundary_data_initialization"):
+            yield Patch(BoundaryHandling, method, wrap, loss, needs=_PRIVATE)
+    yield Patch(BoundaryHandling, "_boundary_data_initialization", _calling_back, loss)
+    pdf_array = property(_leased_pdfs, lambda setter, view: vars(setter).update(pdf_array=view))
+    yield Patch(BoundaryDataSetter, "pdf_array", lambda _: pdf_array, loss, adds=True)
+
+
+def lbmpy_boundary_patches() -> Iterator[Patch]:
+    """lbmpy's call only notes the time step around pystencils', so a gate may skip it too."""
+    module = sys.modules.get("lbmpy.boundaries.boundaryhandling")
+    owner = getattr(module, "LatticeBoltzmannBoundaryHandling", None)
+    if not (module and owner and getattr(owner.__call__, "__globals__", None) is vars(module)):
+        return
+
+    def conditions(handling: BoundaryHandling) -> Conditions | None:
+        """None if the script has put code of its own between the two."""
+        order = type(handling).__mro__
+        below = next(each for each in order[order.index(owner) + 1 :] if "__call__" in vars(each))
+        attributes, lists = _conditions(handling)
+        ours = may_be_gated(below.__call__)
+        return Conditions((*attributes, (below, "__call__")), lists) if ours else None
+
+    def gated(stock: Callable[..., None]) -> Callable[..., None]:
+        call = wraps(stock)(lambda *arguments, **keywords: stock(*arguments, **keywords))
+        return allow_gate(owner, "__call__", call, conditions)
+
+    yield Patch(owner, "__call__", gated, "its calls are recognised in Python")
+
+
+def container_of_boundaries(function: object) -> Container | None:
+    """That of a boundary handling whose call is pystencils' or lbmpy's own."""
+    if not isinstance(function, BoundaryHandling):
+        return None
+    is_stock = type(function).__call__.__module__.startswith(("pystencils.", "lbmpy."))
+    return container_of(function.data_handling) if is_stock else None
+
+
+def boundary_array(handling: BoundaryHandling) -> tuple[str, Side]:
+    """The array that a boundary handling acts on."""
+    return handling._field_name, Side.DEVICE if handling._target.is_gpu() else Side.HOST
+
+
+def index_lists(custom_data: object) -> list[tuple[str, Array]]:
+    """Each boundary's name and index list, if this is a boundary handling's custom data."""
+    lists = getattr(custom_data, "boundary_object_to_index_list", {})
+    return [(_name(boundary), entries) for boundary, entries in lists.items()]
+
+
+def _name(boundary: Boundary) -> str:
+    return str(getattr(boundary, "name", None) or type(boundary).__name__)
+
+
+def _lists(handling: BoundaryHandling) -> dict[Boundary, Array]:
+    dh = handling.data_handling
+    data = dh.custom_data_gpu if handling._target.is_gpu() else dh.custom_data_cpu
+    lists: dict[Boundary, Array] = data[handling._index_array_name].boundary_object_to_index_list
+    return lists
+
+
+def _conditions(handling: BoundaryHandling) -> Conditions:
+    names = [name for name in ("_dirty", "_prev_timestep") if hasattr(handling, name)]
+    return Conditions([(handling, name) for name in names], list(_lists(handling).values()))
+
+
+def _named_kernels(handling: BoundaryHandling) -> list[tuple[KernelWrapper, Array]]:
+    """Each kernel that a call runs, with its index list. They get their boundaries' names."""
+    found = []
+    for boundary, entries in _lists(handling).items():
+        kernel = handling._boundary_object_to_boundary_info[boundary].kernel
+        if is_kernel(kernel):
+            compiled(kernel).settle_name(kernel, _name(boundary))
+        found.append((kernel, entries))
+    return found
+
+
+# Calling it
+
+
+class _Launched(NamedTuple):
+    call: Call
+    scalars: Scalars
+    index_list: ReferenceType[IndexList]
+
+
+class _LastCall(NamedTuple):
+    """What one line's call of a boundary handling came to. It holds no array."""
+
+    keywords: Mapping[str, object]
+    launches: list[_Launched]
+
+    def repeat(self, recorder: Recorder) -> bool:
+        """Submit the same calls, unless an index list has changed."""
+        ready = []
+        for call, scalars, weak in self.launches:
+            known = weak()
+            entries = known.array() if known and call.scalars is scalars else None
+            if entries is None or not (known and known.is_unchanged(entries)):
+                return False
+            ready.append((call, {_LIST_FIELD: entries}))
+        for call, lists in ready:
+            recorder.submit(call, lists)
+        return True
+
+
+_LAST_CALLS: WeakKeyDictionary[Container, InstructionCache[_LastCall | None]] = WeakKeyDictionary()
+
+
+def _calling_by_name(stock: Callable[..., None]) -> Callable[..., None]:
+    @wraps(stock)
+    def call(handling: BoundaryHandling, /, **keywords: object) -> None:
+        container = container_of(handling.data_handling)
+        if container is None:
+            stock(handling, **keywords)
+            return
+        recorder = container.recorder
+        # lbmpy picks its kernels by the time step's parity.
+        subject = handling._index_array_name, getattr(handling, "_prev_timestep", None)
+        with recorder.lock:
+            cache = _LAST_CALLS.get(container)
+            if cache is None:
+                cache = _LAST_CALLS[container] = InstructionCache(recorder.epoch)
+            last = None if handling._dirty or recorder.captured else cache.get(subject)
+            if not (last and last.keywords == keywords and last.repeat(recorder)):
+                cache.put(subject, _launch_all(container, handling, keywords, stock))
+
+    return allow_gate(BoundaryHandling, "__call__", call, _conditions)
+
+
+def _launch_all(
+    container: Container,
+    handling: BoundaryHandling,
+    keywords: dict[str, object],
+    stock: Callable[..., None],
+) -> _LastCall | None:
+    """Call each boundary's kernel. Gives the calls, if they can be submitted again."""
+    handling.prepare()
+    shared = {name: value for name, value in keywords.items() if name != handling._field_name}
+    kernels, recorder = _named_kernels(handling), container.recorder
+    layers = handling.data_handling.default_ghost_layers
+    if not all(_gets_whole_arrays(container, kernel, shared, layers) for kernel, _ in kernels):
+        stock(handling, **keywords)
+        return None
+    if recorder.captured:
+        current = _lists(handling)
+        then = list(current.values())  # `prepare` makes new ones.
+        recorder.captured.holds_while(
+            lambda: not handling._dirty and list(map(id, current.values())) == list(map(id, then))
+        )
+    launches = []
+    for kernel, entries in kernels:
+        call = call_kernel(container, kernel, shared | {_LIST_FIELD: entries})
+        if call and (known := recorder.foreign.known_list(entries)):
+            launches.append(_Launched(call, call.scalars, ref(known)))
+    given = comparable(keywords)
+    return (
+        _LastCall(given, launches) if given is not None and len(launches) == len(kernels) else None
+    )
+
+
+def _gets_whole_arrays(
+    container: Container, kernel: KernelWrapper, keywords: Mapping[str, object], layers: int
+) -> bool:
+    """Stock trims the arrays that have more ghost layers than the default."""
+    if not is_kernel(kernel):
+        return False
+    names = container.names[compiled(kernel).side]
+    named = (name for name in compiled(kernel).arrays if name not in (_LIST_FIELD, *keywords))
+    return all(name in names and names[name].buffer.ghost_layers == layers for name in named)
+
+
+# Setting it up
+
+
+def _registering(stock: Callable[..., None]) -> Callable[..., None]:
+    @wraps(stock)
+    def initialize(handling: BoundaryHandling, *arguments: object, **keywords: object) -> None:
+        stock(handling, *arguments, **keywords)
+        if container := container_of(handling.data_handling):
+            container.add_flag_array(handling.flag_array_name, handling.flag_interface.domain_flag)
+
+    return initialize
+
+
+def _binding(stock: Callable[..., None]) -> Callable[..., None]:
+    @wraps(stock)
+    def add_fixed_steps(handling: BoundaryHandling, fixed_loop: TimeLoop, **given: object) -> None:
+        container = container_of(handling.data_handling)
+        if container:
+            handling.prepare()
+            _named_kernels(handling)
+        # pystencils' own loop passes the arrays to the kernels, and to nothing else.
+        if container and type(fixed_loop).__module__.startswith("pystencils."):
+            container.directly(stock, handling, fixed_loop, **given)
+        else:
+            stock(handling, fixed_loop, **given)
+
+    return add_fixed_steps
+
+
+def _preparing(stock: Callable[[BoundaryHandling], None]) -> Callable[[BoundaryHandling], None]:
+    @wraps(stock)
+    def create_index_fields(handling: BoundaryHandling) -> None:
+        container = container_of(handling.data_handling)
+        if container is None:
+            stock(handling)
+            return
+        with container.lock, container.recorder.outside_capture():
+            container.recorder.catch_up([container.name(handling.flag_array_name, Side.HOST)])
+            container.directly(stock, handling)
+            container.boundaries_changed()
+
+    return create_index_fields
+
+
+def _calling_back(stock: Callable[..., None]) -> Callable[..., None]:
+    @wraps(stock)
+    def initialize(handling: BoundaryHandling, *arguments: object, **keywords: object) -> None:
+        if container := container_of(handling.data_handling):
+            with container.calling_back():
+                stock(handling, *arguments, **keywords)
+        else:
+            stock(handling, *arguments, **keywords)
+
+    return initialize
+
+
+def _leased_pdfs(setter: BoundaryDataSetter) -> Array:
+    view: Array = vars(setter)["pdf_array"]
+    container = container_holding(view)
+    return container.for_script(view, writable=False) if container else view

@@ -1,0 +1,251 @@
+"""Kernel calls, whether through `run_kernel`, a boundary handling, a `TimeLoop` or directly.
+
+A kernel's array is either *named*, so that the container looks it up at each call, or *bound*,
+because the caller passed it. A call can wait only if all that is bound is index lists which it only
+reads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial, wraps
+from typing import NamedTuple, cast
+from weakref import WeakKeyDictionary, ref
+
+import numpy as np
+from pystencils.jit import KernelWrapper
+
+from graphdh.adapters.container import Container, container_holding
+from graphdh.adapters.kernels.launch import Passed, lower_launch
+from graphdh.adapters.kernels.signature import fits
+from graphdh.adapters.kernels.wrapper import Compiled, compiled
+from graphdh.adapters.patches import Patch
+from graphdh.arrays import Array, in_host_memory, is_array
+from graphdh.ir.buffer import Buffer, Origin, Side
+from graphdh.ir.ops import View, Window
+from graphdh.ir.region import EMPTY
+from graphdh.recording.call import Call, Scalars, Stock
+from graphdh.recording.gaps import note_bare_call
+from graphdh.recording.instructions import InstructionCache
+from graphdh.recording.memory import locate
+from graphdh.recording.recorder import NotCapturable, is_capturing
+
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+
+
+class _Bound(NamedTuple):
+    """An array that the caller passed itself."""
+
+    buffer: Buffer
+    window: Window | None
+    in_container: bool
+
+
+class _Recognised(NamedTuple):
+    """What one instruction's call of a kernel comes to."""
+
+    call: Call
+    views: tuple[Call, ...]
+    """For each array of the script's own, which it may have touched since the last call."""
+    can_wait: bool
+    reason: str | None
+    """Why it runs at once, whenever it does. None for a reduction, which is a host access."""
+
+
+_RECOGNISED: WeakKeyDictionary[Container, InstructionCache[_Recognised]] = WeakKeyDictionary()
+
+
+def direct_call_patch() -> Patch:
+    def wrap(stock: Callable[..., None]) -> Callable[..., None]:
+        @wraps(stock)
+        def call(wrapper: KernelWrapper, /, **keywords: object) -> None:
+            _call_directly(wrapper, keywords)
+
+        return call
+
+    return Patch(KernelWrapper, "__call__", wrap, "direct kernel calls go unseen")
+
+
+def arrays_among(wrapper: KernelWrapper, keywords: Mapping[str, object]) -> dict[str, Array]:
+    """What the keywords give for the kernel's fields. Stock will refuse what is no array."""
+    given = {name: keywords[name] for name in compiled(wrapper).arrays if name in keywords}
+    return cast("dict[str, Array]", given)
+
+
+def _call_directly(wrapper: KernelWrapper, keywords: dict[str, object]) -> None:
+    """`wrapper(**keywords)`, recorded by each recorder that has one of the arrays."""
+    arrays = arrays_among(wrapper, keywords).values()
+    containers = {each.recorder: each for each in map(container_holding, arrays) if each}
+    if not containers:
+        if is_capturing():
+            raise NotCapturable(
+                "dh.capture() cannot hold a kernel call on no array of the handling"
+            )
+        note_bare_call()
+    action: Callable[[], object] = partial(compiled(wrapper).invoke(wrapper), **keywords)
+    memories = [place.memory for place in map(locate, arrays) if place]
+    if not any(recorder.is_running_op_on(memories) for recorder in containers):
+        for container in containers.values():
+            instead = action if len(containers) > 1 else None
+            action = partial(call_kernel, container, wrapper, keywords, instead, by_name=False)
+    action()
+
+
+def call_kernel(
+    container: Container,
+    wrapper: KernelWrapper,
+    keywords: dict[str, object],
+    instead: Callable[[], object] | None = None,
+    *,
+    by_name: bool = True,
+) -> Call | None:
+    """Call a kernel with `keywords` and, if `by_name`, the container's arrays for the other fields.
+
+    `instead` stands in for the kernel itself. Returns the call if it can be submitted again.
+    """
+    kernel, recorder = compiled(wrapper), container.recorder
+    names = container.names[kernel.side] if by_name else {}
+    keywords = container.unwrapped(keywords)
+    given = arrays_among(wrapper, keywords)
+
+    def as_written(invoke: Callable[..., object] | None) -> None:
+        if instead:
+            instead()
+        elif invoke:
+            named = {name: names[name].array for name in kernel.arrays if name in names}
+            invoke(**named | keywords)
+
+    with container.lock:
+        scalars = _scalars(kernel, keywords)
+        complete = all(name in given or name in names for name in kernel.arrays)
+        if scalars is None or not complete or not all(map(is_array, given.values())):
+            recorder.flush()
+            as_written(kernel.invoke(wrapper))  # raises stock's own error
+            return None
+        bound = {name: _bind(container, kernel, name, array) for name, array in given.items()}
+        # What steers the footprint is part of the op, as is what a stream cannot hold.
+        fixed = {n: v for n, v in scalars.items() if n in kernel.shaping or _is_huge(v)}
+        if container not in _RECOGNISED:
+            _RECOGNISED[container] = InstructionCache(recorder.epoch)
+        call, views, can_wait, reason = _RECOGNISED[container].get_or_make(
+            (wrapper, by_name, *bound.items(), *fixed.items()),
+            partial(_recognise, container, wrapper, given, bound, fixed),
+        )
+        plain = not instead and all(isinstance(keywords[n], _NUMBERS) for n in kernel.scalars)
+        repeatable = plain and not given
+        changing = {name: value for name, value in scalars.items() if name not in fixed}
+        recorder.assign(call, changing, comparable(keywords) if repeatable else None)
+        if repeatable:
+            container.remember(wrapper, call)
+        if plain and (can_wait or recorder.captured is not None):
+            recorder.submit(call, given, views)
+            return call if recorder.captured is None else None
+        recorder.perform(call, partial(as_written, call.stock.kernel), views=views, reason=reason)
+        return None
+
+
+def comparable(keywords: Mapping[str, object]) -> dict[str, object] | None:
+    """Keywords that equal another call's only if they mean the same; None if there are none such.
+
+    `==` takes -0.0 for 0.0, and NumPy takes `float32(0.1)` for Python's 0.1, but not its own.
+    """
+    found: dict[str, object] = {}
+    for name, value in keywords.items():
+        if not isinstance(value, _NUMBERS) or (value == 0 and not isinstance(value, int)):
+            return None
+        found[name] = value if isinstance(value, int | np.integer) else np.float64(value)
+    return found
+
+
+def _scalars(kernel: Compiled, keywords: Mapping[str, object]) -> Scalars | None:
+    """The kernel's scalars as Python's numbers; None if stock will refuse one."""
+    numbers = cast("Scalars", keywords)
+    try:
+        return {
+            name: float(numbers[name]) if dtype.kind == "f" else int(dtype.type(numbers[name]))
+            for name, dtype in kernel.scalars.items()
+        }
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+
+
+def _is_huge(value: int | float) -> bool:
+    return isinstance(value, int) and value >= 2**63
+
+
+def _bind(container: Container, kernel: Compiled, field: str, array: Array) -> _Bound:
+    recorder = container.recorder
+    if field in kernel.index_lists:
+        found = container.index_list(array, kernel.name or field, kernel.side)
+        return _Bound(found.buffer, None, in_container=False)
+    place = locate(array)
+    if place and recorder.buffers.memory(place.memory.buffer) is place.memory:
+        return _Bound(place.memory.buffer, place.window, in_container=True)
+    side = Side.HOST if isinstance(array, np.ndarray) else Side.DEVICE
+    return _Bound(*recorder.foreign.buffer(array, container.number, field, side), False)
+
+
+def _recognise(
+    container: Container,
+    wrapper: KernelWrapper,
+    given: Mapping[str, Array],
+    bound: Mapping[str, _Bound],
+    fixed: Scalars,
+) -> _Recognised:
+    kernel = compiled(wrapper)
+    names, passed, arrays = container.names[kernel.side], {}, dict(given)
+    for field in kernel.arrays:
+        if each := bound.get(field):
+            passed[field] = Passed(each.buffer, each.buffer, True, each.window)
+        else:
+            name = container.name(field, kernel.side)
+            passed[field] = Passed(name, names[field].buffer, False, None)
+            arrays[field] = names[field].array
+    grids = [each for each in passed.values() if each.buffer.origin is not Origin.INDEX_LIST]
+    whole = grids and not any(each.window for each in grids)
+    obstacles = container.obstacles_of(grids[0].buffer.shape) if whole else EMPTY
+    label = kernel.settle_name(wrapper)
+    code, invoke = container.executable(wrapper, passed, given)
+
+    op = lower_launch(code, label, passed, fixed, kernel.compiler)
+    op = replace(op, obstacles=obstacles, scalars=tuple(fixed.items()))
+    on_its_side = all(each.buffer.side is kernel.side for each in passed.values())
+    stock = Stock(
+        kernel=invoke,
+        synchronize=container.synchronizer(kernel.side),
+        surely_accepts=on_its_side and fits(code, arrays),
+        refusal=_refusal(given, bound),
+        foreign_arrays={f: ref(given[f]) for f, each in bound.items() if not each.in_container},
+    )
+    own = (each.buffer for each in bound.values() if not each.in_container)
+    views = (container.call(View(b, b.cells)) for b in own if b.origin is Origin.FOREIGN)
+    reduces = bound and bound.keys() <= kernel.results
+    return _Recognised(
+        container.call(op, wrapper, stock),
+        tuple(views),
+        can_wait=bound.keys() <= kernel.index_lists - kernel.writable,
+        reason=None if reduces else stock.refusal or _why_at_once(bound),
+    )
+
+
+def _refusal(given: Mapping[str, Array], bound: Mapping[str, _Bound]) -> str | None:
+    for field, each in bound.items():
+        array = given[field]
+        retyped = not each.buffer.members and str(array.dtype) != each.buffer.dtype
+        reachable = each.in_container and in_host_memory(array) is not None
+        if retyped or (each.window and not reachable):
+            return f"{field!r} is a view that a compiled loop cannot bind: pass the whole array"
+    return None
+
+
+def _why_at_once(bound: Mapping[str, _Bound]) -> str:
+    arrays = [field for field, each in bound.items() if each.buffer.origin is not Origin.INDEX_LIST]
+    if arrays:
+        return (
+            f"the script passes the array {arrays[0]!r} itself and can use it at any time: "
+            "leave it to dh.run_kernel, or use a TimeLoop or dh.capture()"
+        )
+    if bound:
+        return "the kernel writes its own index list: use a TimeLoop or dh.capture()"
+    return "a scalar is not a plain number: pass a float or an int"

@@ -1,0 +1,271 @@
+"""pystencils' `TimeLoop`, recorded as one call and replayed as one loop.
+
+If every entry of the loop only makes recorded calls, one iteration is captured without running, and
+that body is then repeated. A loop with any other Python function in it runs as stock runs it.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial, wraps
+from types import FunctionType, MethodType
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+from pystencils.timeloop import TimeLoop
+
+from graphdh.adapters.boundaries import container_of_boundaries
+from graphdh.adapters.container import Container, container_holding, container_of
+from graphdh.adapters.kernel_calls import arrays_among
+from graphdh.adapters.kernels.wrapper import is_kernel
+from graphdh.adapters.patches import Patch
+from graphdh.adapters.periodicity import container_of_periodicity
+from graphdh.adapters.synchronization import Synchronization
+from graphdh.ir.program import Fallback
+from graphdh.recording.gates.shortcuts import ungated
+from graphdh.recording.lock import CallLock
+from graphdh.recording.recorder import (
+    NotCapturable,
+    Recorder,
+    distributed_recorder,
+    recorders_of_this_thread,
+)
+from graphdh.recording.repetition import Repetition
+from graphdh.recording.sites import current_site
+
+F = TypeVar("F", bound=Callable[..., object])
+
+_NEEDS_PYTHON = "a call in this time loop must run in Python: move it out of the loop"
+
+_MAKERS: WeakKeyDictionary[TimeLoop, Recorder] = WeakKeyDictionary()
+
+_REPLAYING: WeakKeyDictionary[TimeLoop, CallLock] = WeakKeyDictionary()
+"""The lock under which each loop was last replayed."""
+
+_RECORDED: WeakKeyDictionary[Callable[..., object], Container | None] = WeakKeyDictionary()
+
+
+def only_recorded_calls(function: F, container: Container | None = None) -> F:
+    """Declare that a function, or a method of a handling, does nothing that is not recorded.
+
+    A replayed loop can then leave it out.
+    """
+    _RECORDED[function] = container
+    return function
+
+
+def create_time_loop(recorder: Recorder, steps: int) -> TimeLoop:
+    loop = TimeLoop(steps)
+    _MAKERS[loop] = recorder
+    return loop
+
+
+def time_loop_patches() -> Iterator[Patch]:
+    needs = ("_call_data", "_single_step_functions")
+    for name, method in (
+        ("run", _run),
+        ("benchmark_run", _benchmark),
+        ("run_time_span", _time_span),
+    ):
+        yield Patch(
+            TimeLoop, name, partial(_recorded, method), "time loops are not replayed", needs=needs
+        )
+    counter = property(_steps_run, _set_steps_run)
+    loss = "other threads see the step count only after a run"
+    yield Patch(TimeLoop, "time_steps_run", lambda _: counter, loss, adds=True)
+
+
+def _steps_run(loop: TimeLoop) -> int:
+    """A thread that asks makes a replay pause, so that the count agrees with the arrays."""
+    with _REPLAYING.get(loop) or nullcontext():
+        count: int = vars(loop)["time_steps_run"]
+        return count
+
+
+def _set_steps_run(loop: TimeLoop, count: int) -> None:
+    with _REPLAYING.get(loop) or nullcontext():
+        vars(loop)["time_steps_run"] = count
+
+
+def _recorded(method: Callable[..., object], stock: Callable[..., object]) -> Callable[..., object]:
+    @wraps(stock)
+    def call(loop: TimeLoop, *arguments: object, **keywords: object) -> object:
+        run = _Run(loop)
+        with run.recording():
+            return method(loop, run, *arguments, **keywords)
+
+    return call
+
+
+def _run(loop: TimeLoop, run: _Run, time_steps: int = 1) -> None:
+    loop.pre_run()
+    iterations, rest = divmod(time_steps, loop.fixed_steps)
+    with suppress(KeyboardInterrupt):  # as stock does
+        run.iterate(iterations, counting=True)
+        for _ in range(rest):
+            for function in loop._single_step_functions:
+                function()
+            loop.time_steps_run += 1
+    loop.post_run()
+
+
+def _benchmark(loop: TimeLoop, run: _Run, time_steps: int = 0, init_time_steps: int = 0) -> float:
+    loop.pre_run()
+    for steps in (init_time_steps, time_steps):
+        start, iterations = time.perf_counter(), -(-steps // loop.fixed_steps)
+        run.iterate(iterations)
+        loop.time_steps_run += iterations * loop.fixed_steps
+    seconds = _since(start)
+    loop.post_run()
+    return seconds / time_steps
+
+
+def _time_span(loop: TimeLoop, run: _Run, seconds: float) -> tuple[int, float]:
+    loop.pre_run()
+    start, iterations = time.perf_counter(), 0
+    while (elapsed := _since(start)) < seconds:
+        # At most half of what is left, at the pace so far, and never more than has run.
+        batch = max(1, min(iterations, int(iterations * (seconds - elapsed) / (2 * elapsed or 1))))
+        run.iterate(batch)
+        iterations += batch
+    loop.post_run()
+    loop.time_steps_run += iterations * loop.fixed_steps
+    return iterations * loop.fixed_steps, elapsed
+
+
+def _since(start: float) -> float:
+    """The same on all MPI ranks, since step counts are derived from it."""
+    distributed = distributed_recorder()
+    return ((distributed and distributed.agree) or float)(time.perf_counter() - start)
+
+
+class _Calls:
+    """What a loop calls at one moment, and the recorders that this concerns."""
+
+    def __init__(self, loop: TimeLoop) -> None:
+        self._parts = _parts(loop)
+        containers = [_containers(*entry) for entry in loop._call_data]
+        recorders = {container.recorder for each in containers for container in each}
+        self.recorders = {recorder for recorder in recorders if recorder.is_recording}
+        unknown = (
+            entry[0] for entry, each in zip(loop._call_data, containers, strict=True) if not each
+        )
+        self.obstacle = next((_in_python(function) for function in unknown), None)
+        """Why they cannot be replayed, with the remedy."""
+        if len(recorders) > 1:
+            self.obstacle = "its arrays belong to separate traces: make them in one graphdh.trace()"
+
+    def are_still_those_of(self, loop: TimeLoop) -> bool:
+        return list(map(id, self._parts)) == list(map(id, _parts(loop)))
+
+    def reachable(self) -> set[Recorder]:
+        """A Python function in the loop may call any handling of this thread."""
+        if self.recorders and not self.obstacle:
+            return self.recorders
+        return self.recorders | set(recorders_of_this_thread())
+
+
+def _parts(loop: TimeLoop) -> list[object]:
+    return [part for function, given in loop._call_data for part in (function, *given.values())]
+
+
+class _Run:
+    """One run of a loop. Pre-run functions, handlers and threads may change the loop under it."""
+
+    def __init__(self, loop: TimeLoop) -> None:
+        self._loop, self._known = loop, _Calls(loop)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        maker, steps_run = _MAKERS.get(self._loop), lambda: self._loop.time_steps_run
+        with ExitStack() as stack:
+            for recorder in self._known.reachable() | ({maker} if maker else set()):
+                stack.enter_context(
+                    recorder.loop_run(self._loop, steps_run, keep_empty=recorder is maker)
+                )
+            yield
+
+    def iterate(self, count: int, counting: bool = False) -> None:
+        """With `counting`, `time_steps_run` follows the iterations."""
+        loop, left = self._loop, len(range(count))
+
+        def progress(iterations: int) -> None:
+            if counting:
+                loop.time_steps_run += iterations * loop.fixed_steps
+
+        while left:
+            calls = self._calls()
+            if calls.obstacle or not calls.recorders:
+                self._in_python(left, calls.obstacle, progress)
+                return
+            (recorder,) = calls.recorders
+            with recorder.lock:
+                if self._calls() is not calls:
+                    continue
+                _REPLAYING[loop] = recorder.lock
+                recorder.catch_up()
+                try:
+                    with recorder.capturing() as body:
+                        self._one_iteration()
+                except Exception as error:
+                    # If stock refuses a call, it does so again, after the calls before that one.
+                    obstacle = _NEEDS_PYTHON if isinstance(error, NotCapturable) else None
+                else:
+                    left -= Repetition(recorder, body, loop.fixed_steps, progress).run(
+                        left, recorder.options.fast
+                    )
+                    continue
+            self._in_python(left, obstacle, progress)
+            return
+
+    def _calls(self) -> _Calls:
+        if not self._known.are_still_those_of(self._loop):
+            self._known = _Calls(self._loop)
+        return self._known
+
+    def _in_python(self, count: int, obstacle: str | None, progress: Callable[[int], None]) -> None:
+        distributed = distributed_recorder()
+        with ExitStack() as stack:
+            if obstacle:
+                cause, known = Fallback(obstacle, current_site()), self._known
+                for recorder in known.reachable():
+                    stack.enter_context(recorder.python_loop(cause, recorder in known.recorders))
+            for _ in range(count):
+                with distributed.lock if distributed else nullcontext():
+                    self._one_iteration()
+                    progress(1)
+                    if distributed and distributed.agree:
+                        distributed.lock.run_handlers_on_all_ranks(distributed.agree)
+
+    def _one_iteration(self) -> None:
+        for function, keywords in self._loop._call_data:
+            function(**keywords)
+
+
+def _containers(function: object, keywords: Mapping[str, object]) -> list[Container]:
+    """Those on which a loop's entry makes its calls; none if it may do anything else."""
+    if isinstance(function, partial):
+        return _containers(function.func, {**function.keywords, **keywords})
+    if is_kernel(function):
+        return list(filter(None, map(container_holding, arrays_among(function, keywords).values())))
+    if isinstance(function, Synchronization):
+        return [function.container]
+    if isinstance(function, FunctionType):
+        found = _RECORDED.get(function)
+    elif isinstance(function, MethodType):
+        found = container_of(function.__self__) if ungated(function.__func__) in _RECORDED else None
+    else:
+        found = container_of_boundaries(function) or container_of_periodicity(function)
+    return [found] if found else []
+
+
+def _in_python(function: object) -> str:
+    if is_kernel(function):
+        return "a kernel in this time loop uses no array of a data handling: add its arrays to one"
+    name = getattr(function, "__name__", type(function).__name__)
+    return (
+        f"this time loop calls the Python function {name!r} in every step: call it between "
+        "runs, or from a pre- or post-run function"
+    )

@@ -1,1 +1,0 @@
-"""The only code that touches private parts of pystencils and lbmpy."""

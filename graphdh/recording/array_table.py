@@ -1,0 +1,221 @@
+"""One container's arrays by name: what an adapter gives to the recorder, and gets back from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from sys import _getframe
+from threading import get_ident
+from typing import ParamSpec, TypeVar, cast
+from weakref import finalize
+
+from graphdh.arrays import Array, in_host_memory, is_array, memory_of, root_of
+from graphdh.ir.buffer import Buffer, Name, Origin, Side
+from graphdh.ir.ops import Allocate, Bind, Op
+from graphdh.recording.buffers import Names
+from graphdh.recording.call import PLAIN, Call, Scalars, Stock
+from graphdh.recording.foreign import IndexList
+from graphdh.recording.instructions import InstructionCache
+from graphdh.recording.memory import (
+    BufferMemory,
+    Lease,
+    Place,
+    geometry,
+    laid_out_as,
+    locate,
+    staggered,
+)
+from graphdh.recording.recorder import Recorder
+from graphdh.recording.sites import current_site
+from graphdh.records import Field
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class ArrayTable:
+    """It lives as long as anything can reach the arrays by name. The trace does not keep it.
+
+    A subclass says in `describe` which axes are spatial, and where the ghost layers are.
+    """
+
+    def __init__(self, recorder: Recorder, fields: Mapping[str, Field]) -> None:
+        self.recorder, self.lock = recorder, recorder.lock
+        with self.lock:
+            self.number = recorder.buffers.add_container(fields)
+        self.names: dict[Side, Names] = {s: recorder.buffers.names(self.number, s) for s in Side}
+        self._last_calls: InstructionCache[Call] = InstructionCache(recorder.epoch)
+        self._direct_thread: int | None = None
+        finalize(self, recorder.drop_container, self.number).atexit = False
+
+    def describe(self, buffer: Buffer) -> Buffer:
+        """Complete a buffer that has only its key, its origin and its array's layout."""
+        return buffer
+
+    def name(self, array: str, side: Side) -> Name:
+        return Name(self.number, array, side)
+
+    # Calls
+
+    def call(
+        self, op: Op, detail: Hashable = None, stock: Stock = PLAIN, via: str | None = None
+    ) -> Call:
+        """The call that does this op at the script's current line, for the library `via`."""
+        site = current_site()
+        site = replace(site, via=via) if via and not site.via else site
+        return self.recorder.calls.get(op, site, self.number, detail, stock)
+
+    def resubmit(self, subject: Hashable, keywords: Mapping[str, object] | None = None) -> bool:
+        """Resubmit the call cached for the user's bytecode position. False on a miss.
+
+        This is the fast path, for a method that the script calls directly.
+        """
+        with self.lock:
+            call = self._last_calls.at(_getframe(2), subject)
+            if call is None:
+                return False
+            if call.keywords != keywords:
+                if not (keywords and call.takes_as_scalars(keywords)):
+                    return False
+                self.recorder.assign(call, cast("Scalars", keywords))
+            self.recorder.submit(call)
+            return True
+
+    def resubmit_from_library(self, subject: Hashable) -> bool:
+        """The same for a call without scalars, with any frames of libraries in between."""
+        if call := self._last_calls.get(subject):
+            self.recorder.submit(call)
+        return call is not None
+
+    def submit(self, subject: Hashable, make: Callable[[], Call]) -> None:
+        """Submit a call that depends on nothing but `subject`, and cache it for `resubmit`."""
+        with self.lock:
+            self.recorder.submit(self._last_calls.get_or_make(subject, make))
+
+    def remember(self, subject: Hashable, call: Call) -> None:
+        """Cache a call for `resubmit`."""
+        self._last_calls.put(subject, call)
+
+    def synchronizer(self, side: Side) -> Callable[[], None] | None:
+        """Waits for the real GPU that holds the arrays, if there is one."""
+        arrays = (memory.array for memory in self.names[side].values() if side is Side.DEVICE)
+        return getattr(getattr(next(arrays, None), "device", None), "synchronize", None)
+
+    # Handing arrays out
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the caller is library code that may have the arrays themselves."""
+        return self._direct_thread == get_ident()
+
+    def directly(self, action: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+        """Run library code that lets no array escape to the script, unrecorded."""
+        with self.lock:
+            before, self._direct_thread = self._direct_thread, get_ident()
+            try:
+                return action(*arguments, **keywords)
+            finally:
+                self._direct_thread = before
+
+    @contextmanager
+    def calling_back(self) -> Iterator[None]:
+        """For a callback of the script's that such code makes. It gets leases again."""
+        with self.lock:
+            self.recorder.flush()
+            before, self._direct_thread = self._direct_thread, None
+            try:
+                with self.lock.interruptible():
+                    yield
+            finally:
+                self._direct_thread = before
+
+    def get(self, array: str, side: Side) -> Array:
+        """What the caller gets for a name: the array itself, or for the script a lease."""
+        if self._direct_thread == get_ident():
+            return self.names[side][array].array
+        with self.lock:
+            return self.recorder.lease(self.names[side][array])
+
+    def for_script(self, value: T, writable: bool = True) -> T | Array:
+        """What the script gets for a value that library code made of the arrays themselves."""
+        if self.is_direct or not is_array(value) or not (place := locate(value)):
+            return value
+        memory, on_gpu = place.memory, in_host_memory(value) is None
+        with self.lock:
+            if not (on_gpu or memory.exposed or isinstance(root_of(memory_of(value)), Lease)):
+                return self.recorder.lease(memory, place.window, writable)
+            self.recorder.lease(memory, None, writable or on_gpu)
+            return value  # the library's own view, with its class and its flags
+
+    # Taking arrays in
+
+    def allocate(self, name: Name, array: Array, is_empty: bool = False) -> None:
+        """Take over an array that nothing else refers to."""
+        recorder = self.recorder
+        with self.lock:
+            recorder.catch_up()
+            buffer = recorder.buffers.new(self._buffer_for(name, array, Origin.HANDLING))
+            if is_empty and recorder.options.fast:
+                array = staggered(array, len(self.names[name.side]), buffer)
+            self._bind(name, self._new_memory(buffer, array))
+            recorder.log.append(self.call(Allocate(name, buffer)))
+
+    def replace(self, name: Name, array: Array | None, origin: Origin = Origin.FOREIGN) -> None:
+        """Give a name an array that the script brings; with None, remove the name."""
+        recorder, buffers = self.recorder, self.recorder.buffers
+        with self.lock:
+            place = None if array is None else locate(array)
+            memory = (
+                place.memory if array is not None and _is_whole(array, place) and place else None
+            )
+            if memory and memory is buffers.memory(name):
+                return  # as after `arrays[name] += 1`
+            recorder.catch_up()
+            if array is not None and not (memory and memory.table() is self):
+                buffer = buffers.unowned(self._buffer_for(name, array, origin))
+                memory = self._new_memory(buffer, array)
+            self._bind(name, memory)
+            recorder.log.append(self.call(Bind(name, memory.buffer if memory else None)))
+            if memory and memory.exposed:
+                recorder.lease(memory)
+
+    def index_list(self, array: Array, name: str, side: Side, written: bool = False) -> IndexList:
+        """The array as an index list: a new one if it names other cells than at the last call."""
+        foreign = self.recorder.foreign
+        known = foreign.known_list(array)
+        if known and (written or not known.is_unchanged(array)):
+            self.recorder.flush()
+            known.note_change(array)
+            known = known if known.names_same_cells(array) else None
+        return known or foreign.new_list(array, self.number, f"{name} cells", side)
+
+    def _buffer_for(self, name: Name, array: Array, origin: Origin) -> Buffer:
+        bare = Buffer(self.number, name.array, name.side, origin=origin)
+        return self.describe(laid_out_as(array, bare))
+
+    def _new_memory(self, buffer: Buffer, array: Array) -> BufferMemory:
+        memory = BufferMemory(self, buffer, array, current_site())
+        self.recorder.buffers.claim(buffer, memory)
+        return memory
+
+    def _bind(self, name: Name, memory: BufferMemory | None) -> None:
+        names = self.names[name.side]
+        old = names.get(name.array)
+        if old and not (memory and geometry(memory.buffer) == geometry(old.buffer)):
+            self.recorder.end_epoch()
+        if memory:
+            names[name.array] = memory
+        else:
+            del names[name.array]
+        if old and old not in names.values():
+            self.recorder.let_go(old)
+
+
+def _is_whole(array: Array, place: Place | None) -> bool:
+    """Whether the array stands for all of a buffer, and adds no mask, flag or type of its own."""
+    if place is None or place.window:
+        return False
+    given, own = memory_of(array), memory_of(place.memory.array)
+    writable = getattr(getattr(given, "flags", None), "writeable", True)
+    return given is own or (type(given), given.dtype, writable) == (type(own), own.dtype, True)

@@ -1,0 +1,136 @@
+"""The calls so far, rolled into loops. The last of them may still be waiting to run.
+
+    │◄──────────── have run ────────────►│◄── waiting ──►│
+      fill  ( exchange kernel swap ) × 500  (  ...  ) × 80  + those that `expected` has counted
+
+The queue of deferred work is thus the log's own end, and is already rolled when it runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from threading import get_ident
+from typing import cast
+from weakref import ref
+
+from graphdh.ir.rolling import Roller
+from graphdh.recording.call import Call, Items, LoopRun, Symbol
+from graphdh.recording.gates.expected import ExpectedCalls
+from graphdh.recording.lock import CallLock
+from graphdh.recording.sites import current_site
+
+
+class CallLog:
+    """Its callers hold the recorder's lock."""
+
+    def __init__(self, lock: CallLock) -> None:
+        self.is_open = True
+        self.expected = ExpectedCalls(lock)
+        self.waiting = 0.0
+        """The estimated seconds of the calls that have not run."""
+        self._roller: Roller[Symbol] = Roller()
+        self._executed = 0
+        """How many of the roller's symbols have run, if any is waiting."""
+        self._outer: list[tuple[int, Roller[Symbol]]] = []
+        """The thread and the roller around each time loop that is running."""
+        self._loop_runs: dict[Hashable, list[LoopRun]] = {}
+
+    def __len__(self) -> int:
+        """The calls since the innermost time loop began, or else all."""
+        return len(self._roller)
+
+    def since(self, length: int) -> Items:
+        """The calls made since it had this length."""
+        return self._roller.last(max(len(self._roller) - length, 0))
+
+    def items(self) -> Items:
+        rollers = [*(roller for _, roller in self._outer), self._roller]
+        return tuple(item for roller in rollers for item in roller.items())
+
+    def close(self) -> None:
+        """From now on, calls are only counted."""
+        self.is_open = False
+        self.stop_expecting()
+
+    # Calls that have run. Nothing may be waiting.
+
+    def append(self, call: Call) -> None:
+        if self.is_open and not self._roller.follows(call):
+            self._roller.append(call)
+        call.count += 1
+
+    def append_loop(self, body: tuple[Call, ...], count: int, steps: int | None) -> None:
+        if body:
+            self._roller.repeat(body, count, steps)
+        for call in body:
+            call.count += count
+
+    def begin_loop_run(self) -> bool:
+        """False if another thread's time loop is running, which then gets the calls."""
+        if not self.is_open or (self._outer and self._outer[-1][0] != get_ident()):
+            return False
+        self._outer.append((get_ident(), self._roller))
+        self._roller = Roller()
+        return True
+
+    def end_loop_run(self, loop: object, steps: int, keep_empty: bool) -> None:
+        items, self._roller = self._roller.items(), self._outer.pop()[1]
+        if items or keep_empty:
+            # A library may make a new loop for each run. Such runs must be one symbol to roll.
+            alike = self._loop_runs.setdefault((site := current_site(), items, steps), [])
+            run = next((each for each in alike if each.loop() in (loop, None)), None)
+            if run is None:
+                alike.append(run := LoopRun(items, steps, site, ref(loop)))
+            run.loop = ref(loop)
+            self._roller.append(run)
+
+    # Calls that wait
+
+    def is_full(self, limit: float) -> bool:
+        """A queue may grow to an even number of whole iterations.
+
+        It is then one clean loop, and the next one mostly has the same buffers and the same plan.
+        """
+        if not limit <= self.waiting < 2 * limit:
+            return self.waiting >= limit
+        if cycle := self._roller.expected[0]:
+            return (len(self._roller) - self._executed) // len(cycle) % 2 == 0
+        return not self._roller.mid_iteration
+
+    def enqueue(self, call: Call) -> None:
+        """A swap acts at once, since it moves no value and later calls look names up."""
+        if not self.waiting:
+            self._executed = len(self._roller)
+        self._roller.append(call)
+        call.count += 1
+        self.waiting += call.cost
+        if call.swaps:
+            names, first, second = call.swaps
+            names[first], names[second] = names[second], names[first]
+
+    @property
+    def next_iteration(self) -> tuple[list[Call], int]:
+        """The calls of a loop's next iteration, and how often they may follow.
+
+        There are none unless a whole iteration is waiting, which shows that they may wait again.
+        """
+        cycle, laps = self._roller.expected
+        waits = len(cycle) <= len(self._roller) - self._executed
+        return cast("list[Call]", cycle if waits else []), laps
+
+    def stop_expecting(self) -> None:
+        """Take in the calls that `expected` has only counted."""
+        if self.expected.loaded:
+            cycle, taken = self.expected.unload()
+            laps, more = divmod(taken, len(cycle))
+            for place, call in enumerate(cycle):
+                call.count += laps + (place < more)
+                self.waiting += (laps + (place < more)) * call.cost
+            if taken:
+                self._roller.advance(taken)
+
+    def dequeue(self) -> tuple[Items, float]:
+        """The waiting calls, which the caller must now run, and their estimated seconds."""
+        self.stop_expecting()
+        estimate, self.waiting = self.waiting, 0.0
+        return self.since(self._executed) if estimate else (), estimate

@@ -1,0 +1,67 @@
+"""Runs a call at once, by having the stock back end bind its op to the arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from graphdh.arrays import Array, is_ordinary
+from graphdh.ir.buffer import Name
+from graphdh.ir.ops import Launch
+from graphdh.recording.buffers import Buffers
+from graphdh.recording.call import Call, Scalars
+from graphdh.recording.memory import BufferMemory
+from graphdh.runtime.backends.stock import Action, Resources, prepare
+
+
+class Execution:
+    """Binding slices an array many times over, so each call is bound once to each set of arrays."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers = buffers
+        self._bound: dict[Hashable, Action] = {}
+
+    def run(self, call: Call, scalars: Scalars, passed: Mapping[str, Array]) -> None:
+        """`passed` has, by field, the arrays of a launch that are not found by name."""
+        if call.swaps:
+            names, first, second = call.swaps
+            names[first], names[second] = names[second], names[first]
+            return
+        key: Hashable = call
+        for names, name in call.named:
+            key = key, names[name].identity
+        action = self._bound.get(key)
+        if action is None:
+            action = self._bound[key] = self._bind(call)
+        action(**scalars, **passed)
+
+    def forget(self) -> None:
+        """Let go of all arrays, because one has left its container."""
+        self._bound.clear()
+
+    def _bind(self, call: Call) -> Action:
+        launches = isinstance(call.op, Launch)
+        operands = [each for each in call.operands if isinstance(each, Name) or not launches]
+        memories = list(filter(None, map(self._buffers.memory, operands)))
+        if call.stock.bind:
+            return call.stock.bind(memories)
+        exposed = [] if launches else [each.array for each in memories if each.exposed]
+        action = _prepared(call, memories)
+        if not exposed:
+            return action
+        # The script may change the flags or the mask of its own array, which bound slices miss.
+        usable = all(map(is_ordinary, exposed))
+
+        def checked(**scalars: int | float) -> None:
+            fits = usable and all(map(is_ordinary, exposed))
+            (action if fits else _prepared(call, memories))(**scalars)
+
+        return checked
+
+
+def _prepared(call: Call, memories: Sequence[BufferMemory]) -> Action:
+    names = (each for each in call.operands if isinstance(each, Name))
+    buffers = dict(zip(names, (each.buffer for each in memories), strict=False))
+    op = call.op.rebound(lambda each: buffers[each] if isinstance(each, Name) else each)
+    kernels = {op.kernel: call.stock.kernel} if isinstance(op, Launch) and call.stock.kernel else {}
+    arrays = {each.buffer: each.array for each in memories}
+    return prepare(op, Resources(arrays, kernels, call.stock.array_handler))

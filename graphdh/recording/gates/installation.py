@@ -1,0 +1,81 @@
+"""Compiles gate.hpp, and puts gates in place of the methods that allow one."""
+
+from __future__ import annotations
+
+import copyreg
+import ctypes
+import sys
+import sysconfig
+from collections.abc import Callable
+from operator import getitem
+from pathlib import Path
+from typing import NamedTuple
+
+from graphdh.ir.ops import Launch
+from graphdh.recording.gates.expected import ExpectedCalls
+from graphdh.recording.gates.shortcuts import GATED_PLACES, learn, may_be_gated
+from graphdh.runtime import libraries
+
+_WORTH_COMPILING = 256
+"""Calls that were taken as expected."""
+
+
+class _Exports(NamedTuple):
+    gate_class: type
+    follow: Callable[..., None]
+
+
+class _Gates:
+    def __init__(self) -> None:
+        self._library: libraries.Library | None = None
+        self._exports: _Exports | None = None
+        self._possible = getattr(sys, "_is_gil_enabled", lambda: True)()
+
+    def serve(self, expected: ExpectedCalls, wait: bool) -> None:
+        """Have the gates count down what was just loaded. With `wait`, they are compiled first."""
+        self._exports = self._exports or self._load(expected, wait)
+        if not self._exports:
+            return
+        for owner, name in GATED_PLACES:
+            if may_be_gated(method := vars(owner)[name]):
+                setattr(owner, name, self._exports.gate_class(method))
+        left, waiting = ctypes.byref(expected.left), expected.lock.waiting
+        self._exports.follow(expected, expected.shortcuts, waiting, left, expected.thread)
+
+    def _load(self, expected: ExpectedCalls, wait: bool) -> _Exports | None:
+        if self._library is None and self._possible:
+            self._library = _library_for(expected)
+        if self._library is None:
+            return None
+        try:
+            if wait or expected.taken >= _WORTH_COMPILING:
+                libraries.build([self._library], urgent=wait)
+                libraries.wait([self._library], float("inf") if wait else 0)
+            loaded = self._library.load()
+        except libraries.BuildError:
+            self._library, self._possible = None, False
+            return None
+        return _exports_of(loaded) if loaded else None
+
+
+def _library_for(expected: ExpectedCalls) -> libraries.Library | None:
+    """It takes the compiler of one of the loop's kernels, which is known to work here."""
+    ops = (call.op for call in expected.cycle)
+    sources = (op.kernel.host_source for op in ops if isinstance(op, Launch))
+    if not (compiler := next((each.compiler for each in sources if each), None)):
+        return None
+    text = Path(__file__).with_name("gate.hpp").read_text(encoding="utf-8")
+    folders = (sysconfig.get_path(each) for each in ("include", "platinclude"))
+    flags = (*(f"-I{each}" for each in folders), f"-DBUILT_FOR={sys.hexversion}")
+    return libraries.library(text, (*compiler, *flags))
+
+
+def _exports_of(loaded: ctypes.CDLL) -> _Exports:
+    an_object, prototype = ctypes.py_object, ctypes.PYFUNCTYPE
+    follows = prototype(None, an_object, an_object, an_object, ctypes.c_void_p, ctypes.c_ulong)
+    gate_class = prototype(an_object, an_object)(("graphdh_gate_class", loaded))(learn)
+    copyreg.pickle(gate_class, lambda gate: (getitem, ([gate.__wrapped__], 0)))  # as its method
+    return _Exports(gate_class, follows(("graphdh_follow", loaded)))
+
+
+GATES = _Gates()

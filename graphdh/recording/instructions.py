@@ -1,0 +1,63 @@
+"""Remembers what each of the script's bytecode instructions did last time.
+
+Working out an op takes tens of microseconds or more, and a step on a small grid takes about ten.
+But a loop runs the same instructions again and again, and each mostly means what it meant before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from types import CodeType, FrameType
+from typing import Generic, TypeVar
+
+from graphdh.recording.sites import user_frame
+
+T = TypeVar("T")
+
+
+class Epoch:
+    """Ends when layouts or boundaries change, after which the same line may mean another op."""
+
+    def __init__(self) -> None:
+        self.number = 0
+
+    def end(self) -> None:
+        self.number += 1
+
+
+class InstructionCache(Generic[T]):
+    """Values by instruction and `subject`, which is whatever else they depend on."""
+
+    __slots__ = ("_codes", "_epoch", "_filled_in", "_values")
+
+    def __init__(self, epoch: Epoch) -> None:
+        self._epoch, self._filled_in = epoch, epoch.number
+        self._values: dict[Hashable, T] = {}
+        # Code is slow to hash, so its id is the key. Keeping it keeps that id from being reused.
+        self._codes: dict[int, CodeType] = {}
+
+    def at(self, frame: FrameType, subject: Hashable) -> T | None:
+        """For the instruction that this frame is running."""
+        if self._filled_in != self._epoch.number:
+            return None
+        return self._values.get((frame.f_lasti, id(frame.f_code), subject))
+
+    def get(self, subject: Hashable) -> T | None:
+        """For the instruction that the script is running."""
+        return self.at(user_frame(), subject)
+
+    def put(self, subject: Hashable, value: T) -> T:
+        if self._filled_in != self._epoch.number:
+            self._values.clear()
+            self._filled_in = self._epoch.number
+        frame = user_frame()
+        self._codes[id(frame.f_code)] = frame.f_code
+        self._values[frame.f_lasti, id(frame.f_code), subject] = value
+        return value
+
+    def get_or_make(self, subject: Hashable | None, make: Callable[[], T]) -> T:
+        """Nothing is remembered without a subject."""
+        if subject is None:
+            return make()
+        found = self.get(subject)
+        return self.put(subject, make()) if found is None else found

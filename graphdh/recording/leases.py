@@ -1,0 +1,231 @@
+"""What the script may have done through its leases, as `View` ops in the trace.
+
+Nothing tells when the script uses a view. So each op is preceded by a `View` of every buffer that
+the script could have touched since the last op on it:
+
+    u = dh.cpu_arrays["u"]
+    dh.run_kernel(k)          view u,       kernel k
+    dh.run_kernel(k)          held view @u, kernel k
+    del u
+    dh.run_kernel(k)          held view @u, kernel k     it may have been used before it ended
+    dh.run_kernel(k)                        kernel k
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from operator import attrgetter
+from weakref import ReferenceType, WeakSet, ref
+
+from graphdh.arrays import Array, HostArray, in_host_memory
+from graphdh.ir.buffer import Name, Operand, Origin
+from graphdh.ir.ops import Site, View, Window, assigns_all
+from graphdh.ir.program import Fallback
+from graphdh.ir.region import EMPTY
+from graphdh.recording import evidence
+from graphdh.recording.buffers import Buffers
+from graphdh.recording.call import Call, KnownCalls
+from graphdh.recording.call_log import CallLog
+from graphdh.recording.memory import BufferMemory, Taken
+from graphdh.recording.sites import current_site
+
+
+@dataclass(slots=True)
+class _Leased:
+    """A buffer that the script can see, or could since the last op on it."""
+
+    memory: BufferMemory
+    site: Site
+    writable: bool
+    serial: int
+    """Orders these by when the script first took them."""
+    fresh: bool = True
+    """Whether no call was made since the script took a view."""
+    last_given: object = None
+    """Kept until the next call, in case the script changes a flag on it."""
+    values: HostArray | None = None
+    """Under `check`: a copy from when the script could last not have written."""
+    watch: object = None
+    """Kept alive so that it reports the end of one of the leases."""
+
+    def copy_values(self) -> None:
+        if self.writable:
+            self.values = evidence.snapshot(self.memory)
+
+
+class Leases:
+    """The buffers that the script can see.
+
+    A sweep may keep thousands, so an op considers only its own operands and those that are *due*:
+    the new ones, and those that have lost a lease.
+    """
+
+    def __init__(self, buffers: Buffers, calls: KnownCalls, log: CallLog) -> None:
+        self._buffers, self._calls, self._log = buffers, calls, log
+        self.open: dict[BufferMemory, _Leased] = {}
+        self._due: dict[ReferenceType[BufferMemory], object] = {}
+        self._of_container: dict[int, WeakSet[BufferMemory]] = {}
+        self._serials = count()
+        self._views: dict[Hashable, tuple[Call, object]] = {}
+
+    def give(
+        self, memory: BufferMemory, window: Window | None, writable: bool, check: bool
+    ) -> Array:
+        """A lease for the script. With `check`, its writes are found by comparing values."""
+        site, name = current_site(), self._buffers.name_of(memory) or memory.buffer.array
+        view = memory.lease(window, writable, Taken(name, site, writable))
+        if not self._log.is_open:
+            return view
+        self._due[ref(memory)] = None
+        leased = self.open.get(memory)
+        if leased is None:
+            leased = self.open[memory] = _Leased(memory, site, writable, next(self._serials))
+            if memory.buffer.handling not in self._of_container:
+                self._of_container[memory.buffer.handling] = WeakSet()
+            self._of_container[memory.buffer.handling].add(memory)
+        elif writable:
+            # Views taken between two calls are one op. A line that stores it all says the most.
+            keeps = check and leased.fresh and leased.writable and assigns_all(leased.site)
+            leased.site, leased.writable, leased.fresh = leased.site if keeps else site, True, True
+        if check and leased.values is None:
+            leased.copy_values()
+        if writable and not window:
+            leased.last_given = view
+        return view
+
+    def settle(
+        self, operands: Iterable[Operand], check: bool, flush: Callable[[], None]
+    ) -> list[BufferMemory]:
+        """Record what the script may have done, before an op on `operands`.
+
+        Returns the memories among those that the script still holds.
+        """
+        touched = [each for each in map(self._buffers.memory, operands) if each]
+        # For the checks, it matters whether the host or the device wrote first.
+        opposite = list(map(self._buffers.on_other_side, touched)) if check else []
+        concerned = self._concerned([*touched, *opposite])
+        just_taken = [each.memory for each in concerned if each.fresh] if check else ()
+        held = []
+        for leased in concerned:
+            memory = leased.memory
+            memory.adopt_read_only_flag()
+            leased.last_given = None
+            lives = memory.leased
+            used = lives and memory in touched
+            # The op that gave a read-only view has said what that shows.
+            needed = leased.writable if leased.fresh else not lives or used or memory in opposite
+            if needed:
+                flush()
+                self._log.append(self._view(leased, just_taken))
+            leased.fresh = False
+            if not lives:
+                self.open.pop(memory, None)
+                continue
+            if ref(memory) in self._due:
+                self._watch(leased)
+            if used:
+                held.append(memory)
+            elif needed and leased.values is not None:
+                leased.copy_values()
+        return held
+
+    def copy_values(self, held: Iterable[BufferMemory]) -> None:
+        """After an op on these, so that its writes are not taken for the script's."""
+        for memory in held:
+            if leased := self.open.get(memory):
+                leased.copy_values()
+
+    def are_clear_of(self, calls: Sequence[Call]) -> bool:
+        """Whether the calls, however often repeated, touch nothing that the script holds."""
+        if not self.open:
+            return True
+        buffers = self._buffers
+        used = {buffers.memory(operand) for call in calls for operand in call.operands}
+        used.update(call.swaps[0][name] for call in calls if call.swaps for name in call.swaps[1:])
+        used.update([buffers.on_other_side(each) for each in used if each])
+        return self.open.keys().isdisjoint(used)
+
+    def why_held(self, memory: BufferMemory) -> Fallback:
+        """Why calls on this memory cannot wait, at the line that gave it to the script."""
+        name, taken = memory.buffer.array, memory.oldest_lease
+        if memory.buffer.origin is Origin.FOREIGN:
+            return Fallback(
+                f"{name!r} is an array of the script's own, so calls on it run at once: copy its "
+                f"values instead, with dh.cpu_arrays[{name!r}][...] = values",
+                memory.site,
+            )
+        if memory.exposed or taken is None:
+            why, cure = "was made read-only", "leave it writable"
+            if in_host_memory(memory.array) is None:
+                why, cure = "was once taken from gpu_arrays", "use to_cpu and to_gpu instead"
+            reason = f"{name!r} {why}, so calls on it run at once: {cure}"
+            return Fallback(reason, self.open[memory].site)
+        cure = "keep a copy instead, or delete the view before the loop"
+        if taken.writable:
+            cure = "take it again wherever you write to it; to read it later, keep a copy instead"
+        return Fallback(
+            f"the script still holds the {taken.name!r} that it took here, so calls on that memory "
+            f"run at once, under whichever name a swap gives it: {cure}",
+            taken.site,
+        )
+
+    def forget(self, memory: BufferMemory) -> None:
+        self.open.pop(memory, None)
+
+    def forget_container(self, number: int) -> None:
+        for memory in self._of_container.pop(number, ()):
+            self.forget(memory)
+
+    def forget_all(self) -> None:
+        self.open.clear()
+
+    def _concerned(self, memories: list[BufferMemory | None]) -> list[_Leased]:
+        """Those of these memories that are leased, and those that are due, oldest first."""
+        for key in list(self._due):
+            if (memory := key()) in self.open:
+                memories.append(memory)
+            else:
+                self._due.pop(key, None)
+        found = [self.open[each] for each in set(memories) if each in self.open]
+        return sorted(found, key=attrgetter("serial"))
+
+    def _watch(self, leased: _Leased) -> None:
+        """Leave it alone until a lease ends. If others live then, one of those is watched."""
+        key = ref(leased.memory)
+        self._due.pop(key, None)
+        leased.watch = leased.memory.watch_lease(partial(self._due.__setitem__, key))
+        if not leased.memory.leased:  # the last lease ended just now
+            self._due[key] = None
+
+    def _view(self, leased: _Leased, just_taken: Sequence[BufferMemory]) -> Call:
+        name = self._buffers.name_of(leased.memory)
+        if leased.values is not None:
+            return self._new_view(leased, name, just_taken)
+        # This is on the path of every call on a held array, and ids are quick to hash.
+        parts = leased.site, leased.memory.buffer
+        key = id(parts[0]), id(parts[1]), name, leased.writable, leased.fresh
+        if key not in self._views:
+            self._views[key] = self._new_view(leased, name, just_taken), parts
+        return self._views[key][0]
+
+    def _new_view(
+        self, leased: _Leased, name: str | None, just_taken: Sequence[BufferMemory]
+    ) -> Call:
+        memory, buffer = leased.memory, leased.memory.buffer
+        target = Name(buffer.handling, name, buffer.side) if name and leased.fresh else buffer
+        changed, mirrored, matched = None, EMPTY, EMPTY
+        if leased.values is not None:
+            changed, mirrored = evidence.compare(memory, leased.values)
+            # Did the script transfer cells by hand? Unless it took both copies, a few equal values
+            # are chance, and would only blur a finding.
+            other = self._buffers.on_other_side(memory)
+            both = memory in just_taken and other in just_taken
+            if other and (both or changed):
+                matched = evidence.matching(memory, other, partly=both)
+        op = View(
+            target, buffer.cells, leased.writable, not leased.fresh, changed, mirrored, matched
+        )
+        return self._calls.get(op, leased.site, buffer.handling, detail=name or buffer.array)
