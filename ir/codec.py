@@ -58,7 +58,7 @@ _NOT_FINITE = ("nan", "inf", "-inf")
 
 class Encoder:
     def __init__(self) -> None:
-        self.tables: dict[str, list[object]] = {name: [] for name in TABLES.values()}
+        self.tables: dict[str, list[Any]] = {name: [] for name in TABLES.values()}
         self._indices: dict[object, int] = {}
         self._expressions: dict[int, int] = {}
         """By `id`, for the body that is being encoded."""
