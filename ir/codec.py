@@ -191,11 +191,12 @@ class Decoder:
     def _expression(self, entry: object) -> object:
         tag, *values = _expect(entry, list) or [None]
         kind = _KINDS.get(tag) if isinstance(tag, str) else None
-        if kind is None or not issubclass(kind, Value):
+        if kind is None or not _is_expression(kind):
             raise InvalidProgram(f"is the unknown expression {str(tag)[:40]!r}")
-        if len(values) > len(_fields(kind)):
-            raise InvalidProgram(f"has more than {len(_fields(kind))} fields")
-        expression = self._record(kind, dict(zip(_fields(kind), values, strict=False)))
+        names = list(_fields(kind))
+        if len(values) > len(names):
+            raise InvalidProgram(f"has more than {len(names)} fields")
+        expression = self._record(kind, dict(zip(names, values, strict=False)))
         self._sizes.append(1 + self._nodes)
         return expression
 
