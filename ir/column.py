@@ -9,6 +9,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from graphdh.ir.symbols import ScalarSlot
+
 
 @dataclass(frozen=True)
 class Column:
@@ -51,4 +53,4 @@ class Column:
         return replace(self, start=start, strides=strides) if strides else self.entry(start)
 
 
-Scalar: TypeAlias = int | float | Column
+Scalar: TypeAlias = int | float | Column | ScalarSlot

@@ -12,6 +12,7 @@ from graphdh.ir.buffer import Buffer, Copy, Name, Operand, Side
 from graphdh.ir.column import Scalar
 from graphdh.ir.kernel import Access, Kernel
 from graphdh.ir.region import EMPTY, Region
+from graphdh.ir.symbols import ScalarSlot
 
 Lookup: TypeAlias = Callable[[Operand], Operand]
 
@@ -81,6 +82,11 @@ class BaseOp:
     @property
     def effects(self) -> tuple[Effect, ...]:
         return ()
+
+    @property
+    def slot(self) -> int | None:
+        """In a plan: the number of the slot that holds its scalars, if it takes any."""
+        return next((each.number for _, each in self.scalars if isinstance(each, ScalarSlot)), None)
 
     @property
     def unseen(self) -> str | None:
@@ -322,7 +328,7 @@ class Opaque(_WithParts):
 
 @dataclass(frozen=True)
 class Loop:
-    """Run `body` `count` times."""
+    """Run `body` `count` times. In a plan, the count may be a `TripCount`."""
 
     count: int
     body: tuple[Node, ...]

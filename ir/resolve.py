@@ -96,15 +96,15 @@ class _Resolver:
         # The iterations before the names start to repeat, then a loop of whole periods, then the
         # iterations that are left over.
         lead, period = self._cycle(loop)
-        rounds = (loop.count - lead) // period
+        rounds, rest = divmod(loop.count - lead, period)
         resolved = [n for index in range(lead) for n in self.body(iteration(loop, index))]
         middle = iterations(loop, lead, rounds, period)
         if rounds > 1 and isinstance(rolled := middle[0], Loop):
             resolved.append(replace(rolled, body=self.body(rolled.body)))
         else:
             resolved += self.body(middle)
-        for index in range(lead + rounds * period, loop.count):
-            resolved += self.body(iteration(loop, index))
+        for left in range(rest, 0, -1):
+            resolved += self.body(iteration(loop, loop.count - left))
         return resolved
 
     def _cycle(self, loop: Loop) -> tuple[int, int]:

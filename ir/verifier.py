@@ -17,6 +17,7 @@ from graphdh.ir.printer import format_op, format_operand, format_site
 from graphdh.ir.program import Program, walk
 from graphdh.ir.region import Region
 from graphdh.ir.resolve import resolve
+from graphdh.ir.symbols import TripCount
 
 MAX_NESTING = 32
 MAX_REVISITS = 10**6
@@ -66,9 +67,10 @@ def _verify_loops(body: Iterable[ops.Node], depth: int, times: int) -> None:
                 raise InvalidProgram("a loop has no body")
             if depth >= MAX_NESTING:
                 raise InvalidProgram(f"loops nest deeper than the limit of {MAX_NESTING}")
-            if times * node.count > MAX_EXECUTIONS:
+            executions = times if isinstance(node.count, TripCount) else times * node.count
+            if executions > MAX_EXECUTIONS:
                 raise InvalidProgram("a loop runs more often than the limit of 2**62 times")
-            _verify_loops(node.body, depth + 1, times * node.count)
+            _verify_loops(node.body, depth + 1, executions)
         elif not isinstance(node, ops.BaseOp):
             raise InvalidProgram(f"{node!r} is neither an op nor a loop")
         else:

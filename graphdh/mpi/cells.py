@@ -4,28 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphdh.arrays import Array, HostArray, in_host_memory
+from graphdh.ir.buffer import Buffer
 from graphdh.ir.region import Region
-from graphdh.recording.memory import BufferMemory as Storage
 
 
-def flat_view(storage: Storage) -> NDArray[Any]:
+class Held(Protocol):
+    """What this rank holds of a distributed array."""
+
+    @property
+    def buffer(self) -> Buffer: ...
+    @property
+    def array(self) -> Array:
+        """The buffer's own array, and no view of it."""
+
+
+class BufferArray(NamedTuple):
+    """The plainest `Held`."""
+
+    buffer: Buffer
+    array: Array
+
+
+def flat_view(array: Array) -> HostArray:
     """All of the array's memory, padding included, along one axis."""
-    memory = getattr(storage.array, "memory", storage.array)
+    memory = in_host_memory(array)
+    assert memory is not None, "a real GPU is refused under MPI"
     last = sum((n - 1) * stride for n, stride in zip(memory.shape, memory.strides, strict=True))
-    flat: NDArray[Any] = np.lib.stride_tricks.as_strided(
+    flat: HostArray = np.lib.stride_tricks.as_strided(
         memory, (last // memory.itemsize + 1,), (memory.itemsize,)
     )
     return flat
 
 
-def positions_in(storage: Storage, cells: Region) -> NDArray[np.intp]:
+def positions_in(buffer: Buffer, cells: Region) -> NDArray[np.intp]:
     """Where the cells lie in memory, in rising order. That is one order on all ranks."""
-    buffer = storage.buffer
     strides = tuple(stride // buffer.itemsize for stride in buffer.strides)
     return _positions(cells, strides, buffer.value_shape)
 

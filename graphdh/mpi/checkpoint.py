@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from typing import IO, Any
+from typing import IO, TypeAlias
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
@@ -15,15 +15,17 @@ from numpy.lib import format as npy
 from graphdh.exporters.files import require_writable
 from graphdh.ir.region import Box
 from graphdh.mpi import routes
+from graphdh.mpi.cells import Held
 from graphdh.mpi.gathering import gathered
 from graphdh.mpi.selection import index_of, overlap
 from graphdh.mpi.world import RANK, SIZE, together
-from graphdh.recording.memory import BufferMemory as Storage
+
+FileName: TypeAlias = str | bytes | os.PathLike[str]
 
 _SLAB_BYTES = 1 << 26
 
 
-def save(filename: Any, arrays: Mapping[str, Storage], compressed: bool) -> None:
+def save(filename: FileName, arrays: Mapping[str, Held], compressed: bool) -> None:
     """The root writes. The file is complete when any rank returns."""
     with ExitStack() as stack:
         archive = None
@@ -31,30 +33,30 @@ def save(filename: Any, arrays: Mapping[str, Storage], compressed: bool) -> None
             require_writable(_path(filename))
             method = ZIP_DEFLATED if compressed else ZIP_STORED
             archive = stack.enter_context(ZipFile(_path(filename), "w", method))
-        for name, storage in arrays.items():
-            shape, dtype = _serial_shape(storage), storage.array.dtype
+        for name, held in arrays.items():
+            shape, dtype = _serial_shape(held), held.array.dtype
             slabs = _slabs(shape, 0, dtype.itemsize)
-            parts = (gathered(storage, slab[: len(storage.buffer.shape)]) for slab in slabs)
+            parts = (gathered(held, slab[: len(held.buffer.shape)]) for slab in slabs)
             if archive is None:
                 list(parts)
                 continue
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False}
                 npy.write_array_header_2_0(member, header | {"shape": shape})
-                member.writelines(part.tobytes() for part in parts)
+                member.writelines(part.tobytes() for part in parts if part is not None)
     together().Barrier()
 
 
-def loadable(filename: Any, arrays: Mapping[str, Storage]) -> list[str]:
+def loadable(filename: FileName, arrays: Mapping[str, Held]) -> list[str]:
     """The arrays that the file has in the right shape. As stock does, it says which it skips."""
     names = []
     with ZipFile(_path(filename)) as archive:
-        for name, storage in arrays.items():
+        for name, held in arrays.items():
             saved = None
             if f"{name}.npy" in archive.namelist():
                 with archive.open(f"{name}.npy") as member:
                     saved = _header(member)[0]
-            if saved == _serial_shape(storage):
+            if saved == _serial_shape(held):
                 names.append(name)
             elif RANK == 0:
                 has = f"has it with the shape {saved}" if saved else "does not have it"
@@ -62,21 +64,21 @@ def loadable(filename: Any, arrays: Mapping[str, Storage]) -> list[str]:
     return names
 
 
-def load(filename: Any, arrays: Mapping[str, Storage]) -> None:
+def load(filename: FileName, arrays: Mapping[str, Held]) -> None:
     """Each rank reads all that it holds, ghost cells included."""
     with ZipFile(_path(filename)) as archive:
-        for name, storage in arrays.items():
-            buffer = storage.buffer
+        for name, held in arrays.items():
+            buffer = held.buffer
             assert buffer.block
-            held = (*buffer.block.held(buffer.ghost_layers), *map(range, buffer.value_shape))
+            box = (*buffer.block.held(buffer.ghost_layers), *map(range, buffer.value_shape))
             with archive.open(f"{name}.npy") as member:
                 shape, fortran, dtype = _header(member)
                 for slab in _slabs(shape, len(shape) - 1 if fortran else 0, dtype.itemsize):
                     sizes = [len(axis) for axis in slab]
                     values = np.frombuffer(member.read(math.prod(sizes) * dtype.itemsize), dtype)
                     values = values.reshape(sizes, order="F" if fortran else "C")
-                    part = overlap(slab, held)
-                    np.copyto(storage.array[index_of(part, held)], values[index_of(part, slab)])
+                    part = overlap(slab, box)
+                    np.copyto(held.array[index_of(part, box)], values[index_of(part, slab)])
     together().Barrier()  # before any rank overwrites or deletes the file
 
 
@@ -89,15 +91,16 @@ def _slabs(shape: tuple[int, ...], axis: int, itemsize: int) -> Iterator[Box]:
         yield (*box[:axis], box[axis][start : start + thickness], *box[axis + 1 :])
 
 
-def _header(member: IO[bytes]) -> Any:
+def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
+    """An .npy file's shape, whether it is in Fortran's order, and its type."""
     first = npy.read_magic(member) == (1, 0)
     return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(member)
 
 
-def _serial_shape(storage: Storage) -> tuple[int, ...]:
-    return routes.whole(storage.buffer).shape + storage.buffer.value_shape
+def _serial_shape(held: Held) -> tuple[int, ...]:
+    return routes.whole(held.buffer).shape + held.buffer.value_shape
 
 
-def _path(filename: Any) -> str:
+def _path(filename: FileName) -> str:
     path = os.fsdecode(filename)
     return path if path.endswith(".npz") else f"{path}.npz"

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import redirect_stderr, suppress
 from functools import cache
-from typing import Any
+from types import TracebackType
 
 from graphdh.mpi.world import MPI, RANK, SIZE
 
@@ -66,10 +66,10 @@ def end_job_on_exception() -> None:
     """For a script that Python runs itself."""
     stock = sys.excepthook
 
-    def hook(*exception: Any) -> None:
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if isinstance(sys.stderr, _Message):  # `graphdh run` is reporting it already
-            stock(*exception)
+            stock(kind, error, trace)
         else:
-            reported(lambda: stock(*exception) or 1)
+            reported(lambda: stock(kind, error, trace) or 1)
 
     sys.excepthook = hook

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from graphdh.arrays import HostArray
 from graphdh.ir.region import Box
+from graphdh.mpi.cells import Held
 from graphdh.mpi.selection import index_of, overlap
 from graphdh.mpi.world import together
-from graphdh.recording.memory import BufferMemory as Storage
 
 
-def piece(storage: Storage, box: Box, values: Sequence[Any] = ()) -> tuple[Box, Any]:
+def piece(held: Held, box: Box, values: Sequence[int | slice] = ()) -> tuple[Box, HostArray]:
     """The part of the box that this rank owns, and a view of it. `values` index the value axes."""
-    block, layers = storage.buffer.block, storage.buffer.ghost_layers
+    block, layers = held.buffer.block, held.buffer.ghost_layers
     assert block
     part = overlap(box, block.owned(layers))
-    return part, storage.array[(*index_of(part, block.held(layers)), *values)]
+    return part, held.array[(*index_of(part, block.held(layers)), *values)]
 
 
 def gathered(
-    storage: Storage, box: Box, values: Sequence[Any] = (), everywhere: bool = False
-) -> Any:
+    held: Held, box: Box, values: Sequence[int | slice] = (), everywhere: bool = False
+) -> HostArray | None:
     """A read-only copy on the root, or `everywhere`. Elsewhere, None."""
-    part, cells = piece(storage, box, values)
+    part, cells = piece(held, box, values)
     pieces = (together().allgather if everywhere else together().gather)((part, cells.copy("K")))
     if pieces is None:
         return None

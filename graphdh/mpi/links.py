@@ -7,17 +7,32 @@ the value alone, so a script may well run its boundaries first and its exchange 
 
 from __future__ import annotations
 
-from weakref import WeakKeyDictionary
+from collections.abc import Collection
+from weakref import ReferenceType, ref
 
+from graphdh.arrays import Array, memory_of
 from graphdh.ir.region import Region
-from graphdh.recording.memory import BufferMemory as Storage
 
-SPARED: WeakKeyDictionary[Storage, set[Region]] = WeakKeyDictionary()
+_SPARED: dict[int, tuple[ReferenceType[Array], set[Region]]] = {}
+"""By the `id` of a buffer's own array, since arrays have no hash. An entry ends with its array."""
 
 
-def note(storage: Storage, cells: Region | None) -> None:
+def note(array: Array, cells: Region | None) -> None:
     """A boundary kernel has written these cells; with None, a sweep has renewed the array."""
+    memory = memory_of(array)
+    key = id(memory)
     if cells is None:
-        SPARED.pop(storage, None)
+        _SPARED.pop(key, None)
+    elif key in _SPARED:
+        _SPARED[key][1].add(cells)
     else:
-        SPARED.setdefault(storage, set()).add(cells)
+        _SPARED[key] = ref(memory, lambda _: _SPARED.pop(key, None)), {cells}
+
+
+def any_spared() -> bool:
+    return bool(_SPARED)
+
+
+def spared(array: Array) -> Collection[Region]:
+    entry = _SPARED.get(id(memory_of(array)))
+    return entry[1] if entry else ()

@@ -4,44 +4,44 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
-from weakref import ref
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphdh.arrays import HostArray
 from graphdh.ir.buffer import Copy
 from graphdh.ir.region import Region
-from graphdh.mpi.cells import flat_view, positions_in
-from graphdh.mpi.links import SPARED
-from graphdh.mpi.world import RANKS, TRAFFIC, wait
-from graphdh.recording.memory import BufferMemory as Storage
+from graphdh.mpi import links
+from graphdh.mpi.cells import BufferArray, Held, flat_view, positions_in
+from graphdh.mpi.world import MPI, RANKS, TRAFFIC, wait
 
 
 class _Part(NamedTuple):
     """Some cells of one array, and their place in a message."""
 
-    flat: NDArray[Any]
+    flat: HostArray
     positions: NDArray[np.intp]
-    packed: NDArray[Any]
+    packed: HostArray
 
 
 class Messages:
     """The copies with peers of some arrays, as one message to each peer and one from it."""
 
-    def __init__(self, copies: Iterable[tuple[Storage, Sequence[Copy]]]) -> None:
-        sent, received = (defaultdict[int, list[tuple[Storage, Region]]](list) for _ in range(2))
-        self._arrays = []
-        for storage, each in copies:
-            self._arrays.append(ref(storage))  # which may keep these messages
+    def __init__(self, copies: Iterable[tuple[Held, Sequence[Copy]]]) -> None:
+        sent, received = (defaultdict[int, list[tuple[Held, Region]]](list) for _ in range(2))
+        self._held: list[Held] = []
+        for held, each in copies:
+            # `held` itself may keep these messages, and must not be kept alive by them.
+            self._held.append(BufferArray(held.buffer, held.array))
             for copy in each:
                 for cells, by_peer in ((copy.source, sent), (copy.destination, received)):
                     if cells and copy.peer is not None:
-                        by_peer[copy.peer].append((storage, cells))
+                        by_peer[copy.peer].append((held, cells))
         self._outgoing, self._packing = _laid_out(sent)
         self._incoming, self._unpacking = _laid_out(received)
         self._bytes = sum(message.size for message in self._outgoing.values())
-        self._requests: list[Any] = []
+        self._requests: list[MPI.Request] = []
 
     def start(self) -> None:
         """Send the cells as they are now. Nothing waits, and no array changes."""
@@ -59,27 +59,26 @@ class Messages:
     def finish(self) -> None:
         """Wait for the peers' cells, and store them."""
         wait(self._requests)
-        storages = filter(None, (each() for each in self._arrays)) if SPARED else ()
-        kept = [_saved(each, cells) for each in storages for cells in SPARED.get(each, ())]
+        kept = [_saved(held, cells) for held in self._held for cells in links.spared(held.array)]
         for flat, positions, values in (*self._unpacking, *kept):
             flat[positions] = values
 
 
-def _saved(storage: Storage, cells: Region) -> _Part:
-    flat, positions = flat_view(storage), positions_in(storage, cells)
+def _saved(held: Held, cells: Region) -> _Part:
+    flat, positions = flat_view(held.array), positions_in(held.buffer, cells)
     return _Part(flat, positions, flat[positions])
 
 
 def _laid_out(
-    cells: dict[int, list[tuple[Storage, Region]]],
+    cells: dict[int, list[tuple[Held, Region]]],
 ) -> tuple[dict[int, NDArray[np.uint8]], list[_Part]]:
     """The memory of each peer's message, and the parts of all of them."""
     messages, parts = {}, []
     for peer, listed in cells.items():
-        sizes = [region.size * storage.buffer.itemsize for storage, region in listed]
+        sizes = [region.size * held.buffer.itemsize for held, region in listed]
         messages[peer] = np.empty(sum(sizes), np.uint8)
         pieces = np.split(messages[peer], np.cumsum(sizes[:-1], dtype=int))
-        for (storage, region), piece in zip(listed, pieces, strict=True):
-            flat = flat_view(storage)
-            parts.append(_Part(flat, positions_in(storage, region), piece.view(flat.dtype)))
+        for (held, region), piece in zip(listed, pieces, strict=True):
+            flat = flat_view(held.array)
+            parts.append(_Part(flat, positions_in(held.buffer, region), piece.view(flat.dtype)))
     return messages, parts

@@ -9,8 +9,7 @@ kernel step @u -> @v     ==>    kernel step @u -> @v    (interior)
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import replace
 
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.dependences.order import conflicts
@@ -18,19 +17,7 @@ from graphdh.ir.ops import Exchange, Launch, Op
 from graphdh.ir.receiving import Phase
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.schedule.split import split
-
-
-@dataclass(frozen=True)
-class Send:
-    exchanges: tuple[Exchange, ...]
-
-
-@dataclass(frozen=True)
-class Receive:
-    """Wait for what the last `Send` asked for."""
-
-
-Step: TypeAlias = Send | Receive | Op
+from graphdh.planning.messages import Receive, Send
 
 
 def arrange(
@@ -38,25 +25,25 @@ def arrange(
     joins: Sequence[bool],
     may_split: Callable[[Launch], bool],
     communicates: Callable[[Op], bool],
-) -> list[Step]:
+) -> list[Send | Receive | Op]:
     """`joins` tells of each exchange whether it shares the messages of the one before."""
-    steps: list[Step] = []
+    stages: list[Send | Receive | Op] = []
     awaited: list[Exchange] = []
     for each in _grouped(phase, joins):
         if not awaited:
-            steps.append(each)
+            stages.append(each)
         elif isinstance(each, Send) or communicates(each) or _overwrites(each, awaited):
-            steps, awaited = [*steps, Receive(), each], []
+            stages, awaited = [*stages, Receive(), each], []
         elif conflicts(each, awaited):
             parts = _parts(each, awaited) if isinstance(each, Launch) and may_split(each) else ()
-            steps, awaited = [*steps, *parts[:1], Receive(), *parts[1:]], []
-            steps += [] if parts else [each]
+            stages, awaited = [*stages, *parts[:1], Receive(), *parts[1:]], []
+            stages += [] if parts else [each]
         else:
-            steps.append(each)
+            stages.append(each)
         if isinstance(each, Send):
             awaited = [_arrival(op) for op in each.exchanges]
-            steps += filter(None, map(_wrap_around, each.exchanges))
-    return steps + [Receive()] * bool(awaited)
+            stages += filter(None, map(_wrap_around, each.exchanges))
+    return stages + [Receive()] * bool(awaited)
 
 
 def _grouped(phase: Phase, joins: Sequence[bool]) -> Iterator[Send | Op]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from graphdh.ir.checks.finding import ERRORS, NOTES
 from graphdh.ir.checks.run import check
@@ -42,9 +41,10 @@ def summary(program: Program, checked: bool) -> Iterator[str]:
         yield f"warning: the result may differ from a serial run's\n{finding}"
 
 
-def _encoded(program: Program) -> dict[str, Any]:
+def _encoded(program: Program) -> dict[str, object]:
     encoder = Encoder()
     fields = encoder.encode(program)
     for buffer in encoder.tables["buffers"]:  # each is there once, wherever ops mention it
+        assert isinstance(buffer, dict)
         buffer["rank"] = RANK
     return {**encoder.tables, "program": fields}

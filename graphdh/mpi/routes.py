@@ -44,7 +44,7 @@ def exchange_copies(buffer: Buffer, serial: Sequence[Copy]) -> tuple[Copy, ...]:
     return _copies(buffer, routes)
 
 
-def homeward_copies(buffer: Buffer, written: Callable[[Block], Region]) -> tuple[Copy, ...]:
+def copies_to_owners(buffer: Buffer, written: Callable[[Block], Region]) -> tuple[Copy, ...]:
     """The copies that bring to their owners the cells that each block has `written`."""
 
     def routes(sender: Block, receiver: Block) -> Iterator[Copy]:

@@ -3,25 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
-from typing import Any
-
-from pystencils.slicing import normalize_slice
 
 from graphdh.ir.region import Box
-
-
-def selected(slices: Sequence[Any] | None, domain: Sequence[int], outer: int, layers: int) -> Box:
-    """The cells that one of pystencils' slices names, in an array with so many ghost `layers`.
-
-    The slice counts from the first of `outer` ghost layers. An integer leaves an axis of length 1.
-    """
-    axes = [range(layers - outer, layers + length + outer) for length in domain]
-    parts = normalize_slice(slices or [slice(None)] * len(axes), [len(axis) for axis in axes])
-    return tuple(
-        axis[part if isinstance(part, slice) else slice(part, part + 1)]
-        for axis, part in zip(axes, parts, strict=True)
-    )
 
 
 def clipped(axis: range, bounds: range) -> range:

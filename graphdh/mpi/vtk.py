@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 from xml.etree import ElementTree
 
 import numpy as np
-from numpy.typing import NDArray
 
+from graphdh.arrays import HostArray
 from graphdh.ir.block import Block
 from graphdh.mpi.world import RANK, SIZE, together
 
-Conversion: TypeAlias = Callable[[str, NDArray[Any], int], Iterator[tuple[str, NDArray[Any]]]]
-"""From an array's name, values and spatial rank to VTK's arrays. All have four axes."""
+Conversion: TypeAlias = Callable[[str, HostArray, int], Iterator[tuple[str, HostArray]]]
+"""From an array's name, values and spatial dimensions to VTK's arrays. All have four axes."""
 
 _KINDS = {"f": "Float", "i": "Int", "u": "UInt", "b": "UInt"}
 
 
-def cell_data(name: str, values: NDArray[Any], dim: int) -> Iterator[tuple[str, NDArray[Any]]]:
+def cell_data(name: str, values: HostArray, dim: int) -> Iterator[tuple[str, HostArray]]:
     """As in stock's files: a scalar, a vector of three, or else one array for each value."""
     count = values.shape[-1]
     if count == 1:
@@ -31,16 +31,16 @@ def cell_data(name: str, values: NDArray[Any], dim: int) -> Iterator[tuple[str, 
 
 
 def flag_data(
-    masks: Mapping[int, str], _: str, flags: NDArray[Any], __: int
-) -> Iterator[tuple[str, NDArray[Any]]]:
+    masks: Mapping[int, str], _: str, flags: HostArray, __: int
+) -> Iterator[tuple[str, HostArray]]:
     return ((name, flags & flags.dtype.type(mask) > 0) for mask, name in masks.items())
 
 
 def write(
-    stem: str, block: Block, outer: int, arrays: Mapping[str, NDArray[Any]], convert: Conversion
+    stem: str, block: Block, outer: int, arrays: Mapping[str, HostArray], convert: Conversion
 ) -> None:
     """`arrays` are the cells that this rank owns, with `outer` ghost layers around the domain."""
-    dim, data = len(block.domain), dict[str, NDArray[Any]]()
+    dim, data = len(block.domain), dict[str, HostArray]()
     for name, values in arrays.items():
         cells = (*values.shape[:dim], 1, 1)[:3]
         data.update(convert(name, values.reshape(*cells, -1), dim))
@@ -58,7 +58,7 @@ def write(
     together().Barrier()
 
 
-def _write_piece(path: Path, extent: str, data: Mapping[str, NDArray[Any]]) -> None:
+def _write_piece(path: Path, extent: str, data: Mapping[str, HostArray]) -> None:
     root, image = _document("ImageData", extent)
     cells = ElementTree.SubElement(
         ElementTree.SubElement(image, "Piece", Extent=extent), "CellData"
@@ -88,7 +88,7 @@ def _document(kind: str, extent: str) -> tuple[ElementTree.Element, ElementTree.
     )
 
 
-def _attributes(name: str, values: NDArray[Any]) -> dict[str, str]:
+def _attributes(name: str, values: HostArray) -> dict[str, str]:
     kind = f"{_KINDS[values.dtype.kind]}{8 * values.itemsize}"
     return {"Name": name, "type": kind, "NumberOfComponents": str(values.shape[-1])}
 

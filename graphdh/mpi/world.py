@@ -6,7 +6,6 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,7 @@ TRAFFIC = Counter({"messages": 0, "sent_bytes": 0})
 """What this rank has sent to its neighbours."""
 
 
-RANKS: Any = pkl5.Intracomm(MPI.COMM_WORLD.Dup())
+RANKS = pkl5.Intracomm(MPI.COMM_WORLD.Dup())
 """graphdh's own communicator, on which no message of the script's can arrive."""
 
 _BRIEF_SECONDS = 2e-3
@@ -46,7 +45,7 @@ def _is_crowded() -> bool:
 _CROWDED = _is_crowded()
 
 
-def wait(requests: Sequence[Any]) -> None:
+def wait(requests: Sequence[MPI.Request]) -> None:
     """MPI's own waiting spins, and in a crowd keeps the core from the rank that it waits for."""
     if not _CROWDED:
         MPI.Request.Waitall(requests)
@@ -59,7 +58,7 @@ def wait(requests: Sequence[Any]) -> None:
             time.sleep(_BRIEF_SECONDS / 4)
 
 
-def together() -> Any:
+def together() -> pkl5.Intracomm:
     """`RANKS`, for a collective call."""
     if _CROWDED:
         wait([RANKS.Ibarrier()])

@@ -1,8 +1,9 @@
-"""How a resolved program may be cut up and reordered, from its footprints alone.
+"""From a fragment of a program to a plan for running it. Nothing here touches an array.
 
-Each kernel call, exchange, transfer and fill is a *stage*. The two slowest axes of a grid are seen
-as rings, on which a periodic ghost cell lies where the cell that it mirrors does. An exchange then
-moves nothing along a ring, and any two stages are a *distance* apart: the later one may run at a
-place as soon as the earlier one has run everywhere within that distance of it. A `Strategy` says
-how to use that freedom, and codegen/cpp/team.hpp uses it.
+    fragment ──► form and numbers ──► Plan ──────────► StageGraph ──────► Strategy
+    (pieces.py)    (fragment.py)    (plan.py)       (stage_graph.py)    (choices.py)
+
+A *plan* is the fragment after the passes, with slots for its trip count and its scalars. On MPI
+ranks it has messages among its ops (messages.py). A *stage graph* says how far a plan's ops may be
+cut up and reordered, which is what tiling in time needs, and a *strategy* says how far they are.
 """

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphdh.ir.ops import Launch
 from graphdh.planning.grid import Grid
 from graphdh.planning.padding import is_crowded, padded_strides
-from graphdh.planning.plan import Plan
+from graphdh.planning.stage_graph import StageGraph
 from graphdh.planning.strategy import Strategy
 
 _DEPTHS = (0, 1, 3, 5, 7, 11, 15, 31, 63)
@@ -107,10 +107,10 @@ class Choices:
         return strategy if strategy.rows or strategy.tile else replace(strategy, depth=0)
 
 
-def choices_for(plan: Plan, threads: int, caches: Caches, steps: int) -> Choices:
-    """Those of the plan's busiest loop, when at least so many steps share one round of copying."""
-    main = [plan.stages[step.stage] for step in plan.busiest]
-    grid = plan.heaviest.grid or next((stage.grid for stage in main if stage.grid), None)
+def choices_for(graph: StageGraph, threads: int, caches: Caches, steps: int) -> Choices:
+    """Those of the graph's busiest loop, when at least so many steps share one round of copying."""
+    main = [graph.stages[call.stage] for call in graph.busiest]
+    grid = graph.heaviest.grid or next((stage.grid for stage in main if stage.grid), None)
     stages = [stage for stage in main if stage.grid == grid]
     nbytes = sum(b.nbytes for b in {b for s in stages for b in s.buffers if b != s.index_list})
     operations = sum(
@@ -118,8 +118,8 @@ def choices_for(plan: Plan, threads: int, caches: Caches, steps: int) -> Choices
     )
     # Starting a thread can take longer than a whole run on a tiny grid.
     threads = min(threads, max(4 * max(nbytes, operations) // _BYTES_A_THREAD, 1))
-    crowded = is_crowded(plan.heaviest) and nbytes > caches.own
-    may_pad = steps >= STEPS_TO_PAD[0 if crowded else 1] and bool(padded_strides(plan))
+    crowded = is_crowded(graph.heaviest) and nbytes > caches.own
+    may_pad = steps >= STEPS_TO_PAD[0 if crowded else 1] and bool(padded_strides(graph))
     # Short rows are aligned only in padded copies, and those of a small grid cost next to nothing.
     pads = may_pad and (crowded or 2 * _BYTES_A_THREAD < nbytes <= threads * caches.own)
     return Choices(grid, nbytes, threads, caches, may_pad, pads)

@@ -9,8 +9,8 @@ from typing import TypeAlias
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.ops import Launch
 from graphdh.ir.strides import LINE, PAGE
-from graphdh.planning.plan import Plan
 from graphdh.planning.stage import Stage
+from graphdh.planning.stage_graph import StageGraph
 
 Strides: TypeAlias = Mapping[Buffer, tuple[int, ...]]
 """In bytes, for the buffers that do not have their own."""
@@ -18,12 +18,12 @@ Strides: TypeAlias = Mapping[Buffer, tuple[int, ...]]
 _WAYS = 8
 
 
-def padded_strides(plan: Plan) -> Strides:
+def padded_strides(graph: StageGraph) -> Strides:
     """Empty unless every kernel takes any strides."""
-    launches = [stage for stage in plan.stages if isinstance(stage.op, Launch)]
+    launches = [stage for stage in graph.stages if isinstance(stage.op, Launch)]
     if not all(stage.grid for stage in launches):
         return {}
-    fields = (b for b in plan.buffers if b.origin is not Origin.INDEX_LIST and not b.members)
+    fields = (b for b in graph.buffers if b.origin is not Origin.INDEX_LIST and not b.members)
     return {buffer: _padded(buffer) for buffer in fields if 1 < len(buffer.shape) <= 3}
 
 
@@ -31,8 +31,8 @@ def is_crowded(stage: Stage) -> bool:
     """Whether more of the rows that a kernel walks along share a set than the set has ways."""
     lines = set()
     for buffer in stage.buffers:
-        rank = len(buffer.shape)
-        between_components = min(buffer.strides[rank:], default=0)
+        dimensions = len(buffer.shape)
+        between_components = min(buffer.strides[dimensions:], default=0)
         for access in stage.accesses(buffer):
             steps = zip(access.offset or (), buffer.strides, strict=False)
             address = sum(at * stride for at, stride in steps if stride > LINE)

@@ -1,141 +1,91 @@
-"""A resolved program as stages, with what each must wait for."""
+"""What runs for all fragments of one form, with slots for their trip count and their scalars."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
-from operator import attrgetter
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple, TypeGuard
 
-from graphdh.ir import ops
-from graphdh.ir.budget import COMPARISON, spend
-from graphdh.ir.buffer import Buffer
-from graphdh.ir.dependences.distance import distance
-from graphdh.ir.dependences.liveness import dead_outputs
-from graphdh.ir.printer import format_op
-from graphdh.ir.program import walk
-from graphdh.planning.stage import NotNative, Stage, Work, require_native
+from graphdh.ir.ops import Launch, Loop, Node, Op
+from graphdh.ir.passes.dead_kernels import DeadKernels
+from graphdh.ir.passes.pipeline import REPLAY_PASSES, optimize
+from graphdh.ir.resolve import resolve
+from graphdh.ir.symbols import TripCount
+from graphdh.ir.totals import counts
+from graphdh.planning.fragment import Fragment
+from graphdh.planning.messages import Message
 
-_MOST_CUT_FILLS = 16
-"""More fills of one array than this are mostly of a few cells each. They run whole, which spares
-comparing each with all the others."""
+# The n-th execution at a call site takes that site's n-th scalars, so none may be dropped.
+_PASSES = tuple(name for name in REPLAY_PASSES if name != DeadKernels.name)
 
-
-@dataclass(frozen=True)
-class Step:
-    """One place in the program where a stage runs. `op` has the scalars and the site."""
-
-    stage: int
-    op: Work
+_SETTLED = 3
+"""The rounds after which the analyses' facts about an endless loop hold for a finite one too."""
 
 
-@dataclass(frozen=True)
-class Repeat:
-    count: int
-    body: tuple[Step | Repeat, ...]
+class Sections(NamedTuple):
+    """A plan's stages, in order. Without an open loop, all are `before`."""
+
+    before: Sequence[Node | Message]
+    each_round: Sequence[Node | Message] = ()
+    after: Sequence[Node | Message] = ()
 
 
 class Plan:
-    """Ops that move no value are left out.
+    """A resolved body whose scalars are `ScalarSlot`s, and in which one loop may be open.
 
-    Raises `NotNative` for an op that it cannot hold, and `OverBudget` if finding `waits` would take
-    more than the enclosing `budget` has left.
+    One iteration of that loop is a *round*. It makes `unrolled` of the fragment's iterations, and
+    `peeled` more stand before or after the loop.
     """
 
-    def __init__(self, body: Iterable[ops.Node]) -> None:
-        body = tuple(body)
-        fills = {(op.target, op.cells) for op, _ in walk(body) if isinstance(op, ops.Fill)}
-        self._fills = Counter(target for target, _ in fills)
-        self._numbers: dict[Stage, int] = {}
-        self.body = self._steps(body)
-        self.stages = tuple(self._numbers)
-        self.buffers: tuple[Buffer, ...] = tuple(
-            dict.fromkeys(buffer for stage in self.stages for buffer in stage.buffers)
-        )
-        self._users: dict[Buffer, list[int]] = {buffer: [] for buffer in self.buffers}
-        self._writers: dict[Buffer, list[int]] = {buffer: [] for buffer in self.buffers}
-        cut = [(number, stage) for number, stage in enumerate(self.stages) if stage.grid]
-        for number, stage in cut:
-            for buffer in stage.buffers:
-                self._users[buffer].append(number)
-            for buffer in stage.written:
-                self._writers[buffer].append(number)
-        for _, stage in cut:
-            spend(stage.op, COMPARISON * max(map(len, self._rivals(stage))))
+    on_ranks: ClassVar[bool] = False
+    """Whether all ranks run it together, so that they must agree on when it ends."""
 
-    @cached_property
-    def waits(self) -> tuple[dict[int, int], ...]:
-        """For each stage, its distance from each stage of the same grid that it depends on."""
-        return tuple(self._waits_of(stage) for stage in self.stages)
+    def __init__(
+        self, body: tuple[Node, ...], remainder: int, least_rounds: int, over_budget: bool = False
+    ) -> None:
+        self.body, self.least_rounds = body, least_rounds
+        self.over_budget = over_budget
+        """Whether the passes gave up, because the fragment took them too much work."""
+        self.open_loop = next(filter(is_open, body), None)
+        self.unrolled, self.peeled = 1, 0
+        if self.open_loop and isinstance(trips := self.open_loop.count, TripCount):
+            self.unrolled = trips.share.denominator
+            self.peeled = remainder - self.unrolled * trips.offset
+        self._once = counts(node for node in body if node is not self.open_loop)
+        self._each_round = counts(self.open_loop.body if self.open_loop else ())
 
-    def _waits_of(self, stage: Stage) -> dict[int, int]:
-        if not stage.grid:
-            return {}
-        axes = stage.grid.cut_axes
-        return {
-            number: apart
-            for number in sorted(set[int]().union(*self._rivals(stage)))
-            if stage.grid == self.stages[number].grid
-            if (apart := distance(stage, self.stages[number], axes)) is not None
-        }
+    def rounds(self, fragment: Fragment) -> int | None:
+        """The open loop's trip count for this fragment; None if the plan does not fit it."""
+        if self.open_loop is None:
+            return 0
+        rounds, rest = divmod(fragment.iterations - self.peeled, self.unrolled)
+        return rounds if rounds >= self.least_rounds and not rest else None
 
-    def _rivals(self, stage: Stage) -> list[list[int]]:
-        """For each of the stage's buffers, the cut stages with which it may conflict there."""
-        return [(self._users if b in stage.written else self._writers)[b] for b in stage.buffers]
+    def add_counts(self, rounds: int, total: Counter[str]) -> None:
+        for key, count in self._once.items():
+            total[key] += count + rounds * self._each_round[key]
 
-    @cached_property
-    def busiest(self) -> list[Step]:
-        """The steps of the outermost loop that does most work; all, if there is no loop."""
-        loops = [list(walk_steps([node])) for node in self.body if isinstance(node, Repeat)]
-        steps = max(
-            loops or [list(walk_steps(self.body))],
-            key=lambda steps: sum(self.stages[step.stage].work * times for step, times in steps),
-        )
-        return [step for step, _ in steps]
+    def communicates(self, op: Op) -> bool:
+        """Whether the op is a kernel that all ranks must call together."""
+        return False
 
-    @cached_property
-    def heaviest(self) -> Stage:
-        """The stage that does most at a time, among the busiest steps."""
-        return max((self.stages[step.stage] for step in self.busiest), key=attrgetter("work"))
-
-    def _steps(
-        self, body: Sequence[ops.Node], unread: frozenset[Buffer] = frozenset()
-    ) -> tuple[Step | Repeat, ...]:
-        steps: list[Step | Repeat] = []
-        for at, node in enumerate(body):
-            if isinstance(node, ops.Loop):
-                after = (body[later] for later in range(at + 1, len(body)))
-                if inner := self._steps(node.body, unread | dead_outputs(node, after)):
-                    steps.append(Repeat(node.count, inner))
-            elif isinstance(node, Work):
-                general = replace(node, scalars=tuple((n, 0) for n, _ in node.scalars))
-                whole = isinstance(node, ops.Fill) and self._fills[node.target] > _MOST_CUT_FILLS
-                stage = _stage(general, unread, whole)
-                steps.append(Step(self._numbers.setdefault(stage, len(self._numbers)), node))
-            elif node.external:
-                raise NotNative(f"'{format_op(node)}' needs Python; move it out of the loop", node)
-        return tuple(steps)
+    def sections(self, may_cut: Callable[[Launch], bool]) -> Sections:
+        """`may_cut` tells which kernels could be called for a part of their cells."""
+        if self.open_loop is None:
+            return Sections(self.body)
+        at = self.body.index(self.open_loop)
+        return Sections(self.body[:at], self.open_loop.body, self.body[at + 1 :])
 
 
-def walk_steps(body: Iterable[Step | Repeat], times: int = 1) -> Iterator[tuple[Step, int]]:
-    """Each step once, in order, with how often it runs."""
-    for node in body:
-        if isinstance(node, Repeat):
-            yield from walk_steps(node.body, times * node.count)
-        else:
-            yield node, times
+def is_open(node: Node) -> TypeGuard[Loop]:
+    return isinstance(node, Loop) and isinstance(node.count, TripCount)
 
 
-def _stage(op: Work, unread: frozenset[Buffer], whole: bool) -> Stage:
-    # Buffers are equal by key, and two programs may give one key to different storage.
-    described = attrgetter(*(each.name for each in fields(Buffer)))
-    buffers = [effect.buffer for effect in op.effects]
-    return _checked_stage(op, unread.intersection(buffers), whole, tuple(map(described, buffers)))
+def optimised_plan(fragment: Fragment) -> Plan:
+    result = optimize(fragment.template(), _PASSES, explain=False)
+    return Plan(result.program.body, fragment.remainder, _SETTLED, bool(result.skipped))
 
 
-@lru_cache(maxsize=1 << 10)
-def _checked_stage(op: Work, unread: frozenset[Buffer], whole: bool, layouts: object) -> Stage:
-    stage = Stage(op, unread, whole)
-    require_native(stage)
-    return stage
+def plan_as_recorded(fragment: Fragment) -> Plan:
+    """It costs little to make, since no pass runs."""
+    return Plan(resolve(fragment.template()).body, fragment.remainder, least_rounds=0)

@@ -138,8 +138,8 @@ def _require_callable(stage: Stage, op: Launch) -> None:
     bounds = (Role.START, Role.STOP, Role.STEP)
     if missing := {p.argument for p in source.parameters if p.role not in bounds} - given:
         raise NotNative(f"kernel {name!r} is called without {min(missing)!r}; pass it", op)
-    rank = 1 + max((p.axis for p in source.parameters if p.role in bounds), default=-1)
-    if source.partial and not stage.index_list and len(op.space or ()) != rank:
+    dimensions = 1 + max((p.axis for p in source.parameters if p.role in bounds), default=-1)
+    if source.partial and not stage.index_list and len(op.space or ()) != dimensions:
         raise NotNative(
             f"which cells kernel {name!r} visits is unknown; "
             "pass it whole arrays, and leave its launch grid to pystencils",

@@ -1,55 +1,51 @@
-"""Runs fragments of a program: natively where it can and that pays, else on stock kernels."""
+"""Runs fragments of a program: natively where it can and that pays, else on stock kernels.
+
+    fragment ──► its form's plan ──► split among back ends ──► built? ──yes──► native code
+                   (forms.py)             (split.py)             │ no
+                                                 stock kernels ◄─╯ while the compiler runs
+
+Under MPI the same steps run on all ranks together, and each choice that bears on messages or on
+when a loop ends is agreed through `Processes`.
+"""
 
 from __future__ import annotations
 
-import math
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from time import perf_counter
+from typing import NamedTuple
 
-from graphdh.ir.budget import OverBudget, budget
-from graphdh.ir.ops import Bind, Launch, Loop, Site, Transfer
+from graphdh.ir.ops import Bind, Loop, Site
 from graphdh.ir.program import Fallback, Program, walk
-from graphdh.ir.renaming import swap_period
 from graphdh.ir.resolve import resolve
 from graphdh.ir.totals import COUNTS, counts
 from graphdh.options import Options
-from graphdh.planning.fragment import Fragment, Reader
-from graphdh.planning.pieces import PIECE, is_sprawling, pieces
-from graphdh.planning.recipe import Recipe
-from graphdh.planning.stage import NotNative
+from graphdh.planning.pieces import is_sprawling, pieces
 from graphdh.planning.strategy import Strategy
 from graphdh.runtime import libraries
-from graphdh.runtime.engine import Engine, Shared
+from graphdh.runtime.allowance import Allowance, is_worth_planning, stock_seconds
+from graphdh.runtime.backends.cpu import CpuBackend
+from graphdh.runtime.backends.interface import Action, Backend, Run, Stop, Unfit
 from graphdh.runtime.fallbacks import Fallbacks
+from graphdh.runtime.forms import Form, Forms, Unplanned
 from graphdh.runtime.interpreter import interpret
+from graphdh.runtime.processes import Processes
 from graphdh.runtime.resources import Resources
-from graphdh.runtime.stock import run_on_stock
+from graphdh.runtime.split import POLL_SECONDS, Split
 from graphdh.runtime.verify import Comparisons, verified
 
-_POLL_SECONDS = 0.2
-_FORMS_KEPT = 128
+COMPILING_BACKENDS: tuple[Callable[[], Backend], ...] = (CpuBackend,)
+"""In the order in which they are asked. What none of them supports runs on stock kernels."""
+
 _VERIFIED_AT_A_TIME = 120
-_RESHAPED = "an array has changed its shape or strides; make a new one instead"
-_INTRICATE = (
-    "planning this loop takes too much work, because it makes so many different calls on one "
-    "array: join them into fewer kernels"
-)
-
-# Under `compile="auto"`, these keep a run within 10% and 0.3 s of stock pystencils.
-_WORTH_COMPILING = 0.01
-"""Seconds on stock kernels."""
-_SHARE_FOR_WAITING = 0.06
-_SHARE_FOR_PLANNING = 0.03
-_FREE_PLANNING = 0.15
-_PLANNING_AN_OP = 5e-4
+"""Iterations. Over many more, differences in rounding would grow to look like faults."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class NativeLoop:
     site: Site | None
     """The first line of its body."""
@@ -59,27 +55,15 @@ class NativeLoop:
     """The best one so far. `str` gives it in words."""
 
 
-@dataclass
-class _Form:
-    """All that is kept for the fragments of one form."""
-
-    loops: bool
-    recipe: Recipe | None = None
-    engine: Engine | None = None
-    refusal: Fallback | None = None
-    runs: int = 0
-
-
-@dataclass
-class _Task:
+class _Task(NamedTuple):
     """A fragment, ready to run."""
 
-    form: _Form | None
-    fragment: Fragment
-    rounds: int
-    addresses: list[int] | None = None
-    """Of its buffers, if it runs natively."""
-    refusal: Fallback | None = None
+    form: Form
+    run: Run
+    action: Action
+    native: Split | None
+    refused: dict[Fallback, int]
+    """The causes for which calls run on stock kernels, with how many each costs."""
 
 
 class Driver:
@@ -89,15 +73,13 @@ class Driver:
         """Running totals of what really ran."""
         self.fallbacks = Fallbacks()
         self.compared = Comparisons()
-        self._ranks = None
         self.outran_compiler = False
         """Whether a loop ran on stock kernels while its code was being compiled."""
         self._native: dict[Site | None, NativeLoop] = {}
-        self._reader, self._shared = Reader(), Shared()
-        self._forms: dict[Hashable, _Form] = {}
+        self._allowance = Allowance()
+        self._compiling = [backend() for backend in COMPILING_BACKENDS]
+        self._forms = Forms(Processes(), self._compiling, self._allowance)
         self._warned = False
-        self._started = perf_counter()
-        self._on_stock = self._planning = self._waited = 0.0
 
     @property
     def native(self) -> list[NativeLoop]:
@@ -105,6 +87,7 @@ class Driver:
         return list(self._native.values())
 
     def reconfigure(self, options: Options) -> None:
+        """Go by these options from the next run on. The totals, plans and code stay."""
         self.options = options
 
     def fall_back(self, cause: Fallback, calls: int) -> None:
@@ -115,189 +98,162 @@ class Driver:
     def run(self, program: Program, resources: Resources, *, plan: bool = True) -> None:
         """Leave every buffer as stock pystencils would. Under `strict` it raises only after that.
 
-        The program binds its names first, and has no external op.
+        The program binds its names first, and has no external op and no exchange between ranks.
+        Without `plan` it runs straight on stock kernels, which is quicker for a few calls.
         """
         if not plan:
-            interpret(resolve(program).body, resources)
-            self.executed.update(counts(program.body))
+            self._interpret(program, resources)
         elif self.options.verify:
-            verified(program, resources, self._run, self._afresh(), self.compared)
+            verified(program, resources, self._run, self._afresh, self.compared)
         else:
             self._run(program, resources)
 
-    def _afresh(self) -> Callable[[Program, Resources], None]:
-        options = replace(self.options, compile="always", strict=False, verify=False)
-        return lambda program, resources: Driver(options).run(program, resources)
-
-    def _run(self, program: Program, resources: Resources) -> None:
-        refusals = []
-        cut = is_sprawling(program)
-        for piece in pieces(program) if cut else [program]:
-            if cut and not self._is_worth_planning(piece):
-                task = _Task(None, Fragment(piece, None, []), 0)
-            else:
-                task = self._task(piece, resources, _never)
-            self._execute(task, resources, None)
-            refusals.append(task.refusal)
-        for refusal in filter(None, refusals):
-            self.fall_back(refusal, 0)
-
-    def repeat(self, program: Program, resources: Resources, stop: Callable[[], bool]) -> int:
+    def repeat(self, program: Program, resources: Resources, stop: Stop) -> int:
         """Run a program that ends in its one loop, until `stop()`. Returns the iterations run.
 
-        The loop's scalars are constant. Under `strict` it raises before the first iteration.
+        The loop's scalars are constant. Under `strict` it raises before the first iteration, and
+        under `verify` it may return early. Under `mpi` all ranks call it together, and `stop` may
+        be collective: they ask it equally often.
         """
-        *binds, loop = program.body
-        assert isinstance(loop, Loop)
-        if self.options.mpi:
-            from graphdh.mpi.replayer import DistributedReplayer  # starts MPI
-
-            self._ranks = self._ranks or DistributedReplayer(self)
-            return self._ranks.repeat(program, resources, stop)
         if not self.options.verify:
             return self._repeat(program, resources, stop)
-        program = Program((*binds, replace(loop, count=min(loop.count, _VERIFIED_AT_A_TIME))))
+        part = _with_count(program, min(_count(program), _VERIFIED_AT_A_TIME))
         replay = partial(self._repeat, stop=stop)
-        return verified(program, resources, replay, self._afresh(), self.compared) or 0
+        return verified(part, resources, replay, self._afresh, self.compared) or 0
 
-    def _repeat(self, program: Program, resources: Resources, stop: Callable[[], bool]) -> int:
-        *binds, loop = program.body
-        assert isinstance(loop, Loop)
-        done, seconds = 0, None
-        while done < loop.count and not stop():
-            left = loop.count - done
-            task = self._task(Program((*binds, replace(loop, count=left))), resources, stop)
-            if task.refusal and not (done and self.options.strict):
-                self.fall_back(task.refusal, 0)
-            if stop():
+    @cached_property
+    def _forms_on_ranks(self) -> Forms:
+        from graphdh.runtime.ranks import Ranks  # starts MPI
+
+        return Forms(Ranks(), self._compiling, self._allowance)
+
+    def _afresh(self, program: Program, resources: Resources) -> None:
+        """Run natively, and leave this driver's totals alone."""
+        Driver(Options(fast=True, compile="always")).run(program, resources)
+
+    def _interpret(self, program: Program, resources: Resources) -> None:
+        interpret(resolve(program).body, resources)
+        self.executed.update(counts(program.body))
+
+    def _run(self, program: Program, resources: Resources) -> None:
+        causes: list[Fallback] = []
+        is_cut = is_sprawling(program)
+        for piece in pieces(program) if is_cut else [program]:
+            if is_cut and not is_worth_planning(piece, self.options):
+                self._interpret(piece, resources)
+                continue
+            task = self._task(self._forms, piece, resources, None)
+            self._execute(task)
+            for cause, calls in task.refused.items():
+                self.fallbacks.charge(cause, calls)
+            causes += task.refused
+        self._report(causes)
+
+    def _repeat(self, program: Program, resources: Resources, stop: Stop) -> int:
+        forms = self._forms_on_ranks if self.options.mpi else self._forms
+        done, total = 0, _count(program)
+        # A run on stock kernels also ends once the compiler is done, and the next is native.
+        while done < total and not stop():
+            left = total - done
+            task = self._task(
+                forms, _with_count(program, left) if done else program, resources, stop
+            )
+            if not (done and self.options.strict):
+                self._report(task.refused)
+            if not task.form.is_settled and stop():  # It has ended the wait for the compiler.
                 break
-            if task.addresses:
-                return loop.count - self._execute(task, resources, stop)
-            # On stock kernels, a piece at a time: the compiler may be done after any one.
-            period = swap_period(loop)
-            seconds = seconds or 20 * _stock_seconds(Program(loop.body))
-            periods = int(_POLL_SECONDS / seconds) // period
-            count = min(left, period * (periods if periods >= 8 else 1))
-            if count < left:
-                piece = Program((*binds, replace(loop, count=count)))
-                task = _Task(*self._prepared(piece), refusal=task.refusal)
-            start = perf_counter()
-            self._execute(task, resources, None)
-            done, seconds = done + count, (perf_counter() - start) / count
+            ran = left - self._execute(task)
+            for cause, calls in task.refused.items():
+                self.fallbacks.charge(cause, calls * ran // left)
+            done += ran
         return done
 
-    def _is_worth_planning(self, piece: Program) -> bool:
-        """A piece of a set-up seldom comes again, and must leave the time for planning to loops."""
-        ops = [(op, times) for op, times in walk(piece.body) if not isinstance(op, Bind)]
-        if sum(times for _, times in ops) > PIECE:
-            return True
-        insists = self.options.compile == "always" or self.options.strict
-        pays = insists or _stock_seconds(piece) > _PLANNING_AN_OP * len(ops)
-        return pays and any(isinstance(op, Launch) for op, _ in ops)
-
-    def _task(self, program: Program, resources: Resources, stop: Callable[[], bool]) -> _Task:
-        task = _Task(*self._prepared(program))
-        if not (form := task.form):
-            return task
-        form.runs += 1
-        repeats = form.loops or form.runs > 2
-        if form.engine and not form.engine.linked:
+    def _task(
+        self, forms: Forms, program: Program, resources: Resources, stop: Stop | None
+    ) -> _Task:
+        form, fragment, rounds = forms.find(program, resources, self.options)
+        repeats, patient = form.comes_again(), self.options.compile == "always"
+        if not form.is_settled:
+            self._await_code(form, stock_seconds(program) if repeats else None, stop)
+        run = Run(resources, fragment.sites, rounds, stop, patient)
+        native, action, refusal = form.native if form.is_settled else None, None, form.refusal
+        if native:
             try:
-                if not form.engine.link() and repeats:
-                    self._compile(form.engine, _stock_seconds(program), stop)
-            except libraries.BuildError as error:
-                form.refusal, form.engine = Fallback(str(error), form.engine.site), None
-                self._warn_once(f"graphdh: loops run on stock pystencils, because {error}")
-        refusal = form.refusal
-        if form.engine and form.engine.linked:
-            task.addresses = form.engine.addresses(resources.arrays)
-            refusal = None if task.addresses else Fallback(_RESHAPED, form.engine.site)
-        task.refusal = refusal if repeats else None
-        return task
+                action = native.bind(run)
+            except Unfit as error:
+                refusal = Fallback(str(error), native.site)
+                native = None
+        if stop and (isinstance(form, Unplanned) or not form.is_settled):
+            run = Run(
+                resources, fragment.sites, rounds, self._or_faster(stop, form, program), patient
+            )
+        refused = _refused_calls(program, refusal, form.refused_ops) if repeats else {}
+        return _Task(form, run, action or form.on_stock.bind(run), native, refused)
 
-    def _prepared(self, program: Program) -> tuple[_Form | None, Fragment, int]:
-        """No form if making one would cost more than it could save."""
-        fragment = self._reader.read(program)
-        form = self._forms.get(fragment.form) or self._new_form(fragment)
-        rounds = form.recipe.rounds(fragment) if form and form.recipe else 0
-        if rounds is None:
-            fragment = self._reader.read(program, exact=True)
-            form = self._forms.get(fragment.form) or self._new_form(fragment)
-        return form, fragment, rounds or 0
+    def _or_faster(self, stop: Stop, form: Form, program: Program) -> Stop:
+        """Whether to end a run on stock kernels: for `stop`, or since the rest can run faster."""
+        start, waited = perf_counter(), self._allowance.waited
 
-    def _new_form(self, fragment: Fragment) -> _Form | None:
-        start, ops = perf_counter(), list(walk(fragment.program.body))
-        run_time = start - self._started + _stock_seconds(fragment.program)
-        spare = _FREE_PLANNING + _SHARE_FOR_PLANNING * run_time - self._planning
-        transfers = any(isinstance(op, Transfer) and times > 1 for op, times in ops)
-        insists = self.options.compile == "always" or self.options.strict or transfers
-        if spare < _PLANNING_AN_OP * len(ops) and not insists:
-            return None
-        form = _Form(any(isinstance(node, Loop) for node in fragment.program.body))
-        site = next((op.site for op, _ in ops if op.site), None)
-        try:
-            form.recipe = Recipe(fragment)
-            if form.recipe.skipped:
-                form.refusal = Fallback(_INTRICATE, site)
-            elif any(isinstance(op, Launch) for op, _ in ops):
-                with budget(form.recipe.body):
-                    form.engine = Engine(form.recipe, len(fragment.sites), self._shared)
-        except OverBudget:
-            form.refusal = Fallback(_INTRICATE, site)
-        except NotNative as refusal:
-            form.refusal = Fallback(str(refusal), refusal.site)
-        except Exception as error:  # The calls are made, as far as the script knows: they must run.
-            form.refusal = Fallback(f"planning failed ({error!r}); please report this", site)
-        if len(self._forms) >= _FORMS_KEPT:
-            del self._forms[next(iter(self._forms))]
-        self._forms[fragment.form] = form
-        self._planning += perf_counter() - start
-        return form
+        def ends() -> bool:
+            if stop():
+                return True
+            if isinstance(form, Unplanned):
+                return self._allowance.may_plan(program, self.options)
+            so_far = perf_counter() - start - (self._allowance.waited - waited)
+            self._await_code(form, max(stock_seconds(program), so_far), stop)
+            return form.is_settled
 
-    def _compile(self, engine: Engine, ahead: float, stop: Callable[[], bool]) -> None:
+        return ends
+
+    def _await_code(self, form: Form, ahead: float | None, stop: Stop | None) -> None:
         """Start the compiler if that is due, and wait for as long as can be afforded.
 
-        `ahead` is the time that stock kernels would take for the fragment at hand.
+        `ahead` is the fragment's time on stock kernels. With None, only cached code is used.
         """
-        start, stock = perf_counter(), self._on_stock + ahead
-        always = self.options.compile == "always"
-        if stock < _WORTH_COMPILING and not always:
-            return
-        end = start + _SHARE_FOR_WAITING * stock - self._waited
-        end = math.inf if always or self.options.strict else end
-        while not engine.link():
-            libraries.build(engine.libraries, urgent=end > start + 2)
-            if perf_counter() >= end or stop():
+        start, on_any = perf_counter(), form.processes.highest
+        patience = None if ahead is None else self._allowance.patience(ahead, self.options)
+        end = start + (patience or 0)
+        while on_any(not self._link(form, patience)):
+            if on_any(perf_counter() >= end) or (stop and stop()):
+                self.outran_compiler |= patience is not None
                 break
-            libraries.wait(engine.libraries, min(end - perf_counter(), _POLL_SECONDS))
-        self._waited += perf_counter() - start
-        self.outran_compiler |= not engine.linked
-
-    def _execute(self, task: _Task, resources: Resources, stop: Callable[[], bool] | None) -> int:
-        """Returns how many iterations of the long loop were left out, because of `stop()`."""
-        form, fragment, rounds = task.form, task.fragment, task.rounds
-        if form and form.recipe and form.engine and task.addresses:
-            wait = self.options.compile == "always"
-            rounds, strategy = form.engine.run(rounds, fragment.sites, task.addresses, wait, stop)
-            calls, site = form.recipe.add_counts(rounds, self.executed), form.engine.site
-            self.executed["native_kernel_calls"] += calls
-            loop = self._native.setdefault(site, NativeLoop(site, 0, strategy))
-            if form.loops or not loop.calls:
-                loop.strategy = strategy
-            loop.calls += calls
-            return (task.rounds - rounds) * form.recipe.unrolled
-        start = perf_counter()
-        if form and form.recipe:
-            run_on_stock(form.recipe, rounds, fragment.sites, resources)
-            form.recipe.add_counts(rounds, self.executed)
+            libraries.wait(form.libraries, min(end - perf_counter(), POLL_SECONDS))
         else:
-            interpret(resolve(fragment.program).body, resources)
-            self.executed.update(counts(fragment.program.body))
-        self._on_stock += perf_counter() - start
-        if task.refusal:
-            made = (n for op, n in walk(fragment.program.body) if not isinstance(op, Bind))
-            self.fallbacks.charge(task.refusal, sum(made))
-        return 0
+            form.settle()
+        if patience is not None:
+            self._allowance.spend(waiting=perf_counter() - start)
+
+    def _link(self, form: Form, patience: float | None) -> bool:
+        try:
+            return form.link(patience)
+        except libraries.BuildError as error:
+            self._warn_once(f"graphdh: loops run on stock pystencils, because {error}")
+            return True
+
+    def _execute(self, task: _Task) -> int:
+        """Returns how many of the open loop's iterations were left out, because it was stopped."""
+        form, run, action, native, _ = task
+        wanted, start, waited = run.rounds, perf_counter(), self._allowance.waited
+        action()
+        form.plan.add_counts(run.rounds, self.executed)
+        if native:
+            self._count_native(native, run, form.has_loop)
+        else:
+            waiting = self._allowance.waited - waited
+            self._allowance.spend(on_stock=perf_counter() - start - waiting)
+        return (wanted - run.rounds) * form.plan.unrolled
+
+    def _count_native(self, split: Split, run: Run, has_loop: bool) -> None:
+        calls, strategy = split.native_calls(run.rounds), run.strategy or Strategy()
+        self.executed["native_kernel_calls"] += calls
+        if known := self._native.get(split.site):
+            # The few calls before or after a loop start at its line too, and do not speak for it.
+            calls, strategy = calls + known.calls, strategy if has_loop else known.strategy
+        self._native[split.site] = NativeLoop(split.site, calls, strategy)
+
+    def _report(self, causes: Iterable[Fallback]) -> None:
+        for cause in causes:
+            self.fallbacks.report(cause, self.options.strict)
 
     def _warn_once(self, message: str) -> None:
         if not (self._warned or self.options.strict):
@@ -309,15 +265,25 @@ class Driver:
                 print(message, file=sys.stderr)
 
 
-def _never() -> bool:
-    return False
+def _refused_calls(
+    program: Program, of_all: Fallback | None, of_single_ops: Iterable[Fallback]
+) -> dict[Fallback, int]:
+    if of_all:
+        return {of_all: sum(n for op, n in walk(program.body) if not isinstance(op, Bind))}
+    return {
+        cause: sum(n for op, n in walk(program.body) if op.site == cause.site)
+        for cause in of_single_ops
+    }
 
 
-def _stock_seconds(program: Program) -> float:
-    """A rough guess: a microsecond for each call, and half a nanosecond for each value written."""
-    values = (
-        times * (2000 + max(effect.may_write.size for effect in op.effects))
-        for op, times in walk(program.body)
-        if op.effects
-    )
-    return 5e-10 * (1 + sum(values))
+def _count(program: Program) -> int:
+    """Of the loop in which the program ends."""
+    loop = program.body[-1]
+    assert isinstance(loop, Loop)
+    return loop.count
+
+
+def _with_count(program: Program, count: int) -> Program:
+    *binds, loop = program.body
+    assert isinstance(loop, Loop)
+    return Program((*binds, replace(loop, count=count)))

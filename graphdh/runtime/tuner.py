@@ -101,7 +101,7 @@ class Tuner:
         return next((each for each in waiting if self._stake(each, seconds) <= spare), None)
 
     def _stake(self, challenger: Strategy, seconds: float) -> float:
-        """What a match may lose, where the best would take so long."""
+        """The expected seconds lost by trying this strategy, where the best takes `seconds`."""
         slower = 0 if self._starved else max(self.best.threads / challenger.threads - 1, 0)
         copies = challenger.padded and not self.best.padded
         copying = copies * self._choices.nbytes / _FIRST_TOUCH_BANDWIDTH

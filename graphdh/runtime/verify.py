@@ -5,10 +5,10 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from graphdh.arrays import Array, HostArray, on_host
 from graphdh.device import DeviceArray
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.errors import GraphdhError
@@ -54,7 +54,10 @@ def verified(
     afresh: Callable[[Program, Resources], None],
     compared: Comparisons,
 ) -> int | None:
-    """`replay(program, resources)`, checked. It may give how many iterations of its loop it ran."""
+    """`replay(program, resources)`, checked. It may give how many iterations of its loop it ran.
+
+    If they differ, `afresh` runs ever shorter starts of the program, to find the first op at fault.
+    """
     if not all(isinstance(array, np.ndarray | DeviceArray) for array in resources.arrays.values()):
         # pystencils transfers by way of each array's `base`, which a copy on a GPU does not keep.
         replay(program, resources)
@@ -109,7 +112,7 @@ def _first(body: tuple[Node, ...], count: int) -> Iterator[Node]:
         count -= _length((node,))
 
 
-def _on_stock(program: Program, before: Resources) -> Mapping[Buffer, Any]:
+def _on_stock(program: Program, before: Resources) -> Mapping[Buffer, Array]:
     copies = _copied(before)
     interpret(resolve(program).body, copies)
     return copies.arrays
@@ -119,24 +122,21 @@ def _copied(resources: Resources) -> Resources:
     return replace(resources, arrays={b: _copy(array) for b, array in resources.arrays.items()})
 
 
-def _copy(array: Any) -> Any:
-    if isinstance(array, DeviceArray):
-        return DeviceArray(strided_copy(array.memory))
-    return strided_copy(array)
+def _copy(array: Array) -> Array:
+    copy = strided_copy(on_host(array))
+    return DeviceArray(copy) if isinstance(array, DeviceArray) else copy
 
 
-def _difference(actual: Mapping[Buffer, Any], expected: Mapping[Buffer, Any]) -> str | None:
+def _difference(actual: Mapping[Buffer, Array], expected: Mapping[Buffer, Array]) -> str | None:
     for buffer, array in actual.items():
-        mine, stock = (
-            a if isinstance(a, np.ndarray) else a.get() for a in (array, expected[buffer])
-        )
+        mine, stock = on_host(array), on_host(expected[buffer])
         for member in mine.dtype.names or (...,):
             if wrong := _first_wrong(mine[member], stock[member], buffer):
                 return f"{buffer.array!r}{wrong}"
     return None
 
 
-def _first_wrong(mine: Any, stock: Any, buffer: Buffer) -> str | None:
+def _first_wrong(mine: HostArray, stock: HostArray, buffer: Buffer) -> str | None:
     if mine.dtype.kind == "f":
         # -Ofast may round the same arithmetic differently. Ghost cells may hold anything, so the
         # inner cells set the scale.

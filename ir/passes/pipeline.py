@@ -85,19 +85,23 @@ def optimize(
     program: Program,
     passes: Sequence[PassLike] | None = None,
     outputs: Collection[str] | None = None,
+    *,
+    explain: bool = True,
 ) -> Optimized:
     """Resolve the program and run the passes, by default all of `PASSES`.
 
     Whenever the script accesses an array it sees what it saw before, and so it does at the end:
     for every array, or only for those that `outputs` names. A pass that runs out of its budget is
-    skipped, and so are the built-in ones after it.
+    skipped, and so are the built-in ones after it. Without `explain`, no changes are listed: what
+    they save cannot be counted for a loop whose count is open.
     """
     if isinstance(passes, str) or isinstance(outputs, str):
         raise PassError("passes and outputs are lists: put a single name in brackets")
     chosen = [_as_pass(each) for each in (PASSES if passes is None else passes)]
     program = resolve(program)
     at_end = {} if outputs is None else _scratch(program, outputs)
-    before, changes, skipped = tally(program), list[Change](), list[Skipped]()
+    before = tally(program) if explain else None
+    changes, skipped = list[Change](), list[Skipped]()
     for each in chosen:
         if skipped and each in _BUILT_IN:  # they share their analyses, and would fare no better
             skipped.append(replace(skipped[0], pass_name=each.name))
@@ -110,9 +114,10 @@ def optimize(
             continue
         if result != program:
             program = _verified(each, result, program)
-            after = tally(program)
-            changes += differences(each.name, before, after)
-            before = after
+            if before:
+                after = tally(program)
+                changes += differences(each.name, before, after)
+                before = after
     return Optimized(program, advised(changes, _ADVICE), tuple(skipped))
 
 

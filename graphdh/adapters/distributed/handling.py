@@ -17,6 +17,7 @@ from pystencils.datahandling.blockiteration import SerialBlock
 from graphdh.adapters.data_handling.handling import GraphDataHandling
 from graphdh.adapters.data_handling.host_methods import File, Slices
 from graphdh.adapters.distributed.boundaries import boundary_patches
+from graphdh.adapters.distributed.slices import selected
 from graphdh.adapters.distributed.table import BlockMapping, BlockTable, compile_for_blocks
 from graphdh.adapters.kernels.localize import localize_patches
 from graphdh.adapters.patches import Patch, PatchSet
@@ -29,7 +30,7 @@ from graphdh.mpi import checkpoint, vtk
 from graphdh.mpi.decomposition import NotDistributable, decompose
 from graphdh.mpi.ending import end_job_on_exception
 from graphdh.mpi.gathering import gathered, piece
-from graphdh.mpi.selection import index_of, overlap, selected
+from graphdh.mpi.selection import index_of, overlap
 from graphdh.mpi.world import RANK, SIZE, together
 from graphdh.options import Options
 from graphdh.recording.host_calls import cells_of, host_call

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 from weakref import WeakKeyDictionary
 
 from pystencils import Field, FieldType
+from pystencils.codegen import Kernel
+from pystencils.jit import KernelWrapper
 
 from graphdh.adapters.kernels import localize
 from graphdh.adapters.kernels.compiler import compiler_of
@@ -16,7 +18,7 @@ from graphdh.adapters.kernels.errors import Unanalysable
 from graphdh.adapters.kernels.launch import Passed, lower_launch
 from graphdh.adapters.kernels.signature import signature
 from graphdh.adapters.kernels.wrapper import compiled
-from graphdh.arrays import memory_of
+from graphdh.arrays import HostArray, in_host_memory, is_array
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Copy, Origin
 from graphdh.ir.dependences.cells import clashes
@@ -25,21 +27,22 @@ from graphdh.ir.kernel import Access
 from graphdh.ir.ops import Launch
 from graphdh.ir.region import Region
 from graphdh.mpi import links, routes
+from graphdh.mpi.cells import Held
 from graphdh.mpi.decomposition import NotDistributable
 from graphdh.mpi.messages import Messages
+from graphdh.mpi.plan import RankKernel
 from graphdh.mpi.selection import overlap
 from graphdh.mpi.world import MPI, RANK, together
-from graphdh.recording.memory import BufferMemory as Storage
 from graphdh.recording.memory import geometry, locate
 
 _OPERATORS = dict.fromkeys("+-", MPI.SUM) | dict.fromkeys("*/", MPI.PROD)
 _OPERATORS |= {"min": MPI.MIN, "max": MPI.MAX}
 _NEUTRAL = dict.fromkeys("+-", 0) | dict.fromkeys("*/", 1)
 
-_LOCAL: WeakKeyDictionary[Any, dict[Hashable, LocalKernel]] = WeakKeyDictionary()
+_LOCAL: WeakKeyDictionary[KernelWrapper, dict[Hashable, LocalKernel]] = WeakKeyDictionary()
 
 
-def local_kernel(wrapper: Any, passed: Mapping[str, Passed]) -> LocalKernel:
+def local_kernel(wrapper: KernelWrapper, passed: Mapping[str, Passed]) -> LocalKernel:
     """`passed` may leave out index lists and the results of reductions."""
     kernel = wrapper.kernel
     arrays = {
@@ -55,7 +58,7 @@ def local_kernel(wrapper: Any, passed: Mapping[str, Passed]) -> LocalKernel:
 class LocalKernel:
     """Call it as the serial kernel would be called, with this rank's arrays."""
 
-    def __init__(self, wrapper: Any, arrays: Mapping[str, Passed]) -> None:
+    def __init__(self, wrapper: KernelWrapper, arrays: Mapping[str, Passed]) -> None:
         serial, jit = wrapper.kernel, compiler_of(wrapper).jit
         self._buffers = {name: p.buffer for name, p in arrays.items() if p.buffer.block}
         first = next(iter(self._buffers.values()))
@@ -82,8 +85,8 @@ class LocalKernel:
             local = jit.compile(self.kernel)
             self.invoke = compiled(local).invoke(local)
         else:
-            self._require_placeless(serial)
-        self._homeward = self._homeward_copies()
+            self._require_same_everywhere(serial)
+        self._to_owners = self._copies_to_owners()
         self.collective = bool(self._block.split and (self._reductions or self._scatters))
         """Whether a call communicates."""
 
@@ -111,16 +114,16 @@ class LocalKernel:
             if (cells := each.effect.may_write & routes.borrowed(self._buffers[each.field]))
         }
 
-    def run_together(self, invoke: Callable[..., None], keywords: Mapping[str, Any]) -> None:
-        results = [(memory_of(keywords[name]), how) for name, how in self._reductions.items()]
+    def run_together(self, invoke: Callable[..., None], keywords: Mapping[str, object]) -> None:
+        results = [(_first_value(keywords[name]), how) for name, how in self._reductions.items()]
         for result, how in results:
             if RANK and how in _NEUTRAL:  # the value from before the call counts once
-                result.flat[0] = _NEUTRAL[how]
+                result[0] = _NEUTRAL[how]
         invoke(**keywords)
         for result, how in results:
-            together().Allreduce(MPI.IN_PLACE, result.reshape(-1)[:1], _OPERATORS[how])
-        homeward = self._homeward.items()
-        Messages((storage_of(keywords[name]), copies) for name, copies in homeward).deliver()
+            together().Allreduce(MPI.IN_PLACE, result, _OPERATORS[how])
+        written = self._to_owners.items()
+        Messages((_held(keywords[name]), copies) for name, copies in written).deliver()
 
     # Which cells it visits
 
@@ -149,7 +152,7 @@ class LocalKernel:
 
     # What it writes into cells of other ranks
 
-    def _homeward_copies(self) -> dict[str, tuple[Copy, ...]]:
+    def _copies_to_owners(self) -> dict[str, tuple[Copy, ...]]:
         writes = [a for a in self._accesses if self._scatters and a.write]
         loops = tuple(loop for loop in self._loops if loop is not None)
         sure = all(access.certain and access.component is not None for access in writes)
@@ -167,7 +170,7 @@ class LocalKernel:
             )
 
         return {
-            name: routes.homeward_copies(self._buffers[name], partial(written, name))
+            name: routes.copies_to_owners(self._buffers[name], partial(written, name))
             for name in sorted({access.field for access in writes})
         }
 
@@ -177,14 +180,14 @@ class LocalKernel:
         written = ", ".join(map(repr, sorted(self._takes.writable - self._takes.index_lists)))
         raise NotDistributable(f"under MPI, the kernel that writes {written} cannot run: it {what}")
 
-    def _own_accesses(self, serial: Any, arrays: Mapping[str, Passed]) -> list[Access]:
+    def _own_accesses(self, serial: Kernel, arrays: Mapping[str, Passed]) -> list[Access]:
         try:
             found = localize.accesses(serial) if self._block.split else ()
         except Unanalysable as error:
             self._refuse(f"could not be analysed, because {error}")
         return [access for access in found if access.field in self._buffers]
 
-    def _require_distributable(self, serial: Any, arrays: Mapping[str, Passed]) -> None:
+    def _require_distributable(self, serial: Kernel, arrays: Mapping[str, Passed]) -> None:
         block = self._block
         for field in sorted(serial.get_fields(), key=lambda field: field.name):
             if not isinstance(field, Field) or field.field_type == FieldType.BUFFER:
@@ -200,8 +203,8 @@ class LocalKernel:
                     f"default_ghost_layers={reach}"
                 )
 
-    def _require_array(self, field: Any, passed: Passed) -> None:
-        buffer, name, rank = passed.buffer, field.name, field.spatial_dimensions
+    def _require_array(self, field: Field, passed: Passed) -> None:
+        buffer, name, axes = passed.buffer, field.name, field.spatial_dimensions
         if buffer.block and passed.window:
             self._refuse(f"is given a view of {name!r}. Pass the whole array")
         if (
@@ -211,11 +214,12 @@ class LocalKernel:
             self._refuse(f"is given {name!r} from a data handling that is cut differently")
         if not buffer.block and name in self._takes.writable and self._block.split:
             self._refuse(f"writes {name!r}, of which each rank has a copy. Use dh.add_array for it")
-        shape = _layout(passed).serial_shape[:rank]
-        if len(shape) < rank or (field.has_fixed_shape and tuple(field.spatial_shape) != shape):
+        shape = _layout(passed).serial_shape[:axes]
+        if len(shape) < axes or (field.has_fixed_shape and tuple(field.spatial_shape) != shape):
             self._refuse(f"was made for a {name!r} of shape {field.spatial_shape}, and not {shape}")
 
-    def _require_placeless(self, serial: Any) -> None:
+    def _require_same_everywhere(self, serial: Kernel) -> None:
+        """A kernel that cannot be generated again serves only if it does the same on any block."""
         ends = localize.margins(serial, len(self._block.domain)) if self._block.split else []
         fields = serial.get_fields()
         if self._block.split and (
@@ -230,25 +234,29 @@ class LocalKernel:
             self._refuse(f"depends on its place in the domain. {remedy}")
 
 
-class Invocation:
+class Invocation(RankKernel):
     """A local kernel with one index list, or none."""
 
     def __init__(
         self, local: LocalKernel, invoke: Callable[..., None], notes: dict[str, Region | None]
     ) -> None:
         self.local, self._invoke, self._notes = local, invoke, notes
+        self.collective = local.collective
 
-    def __call__(self, **keywords: Any) -> None:
+    def link_notes(self, launch: Launch) -> Mapping[str, Region | None]:
+        return self.local.link_notes(launch)
+
+    def __call__(self, **keywords: object) -> None:
         for name, cells in self._notes.items():
-            if cells or links.SPARED:
-                links.note(storage_of(keywords[name]), cells)
-        if self.local.collective:
+            if cells or links.any_spared():
+                links.note(_held(keywords[name]).array, cells)
+        if self.collective:
             self.local.run_together(self._invoke, keywords)
         else:
             self._invoke(**keywords)
 
 
-def executable(wrapper: Any, passed: Mapping[str, Passed]) -> tuple[Any, Invocation]:
+def executable(wrapper: KernelWrapper, passed: Mapping[str, Passed]) -> tuple[Kernel, Invocation]:
     """The kernel that does this rank's part of a call, and the function that calls it."""
     local = local_kernel(wrapper, passed)
     kernel = local.kernel or wrapper.kernel
@@ -257,8 +265,15 @@ def executable(wrapper: Any, passed: Mapping[str, Passed]) -> tuple[Any, Invocat
     return kernel, local.bound(invoke, partial(lower_launch, kernel, None, resolved, {}))
 
 
-def storage_of(array: Any) -> Storage:
-    place = locate(array)
+def _first_value(array: object) -> HostArray:
+    """A view of where a reduction puts its result."""
+    memory = in_host_memory(array) if is_array(array) else None
+    assert memory is not None
+    return memory.reshape(-1)[:1]
+
+
+def _held(array: object) -> Held:
+    place = locate(array) if is_array(array) else None
     assert place
     return place.memory
 

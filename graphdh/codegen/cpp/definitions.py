@@ -18,20 +18,20 @@ from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.ops import Launch, Op
 from graphdh.ir.printer import format_op, format_site
 from graphdh.planning.fragment import CallSite
-from graphdh.planning.plan import Plan
 from graphdh.planning.stage import Stage
+from graphdh.planning.stage_graph import StageGraph
 
 
 class Definitions:
     """`buffers` gives the order of `memory`."""
 
-    def __init__(self, plan: Plan, buffers: Iterable[Buffer]) -> None:
-        self._plan = plan
+    def __init__(self, graph: StageGraph, buffers: Iterable[Buffer]) -> None:
+        self._graph = graph
         self.buffers = {
             buffer: _named(f"array{n}", buffer.array + "_device" * (buffer.side is Side.DEVICE))
             for n, buffer in enumerate(buffers)
         }
-        self.stages = [_named(f"stage{n}", _title(stage)) for n, stage in enumerate(plan.stages)]
+        self.stages = [_named(f"stage{n}", _title(stage)) for n, stage in enumerate(graph.stages)]
         self._namespaces: dict[Stage, str] = {}
 
     def address(self, buffer: Buffer, offset: int) -> str:
@@ -43,7 +43,7 @@ class Definitions:
 
     def kernels(self, flags: Flags) -> Iterator[str]:
         defined: dict[tuple[str, tuple[str, ...]], str] = {}
-        for stage in self._plan.stages:
+        for stage in self._graph.stages:
             if source := stage.source:
                 options = flags.own_options(source.compiler)
                 # Vector code calls templates, which would keep the options of the whole file.
@@ -58,19 +58,19 @@ class Definitions:
     def all_stages(self) -> Iterator[str]:
         grids = {
             grid: f"grid{n}"
-            for n, grid in enumerate(dict.fromkeys(s.grid for s in self._plan.stages if s.grid))
+            for n, grid in enumerate(dict.fromkeys(s.grid for s in self._graph.stages if s.grid))
         }
         for grid, name in grids.items():
             rings = [(ring.extent, ring.origin, ring.period) for ring in grid.rings]
             yield f"const Grid {name}{braced([*rings, (0, 0, 0)][:2])};\n"
         lists: dict[object, str] = {}
-        for number, (stage, name) in enumerate(zip(self._plan.stages, self.stages, strict=True)):
+        for number, (stage, name) in enumerate(zip(self._graph.stages, self.stages, strict=True)):
             members = [f"run_{name}", number, f"&{grids[stage.grid]}" if stage.grid else "nullptr"]
             lines = [
                 comment(format_op(replace(stage.op, scalars=()))),
                 *self._run(stage, f"run_{name}"),
             ]
-            if waits := self._plan.waits[number]:
+            if waits := self._graph.waits[number]:
                 lines.append(filled(f"const Wait before_{name}[]{braced(waits.items())};"))
             members += [f"before_{name}" if waits else "nullptr", len(waits)]
             if stage.index_list and stage.source and stage.source.partial:

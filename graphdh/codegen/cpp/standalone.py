@@ -19,17 +19,16 @@ from graphdh.codegen.cpp.flags import Flags
 from graphdh.codegen.cpp.text import comment, fixed, literal
 from graphdh.codegen.cpp.time_loop import time_loop
 from graphdh.ir.buffer import Buffer, Name, Origin
-from graphdh.ir.column import Column
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Bind, Loop
 from graphdh.ir.program import Program, walk
 from graphdh.ir.renaming import renaming, swap_period
 from graphdh.ir.resolve import resolve
 from graphdh.planning.choices import Caches, choices_for
-from graphdh.planning.fragment import Reader, site_number
+from graphdh.planning.fragment import Reader
 from graphdh.planning.padding import extent
-from graphdh.planning.plan import Plan, Repeat, Step, walk_steps
-from graphdh.planning.recipe import SETTLED, Recipe
+from graphdh.planning.plan import optimised_plan
+from graphdh.planning.stage_graph import StageCall, StageGraph, StageLoop, walk_calls
 
 _MOST_SCALARS = 10**6
 _LONGEST_PERIOD = 64
@@ -63,27 +62,29 @@ class LoopFile:
         if self._period > _LONGEST_PERIOD:
             raise CannotExport(f"the loop's swaps repeat only after {self._period} iterations")
         self._sites = Reader().read(recorded).sites
-        for op, counts in self._sites:
-            varies = any(isinstance(value, Column) for _, value in op.scalars)
-            if varies and math.prod(counts) > _MOST_SCALARS:
+        for site in self._sites:
+            if site.varies and math.prod(site.counts) > _MOST_SCALARS:
                 raise CannotExport(f"a scalar takes over {_MOST_SCALARS:,} values: record fewer")
 
         fragment = Reader().read(Program((*binds, replace(loop, count=1024 * self._period))))
-        self._recipe = Recipe(fragment)
-        # Each iteration of a period as recorded, for the counts that the recipe cannot serve.
+        self._plan = optimised_plan(fragment)
+        # Each iteration of a period as recorded, for the counts that the plan cannot serve.
         template = fragment.template().body[-1]
         assert isinstance(template, Loop)
         once = len(resolve(Program((*binds, *template.body))).body) - len(binds)
         plain = resolve(Program((*binds, *template.body * self._period))).body[len(binds) :]
         phases = [Loop(1, plain[at : at + once]) for at in range(0, len(plain), once)]
-        self._plan = Plan([Loop(1, self._recipe.body), *phases])
+        self._staged = StageGraph([Loop(1, self._plan.body), *phases])
 
         self._names = {b.buffer: b.name for b in binds if isinstance(b, Bind) and b.buffer}
         self._swapped = renaming(loop.body)
-        used = [*self._plan.buffers, *(b for b, n in self._names.items() if n in self._swapped)]
+        used = [
+            *self._staged.buffers,
+            *(b for b, n in self._names.items() if n in self._swapped),
+        ]
         self._lists = [buffer for buffer in dict.fromkeys(used) if _is_listed(buffer)]
         self._arrays = [buffer for buffer in dict.fromkeys(used) if not _is_listed(buffer)]
-        self._definitions = Definitions(self._plan, self._arrays + self._lists)
+        self._definitions = Definitions(self._staged, self._arrays + self._lists)
         self._check()
 
     def _check(self) -> None:
@@ -97,7 +98,7 @@ class LoopFile:
             raise CannotExport(f"array {odd.array!r} is stored backwards: copy it first")
 
     def parts(self) -> Iterator[str]:
-        flags = Flags(stage.source.compiler for stage in self._plan.stages if stage.source)
+        flags = Flags(stage.source.compiler for stage in self._staged.stages if stage.source)
         yield self._heading(f"{flags.command} -c this_file.cpp")
         yield fixed("interface.hpp")
         yield "#ifndef GRAPHDH_INTERFACE_ONLY\n"
@@ -133,7 +134,7 @@ class LoopFile:
 
     def _headers(self) -> list[str]:
         found = set()
-        for stage in self._plan.stages:
+        for stage in self._staged.stages:
             for header in kernels.headers(stage.source) if stage.source else ():
                 if header.startswith('"'):
                     raise CannotExport(
@@ -154,10 +155,10 @@ class LoopFile:
             rows.append(f"    {braced([*texts, size, len(shape), shape, buffer.strides])},\n")
         yield f"const graphdh_array described[]{{\n{''.join(rows)}}};\n"
         yield from (contents(buffer, f"entries_{names[buffer]}") for buffer in self._lists)
-        stages = {site_number(step.op): step.stage for step, _ in walk_steps(self._plan.body)}
+        stages = {call.op.slot: call.stage for call, _ in walk_calls(self._staged.body)}
         parameters = []
         for number, site in enumerate(self._sites):
-            text, entries = site_definition(number, site, self._plan.stages[stages[number]])
+            text, entries = site_definition(number, site, self._staged.stages[stages[number]])
             parameters += entries
             yield text
         yield filled(f"const Parameter parameters[]{braced([*parameters, ()])};") + "\n"
@@ -172,10 +173,12 @@ class LoopFile:
 
     def _counted(self) -> Iterator[str]:
         """The end of a function that runs `left` iterations."""
-        optimised, *phases = (node.body for node in self._plan.body if isinstance(node, Repeat))
-        peeled, unrolled = self._recipe.peeled, self._recipe.unrolled
+        optimised, *phases = (
+            node.body for node in self._staged.body if isinstance(node, StageLoop)
+        )
+        peeled, unrolled = self._plan.peeled, self._plan.unrolled
         yield "    // Optimised: until the last iterations, only what is read is copied."
-        yield f"    if (left >= {peeled + SETTLED * unrolled}) {{"
+        yield f"    if (left >= {peeled + self._plan.least_rounds * unrolled}) {{"
         yield f"        const Index rounds = (left - {peeled}) / {unrolled};"
         yield from self._steps(optimised, 2)
         yield f"        left -= {peeled} + rounds * {unrolled};\n    }}"
@@ -186,24 +189,23 @@ class LoopFile:
             yield from self._steps(phase, 2)
         yield "    }\n}\n"
 
-    def _steps(self, steps: Iterable[Step | Repeat], depth: int) -> Iterator[str]:
+    def _steps(self, steps: Iterable[StageCall | StageLoop], depth: int) -> Iterator[str]:
         indent = "    " * depth
         for step in steps:
-            if isinstance(step, Repeat):
-                long = self._recipe.long and step.count == self._recipe.long.count
-                counter, count = f"i{depth - 1}", "rounds" if long else step.count
+            if isinstance(step, StageLoop):
+                counter, count = f"i{depth - 1}", "rounds" if step.is_open else step.count
                 yield f"{indent}for (Index {counter} = 0; {counter} < {count}; ++{counter}) {{"
                 yield from self._steps(step.body, depth + 1)
                 yield indent + "}"
             else:
-                site = site_number(step.op)
-                scalars = f", site{site}.row(executions[{site}]++)" if site >= 0 else ""
+                site = step.op.slot
+                scalars = f", site{site}.row(executions[{site}]++)" if site is not None else ""
                 yield indent + comment(describe(step.op))
                 yield f"{indent}submit({self._definitions.stages[step.stage]}{scalars});"
 
     def _interface(self) -> Iterator[str]:
         sites = len(self._sites)
-        choices = choices_for(self._plan, _USUAL_THREADS, Caches(), steps=0)
+        choices = choices_for(self._staged, _USUAL_THREADS, Caches(), steps=0)
         useful = choices.guess().threads
         guess = choices.guess(min(useful, 2))
         yield from self._entry()
@@ -211,7 +213,7 @@ class LoopFile:
         yield "    // A first guess. Other values change the speed, and never the result."
         yield f"    const Strategy strategy{{threads, {guess.depth}, {guess.rows}, {guess.tile}}};"
         yield f"    Index executions[{sites + 1}]{{}};"
-        yield f"    on_team(strategy, {len(self._plan.stages)}, [&](Worker &worker) {{"
+        yield f"    on_team(strategy, {len(self._staged.stages)}, [&](Worker &worker) {{"
         yield f"        Index own[{sites + 1}]{{}};"
         yield "        time_loop(worker, memory, iterations, worker.thread ? own : executions);"
         yield "    });"

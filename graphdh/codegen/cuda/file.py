@@ -18,9 +18,8 @@ from graphdh.ir.printer import format_seconds
 from graphdh.ir.program import Program, walk
 from graphdh.ir.schedule import Lane, Timetable, timetable
 from graphdh.ir.schedule.summary import basis
-from graphdh.planning.fragment import site_number
 from graphdh.planning.padding import extent
-from graphdh.planning.plan import Repeat, Step
+from graphdh.planning.stage_graph import StageCall, StageLoop
 
 
 class CudaFile(LoopFile):
@@ -60,12 +59,12 @@ class CudaFile(LoopFile):
         yield from self._interface()
         yield "#endif\n"
 
-    def _steps(self, steps: Iterable[Step | Repeat], depth: int) -> Iterator[str]:
-        for is_loop, run in groupby(steps, lambda step: isinstance(step, Repeat)):
+    def _steps(self, steps: Iterable[StageCall | StageLoop], depth: int) -> Iterator[str]:
+        for is_loop, run in groupby(steps, lambda step: isinstance(step, StageLoop)):
             if is_loop:
                 yield from super()._steps(run, depth)
                 continue
-            stretch = tuple(step.op for step in run if isinstance(step, Step))
+            stretch = tuple(step.op for step in run if isinstance(step, StageCall))
             if stretch not in self._numbers:
                 self._numbers[stretch] = len(self.schedules)
                 self.schedules.append(timetable(Program(stretch, simulated=self._simulated)))
@@ -133,12 +132,12 @@ def _edges(table: Timetable) -> list[list[int]]:
 
 def _scalars(table: Timetable) -> list[list[str]]:
     """In the recorded order, each node's `Scalars` if it has any."""
-    calls, found = Counter[int](), []
+    calls, found = Counter[int | None](), []
     for each in sorted(table.placements, key=lambda each: each.recorded):
-        site, is_rim = site_number(each.op), each.part == "rim"
+        site, is_rim = each.op.slot, each.part == "rim"
         calls[site] += not is_rim
         scalars = braced([f"&site{site}", calls[site] - 1, *["true"] * is_rim])
-        found.append([scalars] * (site >= 0))
+        found.append([scalars] * (site is not None))
     return found
 
 

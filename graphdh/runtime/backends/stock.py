@@ -6,23 +6,64 @@ Plain recording runs its calls through `prepare` too, so this file imports no pa
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import TypeAlias, assert_never
 
 import numpy as np
 
-from graphdh.arrays import Array
+from graphdh.arrays import Array, HostArray
 from graphdh.device import DeviceArray
 from graphdh.ir import ops
 from graphdh.ir.buffer import Copy
 from graphdh.ir.region import Region
+from graphdh.runtime.backends.interface import Action, Code, Run, Stretch
 from graphdh.runtime.resources import ArrayHandler, Resources
 
-__all__ = ["Action", "Resources", "copier", "indices", "prepare", "windowed"]
+__all__ = [
+    "Action",
+    "ArrayHandler",
+    "Resources",
+    "StockBackend",
+    "copier",
+    "indices",
+    "prepare",
+    "windowed",
+    "with_slot",
+]
 
 Index: TypeAlias = tuple[int | slice, ...]
-Action: TypeAlias = Callable[..., object]
+
+
+class StockBackend:
+    """Supports any op that stays on one rank, and leaves loops to the driver."""
+
+    def supports(self, stretch: Stretch) -> bool:
+        return all(isinstance(each, ops.Op) and not each.has_peers for each in stretch.stages)
+
+    def compile(self, stretch: Stretch) -> Code:
+        return _Code([stage for stage in stretch.stages if isinstance(stage, ops.Op)])
+
+
+class _Code(Code):
+    def __init__(self, body: Sequence[ops.Op]) -> None:
+        # An unrolled loop holds each op several times, and preparing one may take many views.
+        numbers: dict[ops.Op, int] = {}
+        self._order = [numbers.setdefault(op, len(numbers)) for op in body]
+        self._distinct = list(numbers)
+
+    def bind(self, run: Run) -> list[Action]:
+        actions = [with_slot(op, run) for op in self._distinct]
+        return [actions[number] for number in self._order]
+
+
+def with_slot(op: ops.Op, run: Run) -> Action:
+    """A function that runs an op of a plan once, with the next scalars from its slot."""
+    action, slot = prepare(op, run.resources), op.slot
+    if slot is None:
+        return action
+    keywords = run.keywords[slot]
+    return lambda: action(**next(keywords))
 
 
 def prepare(op: ops.Op, resources: Resources) -> Action:
@@ -48,7 +89,7 @@ def prepare(op: ops.Op, resources: Resources) -> Action:
         case ops.Fill():
             buffer = op.effects[0].buffer
             views = [arrays[buffer][index] for index in indices(op.cells, buffer.value_shape)]
-            return partial(_fill, [view.fill for view in views], **dict(op.scalars))
+            return partial(_filler(views), **dict(op.scalars))
         case ops.Transfer():
             source, target = (arrays[effect.buffer] for effect in op.effects)
             assert resources.array_handler is not None
@@ -110,9 +151,12 @@ def _index_pairs(
     ]
 
 
-def _fill(fills: list[Callable[[float], object]], value: float) -> None:
-    for fill in fills:
-        fill(value)
+def _filler(views: Sequence[HostArray]) -> Action:
+    def fill(value: float) -> None:
+        for view in views:
+            view.fill(value)
+
+    return fill
 
 
 def _upload(handler: ArrayHandler, target: Array, source: Array) -> None:

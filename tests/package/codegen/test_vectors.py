@@ -10,7 +10,7 @@ from support.loops import World, compiled, star, weighted_sum
 from graphdh.codegen.cpp.vectors import vector_code
 from graphdh.ir.ops import Loop
 from graphdh.ir.resolve import resolve
-from graphdh.planning.plan import Plan
+from graphdh.planning.stage_graph import StageGraph
 
 u, v, w = ps.fields("u, v, w: [2D]", layout="fzyx")
 t = sp.Symbol("t")
@@ -48,7 +48,7 @@ def codes(world, *body):
     """Replays the body, and gives the vector code of each kernel's stage."""
     driver = world.replay(*body)
     assert driver.executed["native_kernel_calls"] == driver.executed["kernel_calls"] > 0
-    stages = Plan(resolve(world.program(*body)).body).stages
+    stages = StageGraph(resolve(world.program(*body)).body).stages
     return [vector_code(stage, stage.source, {}) for stage in stages if stage.source]
 
 

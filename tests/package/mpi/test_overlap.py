@@ -7,7 +7,8 @@ from graphdh.ir.ops import Argument, Effect, Exchange, Launch
 from graphdh.ir.receiving import receiving_less
 from graphdh.ir.region import Region
 from graphdh.mpi import routes
-from graphdh.mpi.overlap import Receive, Send, arrange
+from graphdh.mpi.overlap import arrange
+from graphdh.planning.messages import Receive, Send
 
 BLOCK = Block((6, 12), (True, True), (1, 2), (0, 0))
 U = Buffer(0, "u", Side.HOST, 0, (8, 8), ghost_layers=1, periodic=(True, False), block=BLOCK)

@@ -9,8 +9,8 @@ from graphdh.ir.kernel import Access, Kernel, Parameter, Role, Source
 from graphdh.ir.ops import Argument, Effect, Exchange, Launch
 from graphdh.ir.region import Region
 from graphdh.planning.padding import extent, is_crowded, padded_strides
-from graphdh.planning.plan import Plan
 from graphdh.planning.stage import NotNative, Stage
+from graphdh.planning.stage_graph import StageGraph
 
 BOUNDS = tuple(Parameter(Role.START, "", axis) for axis in range(2))
 
@@ -89,7 +89,7 @@ def test_a_copy_that_is_not_periodic_runs_whole():
 
 def test_messages_are_refused():
     with pytest.raises(NotNative, match="one rank"):
-        Plan([Exchange(U, (replace(U.mirrors[0], peer=1),))])
+        StageGraph([Exchange(U, (replace(U.mirrors[0], peer=1),))])
 
 
 @pytest.mark.parametrize(("rows", "may_be_cut"), [((2, 5), True), ((2, 4), False)])
@@ -112,7 +112,7 @@ def test_a_list_is_cut_only_if_no_two_cells_write_the_same_one(rows, may_be_cut)
 def test_padding_is_small_and_expected_to_pay_where_components_share_cache_sets(cells, crowded):
     f, g = field("f", cells, 9), field("g", cells, 9)
     op = launch(*([(buffer, n, (0, 0)) for n in range(9)] for buffer in (f, g)))
-    plan = Plan([op])
+    plan = StageGraph([op])
     assert is_crowded(plan.heaviest) == crowded
     padded = replace(f, strides=padded_strides(plan)[f])
     assert f.nbytes <= extent(padded, padded.strides) < 1.02 * f.nbytes

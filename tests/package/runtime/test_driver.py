@@ -98,12 +98,12 @@ def test_a_cached_library_is_used_however_brief_the_loop(world, step):
 
 
 def test_a_long_loop_starts_on_stock_kernels_and_goes_on_natively(world, step, cold, monkeypatch):
-    monkeypatch.setattr("graphdh.runtime.driver._SHARE_FOR_WAITING", 0)
+    monkeypatch.setattr("graphdh.runtime.allowance._SHARE_FOR_WAITING", 0)
     driver = Driver(AUTO)
     for _ in range(2):
         world.replay(Loop(6000, step), driver=driver)
-        for form in driver._forms.values():
-            libraries.wait(form.engine.libraries, 300)
+        for _, form in driver._forms._kept.values():
+            libraries.wait(form.libraries, 300)
     assert (native_calls(driver), driver.executed["kernel_calls"]) == (6000, 12000)
 
 
@@ -151,7 +151,7 @@ def test_a_fallback_names_its_line_and_the_remedy(world, foreign):
 
 
 def test_a_fault_in_planning_loses_no_steps(world, step, monkeypatch):
-    monkeypatch.setattr("graphdh.planning.recipe.optimize", None)
+    monkeypatch.setattr("graphdh.planning.plan.optimize", None)
     assert "planning failed" in world.replay(Loop(21, step)).fallbacks.listed()[0].reason
 
 
@@ -180,7 +180,7 @@ def test_a_bad_forced_strategy_is_refused(setting, monkeypatch):
 def test_without_spare_memory_nothing_is_padded(world, step, monkeypatch):
     monkeypatch.setenv("GRAPHDH_STRATEGY", "padded=1")
     assert world.replay(Loop(20, step)).native[0].strategy.padded
-    monkeypatch.setattr("graphdh.runtime.workspace.free_bytes", lambda: 1000)
+    monkeypatch.setattr("graphdh.runtime.backends.cpu.workspace.free_bytes", lambda: 1000)
     assert not world.replay(Loop(20, step)).native[0].strategy.padded
 
 

@@ -81,7 +81,7 @@ def test_the_members_of_an_ensemble_are_not_compared_with_each_other(world):
     assert 0 < ensemble(12) <= 4 * ensemble(3)
 
 
-@pytest.mark.parametrize("cost", ["ir.analysis.flow.VISIT", "planning.plan.COMPARISON"])
+@pytest.mark.parametrize("cost", ["ir.analysis.flow.VISIT", "planning.stage_graph.COMPARISON"])
 def test_a_loop_over_budget_runs_on_stock_kernels_and_says_why(world, cost, monkeypatch):
     monkeypatch.setattr(f"graphdh.{cost}", budget.FREE)
     loop = Loop(21, step_of(world))

@@ -19,7 +19,7 @@ import graphdh
 from graphdh.ir.column import Column
 from graphdh.ir.ops import Loop
 from graphdh.ir.region import Region
-from graphdh.planning.plan import Plan
+from graphdh.planning.stage_graph import StageGraph
 from graphdh.planning.strategy import Strategy
 
 LOPSIDED = ((0, 0), (2, -1), (-1, 2), (-2, -2), (0, 1))
@@ -179,7 +179,8 @@ def test_lbmpys_boundaries_are_tiled_with_its_stream_kernel(monkeypatch):
 
     stock, plans = populations(), []
     monkeypatch.setattr(
-        "graphdh.runtime.engine.Plan", lambda body: plans.append(Plan(body)) or plans[-1]
+        "graphdh.runtime.backends.cpu.StageGraph",
+        lambda body: plans.append(StageGraph(body)) or plans[-1],
     )
     for setting in ("threads=2,depth=3,rows=1", "depth=30,rows=2,padded=1"):
         monkeypatch.setenv("GRAPHDH_STRATEGY", setting)

@@ -1,4 +1,4 @@
-"""A plan's stages in memory, as the structs of stage.hpp and walker.hpp."""
+"""A stage graph's stages in memory, as the structs of stage.hpp and walker.hpp."""
 
 from __future__ import annotations
 
@@ -6,10 +6,8 @@ import ctypes
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+from graphdh.arrays import HostArray
 from graphdh.codegen.cpp.kernels import sorted_list
 from graphdh.codegen.cpp.moves import Move, moves
 from graphdh.codegen.cpp.text import fixed
@@ -18,8 +16,8 @@ from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Launch
 from graphdh.planning.grid import Grid
 from graphdh.planning.padding import Strides
-from graphdh.planning.plan import Plan
 from graphdh.planning.stage import Stage
+from graphdh.planning.stage_graph import StageGraph
 from graphdh.planning.strategy import Strategy
 from graphdh.runtime.libraries import Library, library
 
@@ -64,10 +62,9 @@ def runtime_library(compiler: tuple[str, ...]) -> Library:
 class StageTable:
     """Collects stages into a `Layout`, and keeps alive all that it points to."""
 
-    def __init__(self, slots: int) -> None:
-        self.memory = words([0] * slots)
-        """Each buffer's address, to be set before a run."""
-        self._kept: list[Any] = []
+    def __init__(self, buffers: int) -> None:
+        self._memory = words([0] * buffers)
+        self._kept: list[Words | HostArray] = []
         self._grids: dict[Grid, int] = {}
         self._stages: list[int] = []
         self._count = 0
@@ -78,7 +75,7 @@ class StageTable:
         numbers: Sequence[int],
         grid: Grid | None,
         waits: dict[int, int],
-        index_list: Sequence[np.ndarray[Any, Any]] = (),
+        index_list: Sequence[HostArray] = (),
     ) -> None:
         if grid and grid not in self._grids:
             rings = [n for ring in grid.rings for n in (ring.extent, ring.origin, ring.period)]
@@ -97,57 +94,71 @@ class StageTable:
         self._count += 1
 
     def layout(self) -> int:
-        return self._keep([self._keep(self._stages), self._count, ctypes.addressof(self.memory)])
+        return self._keep([self._keep(self._stages), self._count, ctypes.addressof(self._memory)])
+
+    def point_to(self, addresses: Sequence[int]) -> None:
+        """Give each buffer's address for the runs to come."""
+        self._memory[:] = [*addresses]
 
     def _keep(self, values: Iterable[int]) -> int:
-        self._kept.append(words(values))
-        return ctypes.addressof(self._kept[-1])
+        self._kept.append(kept := words(values))
+        return ctypes.addressof(kept)
 
 
 def move_numbers(listed: Sequence[Move], targets: dict[Buffer, int], sources: int = 0) -> list[int]:
-    """The numbers of `graphdh_move`. A source's slot is `sources` more than a target's."""
+    """The numbers of `graphdh_move`. A source's address comes `sources` after its target's."""
     numbers = [len(listed)]
     for move in listed:
         numbers += [bound for axis in move.box for bound in (axis.start, axis.stop)]
         numbers.append(move.nbytes)
         for place, shift in ((move.target, 0), (move.source, sources)):
-            slot = targets[place.buffer] + shift if place.buffer else -1
-            numbers += (slot, place.offset, *place.strides)
+            position = targets[place.buffer] + shift if place.buffer else -1
+            numbers += (position, place.offset, *place.strides)
     return numbers
 
 
 class Variant:
-    """A plan's stages for one choice of strides: the libraries they need, and then their table."""
+    """A graph's stages for one choice of strides: the libraries they need, and then their table."""
 
-    def __init__(self, plan: Plan, strides: Strides) -> None:
-        self.plan, self.strides = plan, strides
+    def __init__(self, graph: StageGraph, strides: Strides) -> None:
+        self.graph, self.strides = graph, strides
         self._units = {
-            stage: _unit(stage, self._strides_of(stage)) for stage in plan.stages if stage.source
+            stage: _unit(stage, self._strides_of(stage)) for stage in graph.stages if stage.source
         }
         self.libraries = [library(text, compiler) for text, compiler, _ in self._units.values()]
-        self.table = StageTable(len(plan.buffers))
-        self.layout = 0
+        self._table = StageTable(len(graph.buffers))
+        self._layout: int | None = None
+
+    @property
+    def linked(self) -> bool:
+        return self._layout is not None
+
+    def point_to(self, addresses: Sequence[int]) -> int:
+        """Let the linked stages work on this memory, and return the address of their `Layout`."""
+        assert self._layout is not None
+        self._table.point_to(addresses)
+        return self._layout
 
     def name_of(self, stage: Stage) -> str:
         """That of a kernel's library."""
         return self.libraries[list(self._units).index(stage)].name
 
     def link(self, runtime: Runtime) -> bool:
-        """Set `layout`, if all the libraries are built."""
-        if self.layout or not all(each.load() for each in self.libraries):
-            return bool(self.layout)
-        slots = {buffer: slot for slot, buffer in enumerate(self.plan.buffers)}
+        """Make the table if all the libraries are built, and tell whether it is made."""
+        if self.linked or not all(each.load() for each in self.libraries):
+            return self.linked
+        positions = {buffer: at for at, buffer in enumerate(self.graph.buffers)}
         loaded = dict(zip(self._units, self.libraries, strict=True))
-        for stage, waits in zip(self.plan.stages, self.plan.waits, strict=True):
+        for stage, waits in zip(self.graph.stages, self.graph.waits, strict=True):
             if isinstance(stage.op, Launch):
                 run = _address(getattr(loaded[stage].load(), ENTRY))
-                numbers = [n if isinstance(n, int) else slots[n] for n in self._units[stage][2]]
+                numbers = [n if isinstance(n, int) else positions[n] for n in self._units[stage][2]]
                 listed = stage.index_list and stage.source and stage.source.partial
-                self.table.add(run, numbers, stage.grid, waits, _sorted(stage) if listed else ())
+                self._table.add(run, numbers, stage.grid, waits, _sorted(stage) if listed else ())
             else:
-                numbers = move_numbers(_moves(stage, self._strides_of(stage)), slots)
-                self.table.add(runtime.move, numbers, stage.grid, waits)
-        self.layout = self.table.layout()
+                numbers = move_numbers(_moves(stage, self._strides_of(stage)), positions)
+                self._table.add(runtime.move, numbers, stage.grid, waits)
+        self._layout = self._table.layout()
         return True
 
     def _strides_of(self, stage: Stage) -> _Strides:
@@ -170,5 +181,5 @@ def _moves(stage: Stage, strides: _Strides) -> list[Move]:
     return moves(stage.op, dict(strides))
 
 
-def _address(function: Any) -> int:
+def _address(function: ctypes._NamedFuncPointer) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0

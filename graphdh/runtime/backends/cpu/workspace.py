@@ -14,8 +14,8 @@ from graphdh.ir.strides import PAGE, stagger
 from graphdh.planning.grid import grid_of
 from graphdh.planning.padding import Strides, extent
 from graphdh.planning.strategy import Strategy
+from graphdh.runtime.backends.cpu.tables import Runtime, StageTable, move_numbers, strategy_words
 from graphdh.runtime.machine import free_bytes
-from graphdh.runtime.tables import Runtime, StageTable, move_numbers, strategy_words
 
 _MOST_OVERHEAD = 1.08
 
@@ -85,5 +85,5 @@ class Workspace:
                 self._tables[buffer, inward] = table, table.layout()
             table, layout = self._tables[buffer, inward]
             addresses = [self._copies[buffer], originals[buffer]]
-            table.memory[:] = [*(addresses if inward else addresses[::-1])]
+            table.point_to(addresses if inward else addresses[::-1])
             runtime.run_first(layout, strategy_words(Strategy(threads)))

@@ -1,16 +1,22 @@
 // Walks a plan that Python has laid out in tables, so that only kernels are ever compiled.
-// tables.py mirrors these structs.
+// job.py and tables.py mirror these structs.
 
 namespace graphdh {
 
-struct Instruction {
-    Index stage;    // -1 ends a loop.
-    Index counter;  // Which call site's scalars, or which loop.
-    Index target;   // The loop's first instruction.
-    Index work;     // About the cells visited; negative for a kernel that starts its own threads.
+enum class Kind : Index {
+    stage,
+    threaded_stage,  // A kernel that starts its own threads, and so runs outside the team.
+    loop_end,
 };
 
-// The scalars of one call site, a row for each execution. The last row repeats for ever.
+struct Instruction {
+    Kind kind;
+    Index stage, stream;  // What a stage runs, and where it takes its scalars from.
+    Index work;           // About the cells that it visits.
+    Index loop, target;   // Which loop ends here, and its first instruction.
+};
+
+// The scalars of one slot, a row for each execution. The last row repeats for ever.
 struct Stream {
     Index first, width, rows;
 };
@@ -46,9 +52,9 @@ public:
     const Instruction *peek() {
         for (Index &at = state_[0]; at < job_.instruction_count;) {
             const Instruction &instruction = job_.instructions[at];
-            if (instruction.stage >= 0) return &instruction;
-            Index &iteration = state_[1 + instruction.counter];
-            const bool again = ++iteration < job_.loop_counts[instruction.counter];
+            if (instruction.kind != Kind::loop_end) return &instruction;
+            Index &iteration = state_[1 + instruction.loop];
+            const bool again = ++iteration < job_.loop_counts[instruction.loop];
             if (!again) iteration = 0;
             at = again ? instruction.target : at + 1;
         }
@@ -56,17 +62,13 @@ public:
     }
 
     Call call(const Instruction &instruction) const {
-        const Scalar *scalars = nullptr;
-        if (instruction.counter >= 0) {
-            const Stream &stream = job_.streams[instruction.counter];
-            scalars = job_.scalars + stream.first;
-            scalars += stream.width * least(row(instruction), stream.rows - 1);
-        }
-        return {layout_.stages + instruction.stage, layout_.memory, scalars};
+        const Stream &stream = job_.streams[instruction.stream];
+        const Index at = stream.first + stream.width * least(row(instruction), stream.rows - 1);
+        return {layout_.stages + instruction.stage, layout_.memory, job_.scalars + at};
     }
 
     void step_over(const Instruction &instruction) {
-        if (instruction.counter >= 0) ++row(instruction);
+        ++row(instruction);
         ++state_[0];
     }
 
@@ -74,7 +76,7 @@ public:
 
 private:
     Index &row(const Instruction &instruction) const {
-        return state_[1 + job_.loop_count + instruction.counter];
+        return state_[1 + job_.loop_count + instruction.stream];
     }
 
     const Job &job_;
@@ -106,20 +108,21 @@ extern "C" Index graphdh_advance(const Job *job, const Layout *layout, const Str
                                  Index budget) {
     Index total = 0;
     while (total < budget && job->state[0] < job->instruction_count) {
-        if (const Instruction &next = job->instructions[job->state[0]]; next.work < 0) {
+        const Instruction &first = job->instructions[job->state[0]];
+        if (first.kind == Kind::threaded_stage) {
             Walk walk(*job, *layout);
-            layout->stages[next.stage].run(walk.call(next), {all, all});
-            walk.step_over(next);
+            layout->stages[first.stage].run(walk.call(first), {all, all});
+            walk.step_over(first);
             walk.peek();
             walk.save();
-            total -= next.work;
+            total += first.work;
             continue;
         }
         const Index before = total;
         on_team(*strategy, layout->stage_count, [&](Worker &worker) {
             Walk walk(*job, *layout);
             Index done = before;
-            for (const Instruction *next; (next = walk.peek()) && next->work >= 0;) {
+            for (const Instruction *next; (next = walk.peek()) && next->kind == Kind::stage;) {
                 if (worker.idle() && done >= budget) break;
                 if (worker.offer(walk.call(*next))) {
                     walk.step_over(*next);

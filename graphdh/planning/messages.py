@@ -1,0 +1,39 @@
+"""The stages of a plan that deal with other MPI ranks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.ops import Exchange, Launch
+from graphdh.ir.region import Region
+
+
+@dataclass(frozen=True)
+class Send:
+    """Start the exchanges' copies with peers, as one message to each peer and one from it."""
+
+    exchanges: tuple[Exchange, ...]
+
+
+@dataclass(frozen=True)
+class Receive:
+    """Wait for what the last `Send` asked for, and store it."""
+
+
+@dataclass(frozen=True)
+class Collective:
+    """Call a kernel that communicates: it reduces, or writes into the cells of other ranks."""
+
+    launch: Launch
+
+
+@dataclass(frozen=True)
+class NoteLinks:
+    """Tell mpi/links.py what the kernels before wrote, since compiled code cannot."""
+
+    written: tuple[tuple[Buffer, Region | None], ...]
+
+
+Message: TypeAlias = Send | Receive | Collective | NoteLinks

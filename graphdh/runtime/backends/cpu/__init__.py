@@ -1,0 +1,57 @@
+"""Runs plans natively on the host's cores.
+
+Each kernel is a small library of its own (tables.py). A fixed runtime (walker.hpp) calls them in
+the order that a table gives (job.py), under the strategy that the tuner asks for (engine.py).
+"""
+
+from __future__ import annotations
+
+import os
+
+from graphdh.ir.budget import budget
+from graphdh.ir.ops import Launch, Node
+from graphdh.ir.program import walk
+from graphdh.planning.messages import Message
+from graphdh.planning.plan import Plan
+from graphdh.planning.stage_graph import StageGraph, native_stage
+from graphdh.runtime.backends.cpu.engine import Engine, TunedEngine, Tuning
+from graphdh.runtime.backends.interface import Code, Stretch
+
+
+class CpuBackend:
+    def __init__(self) -> None:
+        self._tuning = Tuning()
+
+    def supports(self, stretch: Stretch) -> bool:
+        nodes = _nodes(stretch)
+        if len(nodes) < len(stretch.stages):
+            return False
+        for op, _ in walk(nodes):
+            # A part of a plan gets one thread here, and stock's own call would get several.
+            if not stretch.whole and isinstance(op, Launch) and _has_threads(op):
+                return False
+            native_stage(op)
+        return bool(_compiler(stretch.plan))
+
+    def compile(self, stretch: Stretch) -> Code:
+        nodes, plan = _nodes(stretch), stretch.plan
+        with budget(nodes):
+            graph = StageGraph(nodes)
+            if stretch.whole:
+                return TunedEngine(graph, _compiler(plan), plan.least_rounds, self._tuning)
+            return Engine(graph, _compiler(plan))
+
+
+def _nodes(stretch: Stretch) -> list[Node]:
+    return [stage for stage in stretch.stages if not isinstance(stage, Message)]
+
+
+def _has_threads(op: Launch) -> bool:
+    threaded = op.space and op.kernel.source and op.kernel.source.threaded
+    return bool(threaded) and os.environ.get("OMP_NUM_THREADS") != "1"
+
+
+def _compiler(plan: Plan) -> tuple[str, ...]:
+    """The command that builds the runtime: that of the plan's first kernel."""
+    sources = (op.kernel.host_source for op, _ in walk(plan.body) if isinstance(op, Launch))
+    return next((source.compiler for source in sources if source and source.compiler), ())

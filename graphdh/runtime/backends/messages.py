@@ -1,0 +1,52 @@
+"""Runs the stages of a plan that deal with other ranks. Importing this starts MPI."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import assert_never
+
+from graphdh.mpi import links
+from graphdh.mpi.cells import BufferArray
+from graphdh.mpi.messages import Messages
+from graphdh.planning.messages import Collective, Message, NoteLinks, Receive, Send
+from graphdh.runtime.backends.interface import Action, Code, Run, Stretch
+from graphdh.runtime.backends.stock import with_slot
+
+
+class MessagesBackend:
+    def __init__(self) -> None:
+        # A send and its receive are in different stretches, since work runs between them.
+        self._in_flight: list[Messages] = []
+
+    def supports(self, stretch: Stretch) -> bool:
+        return all(isinstance(stage, Message) for stage in stretch.stages)
+
+    def compile(self, stretch: Stretch) -> Code:
+        return _Code(
+            [each for each in stretch.stages if isinstance(each, Message)], self._in_flight
+        )
+
+
+class _Code(Code):
+    def __init__(self, stages: Sequence[Message], in_flight: list[Messages]) -> None:
+        self._stages, self._in_flight = stages, in_flight
+
+    def bind(self, run: Run) -> list[Action]:
+        return [action for stage in self._stages for action in self._actions(stage, run)]
+
+    def _actions(self, stage: Message, run: Run) -> list[Action]:
+        arrays = run.resources.arrays
+        match stage:
+            case Send(exchanges):
+                copies = ((op.effects[0].buffer, op.copies) for op in exchanges)
+                messages = Messages((BufferArray(b, arrays[b]), each) for b, each in copies)
+                return [partial(self._in_flight.append, messages), messages.start]
+            case Receive():
+                return [lambda: self._in_flight.pop().finish()]
+            case Collective(launch):
+                return [with_slot(launch, run)]
+            case NoteLinks(written):
+                return [partial(links.note, arrays[buffer], cells) for buffer, cells in written]
+            case _:
+                assert_never(stage)

@@ -1,0 +1,164 @@
+"""The plan and the code that are kept for each form of fragment."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from itertools import count
+from time import perf_counter
+
+from graphdh.ir.budget import OverBudget
+from graphdh.ir.ops import Launch, Loop, Site
+from graphdh.ir.program import Fallback, Program, walk
+from graphdh.options import Options
+from graphdh.planning.fragment import Fragment, Reader
+from graphdh.planning.plan import Plan, plan_as_recorded
+from graphdh.runtime import libraries
+from graphdh.runtime.allowance import Allowance
+from graphdh.runtime.backends.interface import Backend
+from graphdh.runtime.processes import Processes
+from graphdh.runtime.resources import Resources
+from graphdh.runtime.split import Split
+
+_FORMS_KEPT = 128
+_INTRICATE = (
+    "planning this loop takes too much work, because it makes so many different calls on one "
+    "array: join them into fewer kernels"
+)
+
+
+class Form:
+    """What all fragments of one form share. It can always run on stock kernels."""
+
+    def __init__(
+        self,
+        fragment: Fragment,
+        plan: Plan,
+        processes: Processes,
+        compiling: Sequence[Backend] = (),
+        refusal: Fallback | None = None,
+    ) -> None:
+        self.plan, self.processes = plan, processes
+        self.refusal = refusal
+        """Why all of it runs on stock kernels, if the user should hear of that."""
+        self.refused_ops: Sequence[Fallback] = ()
+        """Why single ops do, each at its site."""
+        self.native: Split | None = None
+        self.is_settled = False
+        """Whether no process waits for its code any more. Until then, all run on stock kernels."""
+        self.has_loop = any(isinstance(node, Loop) for node in fragment.program.body)
+        self._runs = 0
+        if plan.over_budget:
+            self.refusal = Fallback(_INTRICATE, _first_site(fragment))
+        elif compiling and any(isinstance(op, Launch) for op, _ in walk(fragment.program.body)):
+            try:
+                self._compile(compiling)
+            except Exception as error:
+                self.refusal = _failure(error, fragment)
+
+    @cached_property
+    def on_stock(self) -> Split:
+        return Split(self.plan, (), self.processes.backends, self.processes.highest)
+
+    def comes_again(self) -> bool:
+        """Count a run, and tell whether the form repeats. A set-up is not worth compiling."""
+        self._runs += 1
+        return self.has_loop or self._runs > 2
+
+    @property
+    def libraries(self) -> list[libraries.Library]:
+        codes = self.native.codes if self.native else ()
+        return [library for code in codes for library in code.libraries]
+
+    def link(self, patience: float | None) -> bool:
+        """Whether this process has all the code that it will get. With `patience`, that is built.
+
+        Raises `BuildError` once, and is left to stock kernels from then on.
+        """
+        if not self.native:
+            return True
+        try:
+            if all(code.link() for code in self.native.codes):
+                return True
+            if patience is not None:
+                libraries.build(self.libraries, urgent=patience > 2)
+        except libraries.BuildError as error:
+            self.refusal, self.refused_ops = Fallback(str(error), self.native.site), ()
+            self.native = None
+            raise
+        return False
+
+    def settle(self) -> None:
+        self.is_settled = True
+
+    def _compile(self, compiling: Sequence[Backend]) -> None:
+        split = Split(self.plan, compiling, self.processes.backends, self.processes.highest)
+        self.native = split if split.native_calls(rounds=1) else None
+        if self.plan.on_ranks:
+            self.refused_ops = tuple(split.refusals)
+        else:
+            self.refusal = next(iter(split.refusals), None)
+
+
+class Forms:
+    """The forms that one group of processes has met lately."""
+
+    def __init__(
+        self, processes: Processes, compiling: Sequence[Backend], allowance: Allowance
+    ) -> None:
+        self._processes, self._compiling, self._allowance = processes, compiling, allowance
+        self._reader, self._serials = Reader(), count()
+        self._kept: dict[Hashable, tuple[int, Form]] = {}
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def find(
+        self, program: Program, resources: Resources, options: Options
+    ) -> tuple[Form, Fragment, int]:
+        """The form that serves the program, with its numbers: the fragment, and the rounds."""
+        fragment = self._reader.read(program, self._processes.shortest_open_loop)
+        form = self._form(fragment, resources, options)
+        if (rounds := form.plan.rounds(fragment)) is None:
+            # The passes have peeled or unrolled more than this count allows.
+            fragment = self._reader.read(program, shortest=math.inf)
+            form = self._form(fragment, resources, options)
+        return form, fragment, rounds or 0
+
+    def _form(self, fragment: Fragment, resources: Resources, options: Options) -> Form:
+        processes = self._processes
+        serial, form = self._kept.get(fragment.form, (None, None))
+        # This rank's loop may be as it was, and another's not: its walls may have moved.
+        if processes.are_equal(serial) and form:
+            return form
+        if not (processes.needs_plan or self._allowance.may_plan(fragment.program, options)):
+            return Unplanned(fragment, plan_as_recorded(fragment), processes)
+        start = perf_counter()
+        try:
+            form = Form(fragment, processes.plan(fragment, resources), processes, self._compiling)
+        except Exception as error:  # The calls are made, as far as the script knows: they must run.
+            if processes.needs_plan:
+                raise
+            refusal = _failure(error, fragment)
+            form = Form(fragment, plan_as_recorded(fragment), processes, refusal=refusal)
+        if len(self._kept) >= _FORMS_KEPT:
+            del self._kept[next(iter(self._kept))]
+        self._kept[fragment.form] = next(self._serials), form
+        self._allowance.spend(planning=perf_counter() - start)
+        return form
+
+
+class Unplanned(Form):
+    """Serves one run, since planning cannot be afforded yet."""
+
+
+def _failure(error: Exception, fragment: Fragment) -> Fallback:
+    unexpected = f"planning failed ({error!r}); please report this"
+    return Fallback(
+        _INTRICATE if isinstance(error, OverBudget) else unexpected, _first_site(fragment)
+    )
+
+
+def _first_site(fragment: Fragment) -> Site | None:
+    return next((op.site for op, _ in walk(fragment.program.body) if op.site), None)
