@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 from pystencils.jit import KernelWrapper
 
-from graphdh.adapters.container import Container, container_holding
+from graphdh.adapters.container import Container
 from graphdh.adapters.kernels.launch import Passed, lower_launch
 from graphdh.adapters.kernels.signature import fits
 from graphdh.adapters.kernels.wrapper import Compiled, compiled
@@ -75,8 +75,10 @@ def arrays_among(wrapper: KernelWrapper, keywords: Mapping[str, object]) -> dict
 
 def _call_directly(wrapper: KernelWrapper, keywords: dict[str, object]) -> None:
     """`wrapper(**keywords)`, recorded by each recorder that has one of the arrays."""
-    arrays = arrays_among(wrapper, keywords).values()
-    containers = {each.recorder: each for each in map(container_holding, arrays) if each}
+    places = map(locate, arrays_among(wrapper, keywords).values())
+    memories = [place.memory for place in places if place]
+    tables = (memory.table() for memory in memories)
+    containers = {each.recorder: each for each in tables if isinstance(each, Container)}
     if not containers:
         if is_capturing():
             raise NotCapturable(
@@ -84,7 +86,6 @@ def _call_directly(wrapper: KernelWrapper, keywords: dict[str, object]) -> None:
             )
         note_bare_call()
     action: Callable[[], object] = partial(compiled(wrapper).invoke(wrapper), **keywords)
-    memories = [place.memory for place in map(locate, arrays) if place]
     if not any(recorder.is_running_op_on(memories) for recorder in containers):
         for container in containers.values():
             instead = action if len(containers) > 1 else None

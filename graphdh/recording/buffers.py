@@ -39,9 +39,12 @@ class Buffers:
         self._fields.append(fields)
         return self.containers - 1
 
-    def clear_container(self, number: int) -> None:
+    def clear_container(self, number: int) -> list[BufferMemory]:
+        """Gives the memories that it had."""
+        had = [memory for names in self._names[number].values() for memory in names.values()]
         for names in self._names[number].values():
             names.clear()
+        return had
 
     def names(self, container: int, side: Side) -> Names:
         return self._names[container][side]

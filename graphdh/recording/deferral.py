@@ -7,9 +7,10 @@ calls therefore run at once, until a stretch of them goes by without an access.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
 from time import perf_counter
+from typing import TypeVarTuple
 
 from graphdh.arrays import Array, may_share_memory
 from graphdh.ir.buffer import Buffer
@@ -31,6 +32,8 @@ from graphdh.recording.sites import current_site
 from graphdh.recording.snapshot import Replay
 from graphdh.runtime.driver import Driver
 
+Parts = TypeVarTuple("Parts")
+
 _QUEUED_SECONDS = 0.8
 _SHORT = 24
 _SHORT_SECONDS = 1e-3
@@ -44,6 +47,16 @@ _FREQUENT_ACCESS = (
     "this line uses an array every few calls, so the calls in between run at once: do that only "
     "every few hundred steps"
 )
+
+
+@dataclass(slots=True)
+class _Tally:
+    """What one cause has cost. It is counted here, because a cause is slow to hash."""
+
+    cause: Fallback
+    calls: int = 0
+    accesses: int = 0
+    reported: bool = False
 
 
 class Deferral:
@@ -63,8 +76,7 @@ class Deferral:
         """How many of the next calls run at once."""
         self._in_between = 0
         """The calls since the last access or refused call that were too few to be replayed."""
-        self._accesses: Counter[Fallback] = Counter()
-        self._reported: set[Fallback] = set()
+        self._tallies: dict[Hashable, _Tally] = {}
 
     def reconfigure(self, options: Options) -> None:
         self._options = options
@@ -75,34 +87,46 @@ class Deferral:
     def admits(self, call: Call) -> bool:
         """Whether a call on arrays that the script does not hold may wait."""
         if call.stock.refusal:
-            self.refuse(call, Fallback(call.stock.refusal, call.site))
+            self.refuse(call, call, Fallback, call.stock.refusal, call.site)
             return False
-        if self._eager and call.may_wait:
+        if not (call.count or call.may_wait):
+            return False
+        if self._eager:
             self._eager -= 1
             self._in_between += 1
             return False
-        return call.may_wait
+        return True
 
-    def refuse(self, call: Call, cause: Fallback) -> None:
-        """Note a call that runs at once. It cuts the queue short, as a host access does."""
+    def refuse(
+        self, call: Call, key: Hashable, cause: Callable[[*Parts], Fallback], *parts: *Parts
+    ) -> None:
+        """Note a call that runs at once. It cuts the queue short, as a host access does.
+
+        `cause(*parts)` says why, and is asked once for each `key`.
+        """
         self._eager = self._eager and _SHORT
-        calls, self._in_between = 1 + self._in_between, 0
-        self._charge(cause, calls, report=call.count >= _IN_A_LOOP)
+        tally = self._tallies.get(key) or self._tallies.setdefault(key, _Tally(cause(*parts)))
+        tally.calls += 1 + self._in_between
+        self._in_between = 0
+        if not tally.reported and call.count >= _IN_A_LOOP:
+            self._report(tally)
 
     def note_host_access(self) -> None:
         self._eager = self._eager and _SHORT
         if self._in_between:
-            cause = Fallback(_FREQUENT_ACCESS, current_site())
-            calls, self._in_between = self._in_between, 0
-            self._accesses[cause] += 1
-            self._charge(cause, calls, report=self._accesses[cause] >= _ACCESSES_IN_A_LOOP)
+            site = current_site()
+            tally = self._tallies.get(id(site))
+            if tally is None:
+                tally = self._tallies[id(site)] = _Tally(Fallback(_FREQUENT_ACCESS, site))
+            tally.calls += self._in_between
+            tally.accesses += 1
+            self._in_between = 0
+            if tally.accesses == _ACCESSES_IN_A_LOOP:
+                self._report(tally)
 
-    def _charge(self, cause: Fallback, calls: int, report: bool) -> None:
-        if report and cause not in self._reported:
-            self._reported.add(cause)
-            self.driver.fall_back(cause, calls)
-        else:
-            self.driver.fallbacks.charge(cause, calls)
+    def _report(self, tally: _Tally) -> None:
+        tally.reported = True
+        self.driver.fall_back(tally.cause, 0)
 
     def open_gates(self, expected: ExpectedCalls) -> None:
         GATES.serve(expected, wait=self._options.compile == "always")
@@ -163,6 +187,9 @@ class Deferral:
 
     def account(self, recorded: Items) -> Replay:
         driver = self.driver
+        for tally in self._tallies.values():
+            driver.fallbacks.charge(tally.cause, tally.calls)
+            tally.calls = 0
         correction = Counter(driver.executed)
         correction.subtract(self._handed_over)
         launches = (n for call, n in executions(recorded).items() if isinstance(call.op, Launch))

@@ -32,7 +32,12 @@ class Execution:
         action = self._bound.get(key)
         if action is None:
             action = self._bound[key] = self._bind(call)
-        action(**scalars, **passed)
+        if passed:
+            action(**scalars, **passed)
+        elif scalars:
+            action(**scalars)
+        else:
+            action()
 
     def forget(self) -> None:
         """Let go of all arrays, because one has left its container."""

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from operator import attrgetter
-from weakref import ReferenceType, WeakSet, ref
+from weakref import ReferenceType, ref
 
 from graphdh.arrays import Array, HostArray, in_host_memory
 from graphdh.ir.buffer import Name, Operand, Origin
@@ -67,7 +67,6 @@ class Leases:
         self._buffers, self._calls, self._log = buffers, calls, log
         self.open: dict[BufferMemory, _Leased] = {}
         self._due: dict[ReferenceType[BufferMemory], object] = {}
-        self._of_container: dict[int, WeakSet[BufferMemory]] = {}
         self._serials = count()
         self._views: dict[Hashable, tuple[Call, object]] = {}
 
@@ -83,9 +82,6 @@ class Leases:
         leased = self.open.get(memory)
         if leased is None:
             leased = self.open[memory] = _Leased(memory, site, writable, next(self._serials))
-            if memory.buffer.handling not in self._of_container:
-                self._of_container[memory.buffer.handling] = WeakSet()
-            self._of_container[memory.buffer.handling].add(memory)
         elif writable:
             # Views taken between two calls are one op. A line that stores it all says the most.
             keeps = check and leased.fresh and leased.writable and assigns_all(leased.site)
@@ -103,10 +99,10 @@ class Leases:
 
         Returns the memories among those that the script still holds.
         """
-        touched = [each for each in map(self._buffers.memory, operands) if each]
+        touched = [*filter(None, map(self._buffers.memory, operands))]
         # For the checks, it matters whether the host or the device wrote first.
-        opposite = list(map(self._buffers.on_other_side, touched)) if check else []
-        concerned = self._concerned([*touched, *opposite])
+        opposite = [*map(self._buffers.on_other_side, touched)] if check else []
+        concerned = self._concerned(touched + opposite)
         just_taken = [each.memory for each in concerned if each.fresh] if check else ()
         held = []
         for leased in concerned:
@@ -123,8 +119,9 @@ class Leases:
             leased.fresh = False
             if not lives:
                 self.open.pop(memory, None)
+                self._due.pop(ref(memory), None)
                 continue
-            if ref(memory) in self._due:
+            if self._due and ref(memory) in self._due:
                 self._watch(leased)
             if used:
                 held.append(memory)
@@ -175,22 +172,18 @@ class Leases:
     def forget(self, memory: BufferMemory) -> None:
         self.open.pop(memory, None)
 
-    def forget_container(self, number: int) -> None:
-        for memory in self._of_container.pop(number, ()):
-            self.forget(memory)
-
     def forget_all(self) -> None:
         self.open.clear()
 
     def _concerned(self, memories: list[BufferMemory | None]) -> list[_Leased]:
         """Those of these memories that are leased, and those that are due, oldest first."""
-        for key in list(self._due):
+        for key in list(self._due) if self._due else ():
             if (memory := key()) in self.open:
                 memories.append(memory)
             else:
                 self._due.pop(key, None)
-        found = [self.open[each] for each in set(memories) if each in self.open]
-        return sorted(found, key=attrgetter("serial"))
+        found = [self.open[each] for each in self.open.keys() & memories]
+        return sorted(found, key=attrgetter("serial")) if len(found) > 1 else found
 
     def _watch(self, leased: _Leased) -> None:
         """Leave it alone until a lease ends. If others live then, one of those is watched."""

@@ -72,20 +72,23 @@ class CallLock:
             try:
                 self._call_ends()
             except BaseException:
-                self._release()
+                self.__exit__(None, None, None)
                 raise
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self._depth > 1:
             self._depth -= 1
-            if PENDING:
-                _run_pending_if_free()
-            return
-        try:
-            if self._at_both_ends:
-                self._call_ends()
-        finally:
-            self._release()
+        else:
+            try:
+                if self._at_both_ends:
+                    self._call_ends()
+            finally:
+                self._depth, self._interruptible_depth = 0, -1
+                if self._collects:
+                    gc.enable()
+                self._lock.release()
+        if PENDING:
+            _run_pending_if_free()
 
     @property
     def is_free(self) -> bool:
@@ -134,14 +137,6 @@ class CallLock:
         for call in list(self._at_both_ends):
             if not call():
                 self._at_both_ends.remove(call)
-
-    def _release(self) -> None:
-        self._depth, self._interruptible_depth = 0, -1
-        if self._collects:
-            gc.enable()
-        self._lock.release()
-        if PENDING:
-            _run_pending_if_free()
 
     def _wait(self) -> None:
         # Python's locks are not fair: a thread that makes call after call would get it every time.

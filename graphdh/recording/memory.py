@@ -14,7 +14,7 @@ it, be it a slice, a memoryview or a masked array.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -59,6 +59,7 @@ class BufferMemory:
         self.identity = object()
         """Stands for it in caches, without keeping it alive. It changes along with `exposed`."""
         self._plain, self._address = memory_of(array), address_of(array)
+        self._typestr = array.dtype.str
         self._leases: dict[ReferenceType[Lease], Taken | None] = {}
         self._whole: Callable[[], Array | None] = lambda: None
         _BY_ARRAY[id(self._plain)] = self
@@ -73,6 +74,14 @@ class BufferMemory:
     @property
     def oldest_lease(self) -> Taken | None:
         return next(filter(None, list(self._leases.values())), None)
+
+    @property
+    def holder(self) -> Hashable:
+        """Equal for as long as it is leased for the same reason."""
+        for taken in list(self._leases.values()):
+            if taken:
+                return id(taken.site), taken.name
+        return self.identity
 
     def watch_lease(self, ended: Callable[[object], object]) -> object:
         """Call `ended` when some lease that lives now has ended, if the result is still held."""
@@ -97,7 +106,9 @@ class BufferMemory:
     def adopt_read_only_flag(self) -> None:
         """If the script has cleared `writeable` on its view of the whole, the array follows."""
         whole = self._whole()
-        view = None if whole is None else in_host_memory(whole)
+        if whole is None:
+            return
+        view = in_host_memory(whole)
         if view is not None and not view.flags.writeable and isinstance(self._plain, np.ndarray):
             self._plain.flags.writeable = False
             self._expose()
@@ -119,7 +130,7 @@ class BufferMemory:
             "data": (self._address + (window.offset if window else 0), not writable),
             "shape": seen.shape,
             "strides": seen.strides,
-            "typestr": plain.dtype.str,
+            "typestr": self._typestr,
             "version": 3,
         }
         lease = Lease(self, interface, window is None)

@@ -14,7 +14,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from types import MappingProxyType
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
@@ -44,7 +43,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-NO_ARRAYS: Mapping[str, Array] = MappingProxyType({})
+NO_ARRAYS: Mapping[str, Array] = {}
 
 
 class NotCapturable(UsageError):
@@ -138,9 +137,9 @@ class Recorder:
         leases = self._leases
         held = leases.settle(call.operands, self.options.check, self.flush) if leases.open else ()
         if self._defers and not self._at_once:
-            deferral = self.deferral
+            deferral = self._deferral or self.deferral
             if held and not call.stock.refusal:
-                deferral.refuse(call, leases.why_held(held[0]))
+                deferral.refuse(call, held[0].holder, leases.why_held, held[0])
             elif deferral.admits(call):
                 self._enqueue(call, passed, deferral)
                 return
@@ -182,7 +181,7 @@ class Recorder:
         """
         held = self.catch_up(call.operands, host_access=not reason)
         if reason and self._defers and not self._at_once:
-            self.deferral.refuse(call, Fallback(reason, call.site))
+            self.deferral.refuse(call, call, Fallback, reason, call.site)
         for view in views:
             self.log.append(view)
         self._at_once += 1  # The action may make calls of its own.
@@ -193,14 +192,16 @@ class Recorder:
         if scalars:
             call.assign(scalars)
         self.log.append(call)
-        self.after_op(held)
+        if held:
+            self.after_op(held)
         return result
 
     def note(self, call: Call) -> None:
         """Record a call whose work is done apart."""
         held = self.catch_up(call.operands)
         self.log.append(call)
-        self.after_op(held)
+        if held:
+            self.after_op(held)
 
     def lease(
         self, memory: BufferMemory, window: Window | None = None, writable: bool = True
@@ -372,8 +373,8 @@ class Recorder:
         finally:
             self.execution.forget()
             for number in dropped:
-                self._leases.forget_container(number)
-                self.buffers.clear_container(number)
+                for memory in self.buffers.clear_container(number):
+                    self._leases.forget(memory)
 
     def snapshot(self) -> Snapshot:
         """Everything recorded so far."""
