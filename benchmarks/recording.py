@@ -1,6 +1,6 @@
 """What recording costs, as ratios to stock pystencils in the same run.
 
-python benchmarks/recording.py [step] [looks] [lowering]
+python benchmarks/recording.py [step] [accesses] [lowering]
 """
 
 import contextlib
@@ -53,7 +53,7 @@ def step():
         print(f"{script} {size}: stock {stock * 1e6:.1f} µs a step, recorded {ratio:.2f}x")
 
 
-def looks():
+def accesses():
     """The microseconds that one more thing in each step of heat at 32² adds to stock's."""
     sys.path.insert(0, str(WORKLOADS.parents[1] / "tests"))
     from support.simulations import Heat, summation
@@ -114,5 +114,5 @@ def lowering():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("step", "looks", "lowering"):
-        {"step": step, "looks": looks, "lowering": lowering}[name]()
+    for name in sys.argv[1:] or ("step", "accesses", "lowering"):
+        {"step": step, "accesses": accesses, "lowering": lowering}[name]()

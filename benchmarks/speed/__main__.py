@@ -1,6 +1,7 @@
 """Times the workloads under stock pystencils, graphdh, numba and Devito, and checks their results.
 
     python benchmarks/speed [CASE ...] [--rounds N] [--save FILE.json] [--plot FILE.svg]
+    python benchmarks/speed --only graphdh capture --baseline OTHER_CHECKOUT
 
 Contenders take turns, each in a process of its own, because a machine's speed drifts. A ratio is
 the median, over the rounds, of the ratio within one round.
@@ -29,7 +30,6 @@ class Case(NamedTuple):
     size: int
     dim: int
     steps: int
-    target: float
     bytes_per_cell: int
     """Each value read once and written once."""
 
@@ -39,18 +39,19 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "heat-32": Case("heat", 32, 2, 40_000, 5, 16),
-    "heat-128": Case("heat", 128, 2, 20_000, 4, 16),
-    "heat-4096": Case("heat", 4096, 2, 120, 3, 16),
-    "heat-256^3": Case("heat", 256, 3, 120, 2.5, 16),
-    "cahn_hilliard-128": Case("cahn_hilliard", 128, 2, 10_000, 2.5, 40),
-    "channel-32": Case("channel", 32, 2, 8_000, 5, 160),
-    "cavity-64": Case("cavity", 64, 2, 20_000, 1.7, 144),
-    "cavity-1024": Case("cavity", 1024, 2, 300, 2, 144),
-    "shear_layer-32^3": Case("shear_layer", 32, 3, 1_000, 3, 304),
-    "shear_layer-128^3": Case("shear_layer", 128, 3, 60, 3, 304),
+    "heat-32": Case("heat", 32, 2, 40_000, 16),
+    "heat-128": Case("heat", 128, 2, 20_000, 16),
+    "heat-4096": Case("heat", 4096, 2, 120, 16),
+    "heat-256^3": Case("heat", 256, 3, 120, 16),
+    "cahn_hilliard-128": Case("cahn_hilliard", 128, 2, 10_000, 40),
+    "channel-32": Case("channel", 32, 2, 8_000, 160),
+    "cavity-64": Case("cavity", 64, 2, 20_000, 144),
+    "cavity-1024": Case("cavity", 1024, 2, 300, 144),
+    "shear_layer-32^3": Case("shear_layer", 32, 3, 1_000, 304),
+    "shear_layer-128^3": Case("shear_layer", 128, 3, 60, 304),
 }
 GROUPS = ("stock", "graphdh", "capture", "numba", "devito")
+OURS = ("graphdh", "capture")
 
 
 def contenders(case, groups):
@@ -68,14 +69,18 @@ def contenders(case, groups):
     return [(group, command) for group, command in found if group in groups]
 
 
-def run(case, command, out):
-    """Seconds per step. The untimed steps come first, and are a quarter as many."""
+def run(case, command, out, checkout=None):
+    """Seconds per step, with the graphdh of `checkout` if one is given.
+
+    The untimed steps come first, and are a quarter as many.
+    """
     sizes = ["--size", case.size, "--dim", case.dim, "--out", out]
     steps = ["--steps", case.steps, "--warmup", case.steps // 4]
-    paths = os.pathsep.join(filter(None, [str(WORKLOADS), os.environ.get("PYTHONPATH")]))
+    folders = filter(None, [checkout, WORKLOADS, os.environ.get("PYTHONPATH")])
     done = subprocess.run(
         [sys.executable, *command, *map(str, sizes + steps)],
-        env=os.environ | {"PYTHONPATH": paths},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))},
+        cwd=out.parent,
         capture_output=True,
         text=True,
     )
@@ -84,11 +89,13 @@ def run(case, command, out):
     return json.loads(done.stdout.splitlines()[-1])["seconds_per_step"]
 
 
-def one_round(name, groups, folder):
+def one_round(name, groups, folder, baseline):
     case, seconds, first = CASES[name], {}, None
     for group, command in contenders(case, groups):
         time = run(case, command, folder / "state.npy")
         seconds[group] = min(time, seconds.get(group, time))
+        if baseline and group in OURS:
+            seconds[f"baseline {group}"] = run(case, command, folder / "other.npy", baseline)
         state = np.load(folder / "state.npy")
         first = state if first is None else first
         if not np.allclose(state, first, rtol=0, atol=1e-10):
@@ -106,7 +113,7 @@ def print_table(results):
     print(f"memory bandwidth (triad, all threads): {bandwidth / 1e9:.1f} GB/s")
     print("times as fast as the faster stock run; GB/s is what graphdh would need without reuse\n")
     heads = "".join(f"{group:>9}" for group in GROUPS[1:])
-    print(f"{'case':18}{'stock µs':>10}{'target':>8}{heads}{'GB/s':>7}  graphdh's rounds")
+    print(f"{'case':18}{'stock µs':>10}{heads}{'GB/s':>7}  graphdh's rounds")
     for name, case in CASES.items():
         rounds = results["cases"].get(name, [])
         if not (own := ratios(rounds, "graphdh")):
@@ -116,8 +123,16 @@ def print_table(results):
         cells = "".join(f"{statistics.median(r):9.2f}" if r else " " * 9 for r in found)
         traffic = case.cells * case.bytes_per_cell / ours / 1e9
         spread = f"{len(own)}: {min(own):.2f} to {max(own):.2f}"
-        missed = "  missed" * (statistics.median(own) < case.target)
-        print(f"{name:18}{stock * 1e6:10.1f}{case.target:8}{cells}{traffic:7.0f}  {spread}{missed}")
+        print(f"{name:18}{stock * 1e6:10.1f}{cells}{traffic:7.0f}  {spread}")
+
+
+def print_against_baseline(results):
+    print("time per step over the baseline's: the median and the range of the rounds")
+    for name, rounds in results["cases"].items():
+        for group in OURS:
+            if found := [r[group] / r[key] for r in rounds if (key := f"baseline {group}") in r]:
+                spread = f"{min(found):.2f} to {max(found):.2f}"
+                print(f"{name:18}{group:9}{statistics.median(found):6.2f}  {spread}")
 
 
 def plot(results, path):
@@ -155,6 +170,11 @@ def main():
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--warm", action="store_true", help="the caches are filled already")
     parser.add_argument("--save", type=Path, help="add the rounds to this file, and show them all")
+    parser.add_argument(
+        "--baseline",
+        type=lambda path: Path(path).resolve(),
+        help="another checkout of graphdh, which takes turns with this one",
+    )
     parser.add_argument("--plot", type=Path, default=Path("speed.svg"))
     args = parser.parse_args()
     if unknown := set(args.cases) - CASES.keys():
@@ -171,14 +191,17 @@ def main():
         for name in args.cases or CASES:
             if args.rounds and not args.warm:
                 for _ in range(2):  # One run to compile, and one to tune.
-                    one_round(name, {"graphdh", "capture"} & {*args.only}, Path(folder))
+                    one_round(name, {*OURS} & {*args.only}, Path(folder), args.baseline)
             for _ in range(args.rounds):
-                seconds = one_round(name, args.only, Path(folder))
+                seconds = one_round(name, args.only, Path(folder), args.baseline)
                 results["cases"].setdefault(name, []).append(seconds)
                 if args.save:
                     args.save.write_text(json.dumps(results, indent=1))
-    print_table(results)
-    plot(results, args.plot)
+    if args.baseline:
+        print_against_baseline(results)
+    if "stock" in args.only:
+        print_table(results)
+        plot(results, args.plot)
 
 
 main()
