@@ -16,23 +16,25 @@ from graphdh.exporters.files import require_writable
 from graphdh.ir.region import Box
 from graphdh.mpi import routes
 from graphdh.mpi.cells import Held
+from graphdh.mpi.decomposition import NotDistributable
 from graphdh.mpi.gathering import gathered
 from graphdh.mpi.selection import index_of, overlap
 from graphdh.mpi.world import RANK, SIZE, together
 
-FileName: TypeAlias = str | bytes | os.PathLike[str]
+FileName: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 _SLAB_BYTES = 1 << 26
 
 
 def save(filename: FileName, arrays: Mapping[str, Held], compressed: bool) -> None:
     """The root writes. The file is complete when any rank returns."""
+    path = _path(filename)
     with ExitStack() as stack:
         archive = None
         if RANK == 0:
-            require_writable(_path(filename))
+            require_writable(path)
             method = ZIP_DEFLATED if compressed else ZIP_STORED
-            archive = stack.enter_context(ZipFile(_path(filename), "w", method))
+            archive = stack.enter_context(ZipFile(path, "w", method))
         for name, held in arrays.items():
             shape, dtype = _serial_shape(held), held.array.dtype
             slabs = _slabs(shape, 0, dtype.itemsize)
@@ -102,5 +104,7 @@ def _serial_shape(held: Held) -> tuple[int, ...]:
 
 
 def _path(filename: FileName) -> str:
+    if not isinstance(filename, str | bytes | os.PathLike):
+        raise NotDistributable("under MPI, all ranks use the file: give its name, and no open file")
     path = os.fsdecode(filename)
     return path if path.endswith(".npz") else f"{path}.npz"

@@ -13,7 +13,7 @@ from graphdh.mpi.selection import index_of, overlap
 from graphdh.mpi.world import together
 
 
-def piece(held: Held, box: Box, values: Sequence[int | slice] = ()) -> tuple[Box, HostArray]:
+def piece(held: Held, box: Box, values: Sequence[object] = ()) -> tuple[Box, HostArray]:
     """The part of the box that this rank owns, and a view of it. `values` index the value axes."""
     block, layers = held.buffer.block, held.buffer.ghost_layers
     assert block
@@ -22,7 +22,7 @@ def piece(held: Held, box: Box, values: Sequence[int | slice] = ()) -> tuple[Box
 
 
 def gathered(
-    held: Held, box: Box, values: Sequence[int | slice] = (), everywhere: bool = False
+    held: Held, box: Box, values: Sequence[object] = (), everywhere: bool = False
 ) -> HostArray | None:
     """A read-only copy on the root, or `everywhere`. Elsewhere, None."""
     part, cells = piece(held, box, values)

@@ -102,7 +102,9 @@ class Driver:
         Without `plan` it runs straight on stock kernels, which is quicker for a few calls.
         """
         if not plan:
-            self._interpret(program, resources)
+            form, fragment = self._forms.as_recorded(program)
+            form.on_stock.bind(Run(resources, fragment.sites))()
+            form.plan.add_counts(0, self.executed)
         elif self.options.verify:
             verified(program, resources, self._run, self._afresh, self.compared)
         else:
@@ -131,16 +133,14 @@ class Driver:
         """Run natively, and leave this driver's totals alone."""
         Driver(Options(fast=True, compile="always")).run(program, resources)
 
-    def _interpret(self, program: Program, resources: Resources) -> None:
-        interpret(resolve(program).body, resources)
-        self.executed.update(counts(program.body))
-
     def _run(self, program: Program, resources: Resources) -> None:
         causes: list[Fallback] = []
         is_cut = is_sprawling(program)
         for piece in pieces(program) if is_cut else [program]:
             if is_cut and not is_worth_planning(piece, self.options):
-                self._interpret(piece, resources)
+                # It runs once, so even a plan without passes would cost more than it does.
+                interpret(resolve(piece).body, resources)
+                self.executed.update(counts(piece.body))
                 continue
             task = self._task(self._forms, piece, resources, None)
             self._execute(task)
@@ -155,9 +155,9 @@ class Driver:
         # A run on stock kernels also ends once the compiler is done, and the next is native.
         while done < total and not stop():
             left = total - done
-            task = self._task(
-                forms, _with_count(program, left) if done else program, resources, stop
-            )
+            rest = _with_count(program, left) if done else program
+            task = self._task(forms, rest, resources, stop)
+            # Raising now would hide from the caller how many iterations have run.
             if not (done and self.options.strict):
                 self._report(task.refused)
             if not task.form.is_settled and stop():  # It has ended the wait for the compiler.
@@ -175,20 +175,17 @@ class Driver:
         repeats, patient = form.comes_again(), self.options.compile == "always"
         if not form.is_settled:
             self._await_code(form, stock_seconds(program) if repeats else None, stop)
-        run = Run(resources, fragment.sites, rounds, stop, patient)
-        native, action, refusal = form.native if form.is_settled else None, None, form.refusal
-        if native:
-            try:
-                action = native.bind(run)
-            except Unfit as error:
-                refusal = Fallback(str(error), native.site)
-                native = None
         if stop and (isinstance(form, Unplanned) or not form.is_settled):
-            run = Run(
-                resources, fragment.sites, rounds, self._or_faster(stop, form, program), patient
-            )
+            stop = self._or_faster(stop, form, program)
+        run = Run(resources, fragment.sites, rounds, stop, patient)
+        native, refusal = form.native if form.is_settled else None, form.refusal
+        try:
+            action = (native or form.on_stock).bind(run)
+        except Unfit as error:
+            refusal = Fallback(str(error), native.site if native else None)
+            native, action = None, form.on_stock.bind(run)
         refused = _refused_calls(program, refusal, form.refused_ops) if repeats else {}
-        return _Task(form, run, action or form.on_stock.bind(run), native, refused)
+        return _Task(form, run, action, native, refused)
 
     def _or_faster(self, stop: Stop, form: Form, program: Program) -> Stop:
         """Whether to end a run on stock kernels: for `stop`, or since the rest can run faster."""
@@ -213,6 +210,7 @@ class Driver:
         start, on_any = perf_counter(), form.processes.highest
         patience = None if ahead is None else self._allowance.patience(ahead, self.options)
         end = start + (patience or 0)
+        # Ranks go round this loop equally often, and change over to native code together.
         while on_any(not self._link(form, patience)):
             if on_any(perf_counter() >= end) or (stop and stop()):
                 self.outran_compiler |= patience is not None

@@ -59,6 +59,7 @@ class Form:
 
     @cached_property
     def on_stock(self) -> Split:
+        """The plan as it runs with no compiled code."""
         return Split(self.plan, (), self.processes.backends, self.processes.highest)
 
     def comes_again(self) -> bool:
@@ -90,6 +91,7 @@ class Form:
         return False
 
     def settle(self) -> None:
+        """Note that `link` has come true for all processes."""
         self.is_settled = True
 
     def _compile(self, compiling: Sequence[Backend]) -> None:
@@ -101,6 +103,10 @@ class Form:
             self.refusal = next(iter(split.refusals), None)
 
 
+class Unplanned(Form):
+    """Serves one run, since planning cannot be afforded yet."""
+
+
 class Forms:
     """The forms that one group of processes has met lately."""
 
@@ -110,9 +116,19 @@ class Forms:
         self._processes, self._compiling, self._allowance = processes, compiling, allowance
         self._reader, self._serials = Reader(), count()
         self._kept: dict[Hashable, tuple[int, Form]] = {}
+        """Each with a serial number, which is equal on all ranks if they made it together."""
+        self._as_recorded: dict[Hashable, Form] = {}
 
-    def __len__(self) -> int:
-        return len(self._kept)
+    def as_recorded(self, program: Program) -> tuple[Form, Fragment]:
+        """A form for which no pass runs and nothing is compiled. It has no open loop."""
+        fragment = self._reader.read(program, shortest=math.inf)
+        form = self._as_recorded.get(fragment.form)
+        if form is None:
+            if len(self._as_recorded) >= _FORMS_KEPT:
+                self._as_recorded.clear()
+            form = Form(fragment, plan_as_recorded(fragment), self._processes)
+            self._as_recorded[fragment.form] = form
+        return form, fragment
 
     def find(
         self, program: Program, resources: Resources, options: Options
@@ -147,10 +163,6 @@ class Forms:
         self._kept[fragment.form] = next(self._serials), form
         self._allowance.spend(planning=perf_counter() - start)
         return form
-
-
-class Unplanned(Form):
-    """Serves one run, since planning cannot be afforded yet."""
 
 
 def _failure(error: Exception, fragment: Fragment) -> Fallback:

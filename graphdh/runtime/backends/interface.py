@@ -56,7 +56,7 @@ class Code(ABC):
     """A stretch, as one back end runs it."""
 
     libraries: Sequence[Library] = ()
-    """What must be built before it can run. Code that has any counts as native."""
+    """What must be built before it can run."""
     site: Site | None = None
     """The line by which the summary names native code."""
 
@@ -79,9 +79,9 @@ class Run:
         self,
         resources: Resources,
         sites: Sequence[CallSite],
-        rounds: int,
-        stop: Stop | None,
-        patient: bool,
+        rounds: int = 0,
+        stop: Stop | None = None,
+        patient: bool = False,
     ) -> None:
         self.resources, self.sites = resources, sites
         self.rounds = rounds

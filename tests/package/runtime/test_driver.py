@@ -1,6 +1,8 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import warnings
 from dataclasses import replace
 
@@ -12,8 +14,11 @@ from graphdh.ir.column import Column
 from graphdh.ir.ops import Loop
 from graphdh.options import Options, UsageError
 from graphdh.runtime import libraries
+from graphdh.runtime.backends.cpu import CpuBackend
+from graphdh.runtime.backends.interface import Code
 from graphdh.runtime.driver import Driver
 from graphdh.runtime.fallbacks import FallbackError
+from graphdh.runtime.interpreter import interpret
 
 AUTO = Options(fast=True)
 
@@ -61,24 +66,16 @@ def test_one_plan_serves_every_long_count_and_scalar(world, step):
     for count in (20, 22, 34, 100):
         launch = replace(step[1], scalars=(("a", 1 + 1 / count),))
         world.replay(Loop(count, (step[0], launch, step[2])), driver=driver)
-    assert (native_calls(driver), len(driver._forms)) == (176, 1)
+    assert (native_calls(driver), len(driver._forms._kept)) == (176, 1)
 
 
 @pytest.mark.parametrize("count", [2, 9, 10, 11, 10**9])
 def test_repeat_stops_with_every_cell_as_stock_has_it(world, step, count):
-    before = {buffer: array.copy(order="K") for buffer, array in world.arrays.items()}
     world.replay(Loop(2, step))  # So that no poll is spent on waiting for the compiler.
-    for buffer, array in before.items():
-        world.arrays[buffer][...] = array
-    polls = iter(range(3))
-    program, driver = world.program(Loop(count, step)), Driver(ALWAYS)
-    done = driver.repeat(program, world.resources(), lambda: next(polls, None) is None)
+    driver, polls = Driver(ALWAYS), iter(range(3))
+    done = repeated(world, step, driver, count, lambda: next(polls, None) is None)
     assert done == native_calls(driver)
     assert done == count or 0 < done < 10**6
-    result, world.arrays = world.arrays, before
-    expected = world.stock(Loop(done, step))
-    world.arrays = result
-    world.assert_holds(expected)
 
 
 def test_repeat_does_nothing_once_stopped(world, step):
@@ -105,6 +102,83 @@ def test_a_long_loop_starts_on_stock_kernels_and_goes_on_natively(world, step, c
         for _, form in driver._forms._kept.values():
             libraries.wait(form.libraries, 300)
     assert (native_calls(driver), driver.executed["kernel_calls"]) == (6000, 12000)
+
+
+def repeated(world, step, driver, count, stop):
+    """Repeat the step, compare with stock for as many iterations, and return their number."""
+    before = {buffer: array.copy(order="K") for buffer, array in world.arrays.items()}
+    done = driver.repeat(world.program(Loop(count, step)), world.resources(), stop)
+    result, world.arrays = world.arrays, before
+    expected = world.stock(Loop(done, step))
+    world.arrays = result
+    world.assert_holds(expected)
+    assert driver.executed["kernel_calls"] == done
+    return done
+
+
+def test_one_repeat_changes_over_to_native_code_when_that_is_built(world, step, cold, monkeypatch):
+    monkeypatch.setattr("graphdh.runtime.allowance._SHARE_FOR_WAITING", 0)
+    driver = Driver(AUTO)
+
+    def lets_the_compiler_finish():
+        polls.append(None)
+        for _, form in driver._forms._kept.values() if len(polls) > 4 else ():
+            libraries.wait(form.libraries, 300)
+        return False
+
+    polls = []
+    assert repeated(world, step, driver, 6001, lets_the_compiler_finish) == 6001
+    assert 5000 < native_calls(driver) < 6001
+    assert driver.outran_compiler
+
+
+def test_a_loop_that_cannot_afford_planning_still_stops(world, step, monkeypatch):
+    monkeypatch.setattr("graphdh.runtime.allowance._SECONDS_TO_PLAN_AN_OP", 1e9)
+    driver, polls = Driver(AUTO), iter(range(2))
+    assert 0 < repeated(world, step, driver, 10**9 + 1, lambda: next(polls, None) is None) < 100
+    assert driver.executed["exchange_bytes"] == driver.executed["exchanges"] * step[0].nbytes
+
+
+def test_a_few_calls_run_as_they_were_recorded(world, step, monkeypatch):
+    monkeypatch.setattr("graphdh.planning.plan.optimize", None)
+    driver = Driver(ALWAYS)
+    for first in (1.0, 1.5):
+        launch = replace(step[1], scalars=(("a", Column(np.linspace(first, 2, 4).tobytes())),))
+        body = Loop(4, (step[0], step[0], launch, step[2]))
+        expected = world.stock(body)
+        driver.run(world.program(body), world.resources(), plan=False)
+        world.assert_holds(expected)
+    assert (driver.executed["exchanges"], native_calls(driver)) == (16, 0)
+    assert not driver.fallbacks.listed()
+
+
+class Interpreting(Code):
+    """A back end and its code in one. It takes whole plans that have no scalars."""
+
+    def supports(self, stretch):
+        return stretch.whole
+
+    def compile(self, stretch):
+        self.plan = stretch.plan
+        return self
+
+    def bind(self, run):
+        plan = self.plan
+        body = [replace(n, count=run.rounds) if n is plan.open_loop else n for n in plan.body]
+        return [lambda: interpret(body, run.resources)]
+
+
+def test_a_new_back_end_gets_what_those_before_it_refuse(world, foreign, monkeypatch):
+    monkeypatch.setattr("graphdh.runtime.driver.COMPILING_BACKENDS", (CpuBackend, Interpreting))
+    kernel = world.kernels[foreign[1].kernel]
+    world.kernels[foreign[1].kernel] = lambda **arrays: kernel(**arrays, a=0.9)
+    driver = world.replay(Loop(21, (foreign[0], replace(foreign[1], scalars=()), foreign[2])))
+    assert (native_calls(driver), driver.fallbacks.listed()) == (21, [])
+
+
+def test_importing_the_driver_loads_neither_mpi_nor_pystencils():
+    script = "import sys, graphdh.runtime.driver; print({'mpi4py', 'pystencils'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
 @pytest.mark.parametrize(
@@ -153,6 +227,14 @@ def test_a_fallback_names_its_line_and_the_remedy(world, foreign):
 def test_a_fault_in_planning_loses_no_steps(world, step, monkeypatch):
     monkeypatch.setattr("graphdh.planning.plan.optimize", None)
     assert "planning failed" in world.replay(Loop(21, step)).fallbacks.listed()[0].reason
+
+
+def test_options_that_come_later_apply_to_the_same_totals(world, foreign):
+    driver = world.replay(Loop(20, foreign))
+    driver.reconfigure(replace(ALWAYS, strict=True))
+    with pytest.raises(FallbackError):
+        driver.run(world.program(Loop(20, foreign)), world.resources())
+    assert driver.executed["kernel_calls"] == 40
 
 
 def test_strict_loses_no_work(world, foreign):
