@@ -55,3 +55,10 @@ def test_every_flag_is_documented():
     flags = set(re.findall(r"--[a-z-]+", graphdh("run", "--help").stdout)) - {"--help"}
     page = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
     assert flags == set(re.findall(r"^\| `(--[a-z-]+)", page, re.M))
+
+
+def test_every_file_that_the_architecture_names_exists():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`((?:graphdh|ir|exporters|tests)/[\w./]*)`", page)
+    assert len(paths) > 30
+    assert [path for path in paths if not (ROOT / path).exists()] == []
