@@ -9,6 +9,7 @@ must neither be planned as a whole, nor count against the loop that follows it.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from graphdh.ir.buffer import Name
 from graphdh.ir.ops import Bind, Loop, Node, Swap
@@ -33,6 +34,16 @@ def pieces(program: Program) -> Iterator[Program]:
     for body in _groups(node for node in program.body if not isinstance(node, Bind)):
         yield Program((*(Bind(name, buffers[name]) for name in _names(body)), *body))
         buffers |= {name: buffers[source] for name, source in renaming(body).items()}
+
+
+def part_of_loop(program: Program, first: int, count: int) -> Program:
+    """So many iterations of a fragment's one loop, whose scalars are constant, from `first` on."""
+    *binds, loop = program.body
+    assert isinstance(loop, Loop)
+    buffers = {node.name: node.buffer for node in binds if isinstance(node, Bind)}
+    swapped = renaming([replace(loop, count=first)])
+    now = (Bind(name, buffers[swapped.get(name, name)]) for name in buffers)
+    return Program((*now, replace(loop, count=count)))
 
 
 def _groups(nodes: Iterable[Node]) -> Iterator[list[Node]]:

@@ -14,7 +14,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from graphdh.ir.program import Fallback, Program, walk
 from graphdh.ir.resolve import resolve
 from graphdh.ir.totals import COUNTS, counts
 from graphdh.options import Options
-from graphdh.planning.pieces import is_sprawling, pieces
+from graphdh.planning.pieces import is_sprawling, part_of_loop, pieces
 from graphdh.planning.strategy import Strategy
 from graphdh.runtime import libraries
 from graphdh.runtime.allowance import Allowance, is_worth_planning, stock_seconds
@@ -119,7 +119,7 @@ class Driver:
         """
         if not self.options.verify:
             return self._repeat(program, resources, stop)
-        part = _with_count(program, min(_count(program), _VERIFIED_AT_A_TIME))
+        part = part_of_loop(program, 0, min(_count(program), _VERIFIED_AT_A_TIME))
         replay = partial(self._repeat, stop=stop)
         return verified(part, resources, replay, self._afresh, self.compared) or 0
 
@@ -155,7 +155,7 @@ class Driver:
         # A run on stock kernels also ends once the compiler is done, and the next is native.
         while done < total and not stop():
             left = total - done
-            rest = _with_count(program, left) if done else program
+            rest = part_of_loop(program, done, left) if done else program
             task = self._task(forms, rest, resources, stop)
             # Raising now would hide from the caller how many iterations have run.
             if not (done and self.options.strict):
@@ -279,9 +279,3 @@ def _count(program: Program) -> int:
     loop = program.body[-1]
     assert isinstance(loop, Loop)
     return loop.count
-
-
-def _with_count(program: Program, count: int) -> Program:
-    *binds, loop = program.body
-    assert isinstance(loop, Loop)
-    return Program((*binds, replace(loop, count=count)))

@@ -30,7 +30,8 @@ def world():
 
 @pytest.fixture
 def step(world):
-    launch = world.launch(weighted_sum(star(2)), {"a": 1.0}, u="u", v="v")
+    # The values keep growing, so that a lost step shows even after they have evened out.
+    launch = world.launch(weighted_sum(star(2)), {"a": 1.0001}, u="u", v="v")
     return world.exchange("u"), launch, world.swap("u", "v")
 
 
