@@ -34,7 +34,7 @@ HOST, DEVICE = Side.HOST, Side.DEVICE
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Update:
     assignments: tuple
     margin: int
     """The layers that the kernel leaves out."""
@@ -43,7 +43,7 @@ class Recipe:
     in_place: bool = False
 
 
-def _recipes():
+def _updates():
     p, q, out = ps.fields("p(2), q(2), out(2): double[2D]")
     w = sp.Symbol("w")
 
@@ -51,22 +51,22 @@ def _recipes():
         return w * (p[1, 0](i) + p[-1, 0](i)) + 0.2 * (p[0, 1](i) + p[0, -1](i)) + 0.1 * p(i)
 
     return out, {
-        "star": Recipe((out(0) / 2 + star(0) / 2, out(1) / 2 + star(1) / 2), 2, 1, in_place=True),
-        "deep": Recipe((star(1), star(0)), 1, 2),
-        "wind": Recipe((w * p[-2, 0](0) + p(1) / 2, w * p[1, 1](1) + p(0) / 2), 2, 2),
-        "blend": Recipe((w * p(0) + q(0) / 2, w * p(1) + q(1) / 2), 0, 0),
+        "star": Update((out(0) / 2 + star(0) / 2, out(1) / 2 + star(1) / 2), 2, 1, in_place=True),
+        "deep": Update((star(1), star(0)), 1, 2),
+        "wind": Update((w * p[-2, 0](0) + p(1) / 2, w * p[1, 1](1) + p(0) / 2), 2, 2),
+        "blend": Update((w * p(0) + q(0) / 2, w * p(1) + q(1) / 2), 0, 0),
     }
 
 
-OUT, RECIPES = _recipes()
+OUT, UPDATES = _updates()
 
 
 @cache
 def _compiled(kind, side, simulated):
-    recipe = RECIPES[kind]
-    assignments = [ps.Assignment(OUT(i), rhs) for i, rhs in enumerate(recipe.assignments)]
+    update = UPDATES[kind]
+    assignments = [ps.Assignment(OUT(i), rhs) for i, rhs in enumerate(update.assignments)]
     target = ps.Target.CPU if side is HOST else ps.Target.CUDA
-    config = ps.CreateKernelConfig(target=target, ghost_layers=recipe.margin)
+    config = ps.CreateKernelConfig(target=target, ghost_layers=update.margin)
     with hooked(simulate_gpu=simulated):
         return ps.create_kernel(assignments, config).compile()
 
@@ -164,7 +164,7 @@ class _Author:
             self.host_write(array, self.grid.inner)
         self.block(self.chance.randint(3, 8))
         for array in self.chance.sample(ARRAYS, self.chance.randint(1, len(ARRAYS))):
-            self.look(array)
+            self.gather(array)
         return Sample(Program(tuple(self.body)), Program(tuple(self.reference)))
 
     def buffer(self, array, side):
@@ -187,7 +187,7 @@ class _Author:
                 (3, self.swap, ()),
                 (3 * (len(self.counts) < 3), self.loop, ()),
                 (3, self.waste, (array,)),
-                (2, self.look, (array,)),
+                (2, self.gather, (array,)),
                 (1, self.host_write, (array, self.patch())),
                 (1, self.fill, (array, self.chance.choice([self.grid.cells, self.patch()]))),
                 (self.ambiguous, self.barrier, (array,)),
@@ -269,7 +269,7 @@ class _Author:
         self.emit(op, op)
         self.current[array] = {HOST: 0}
 
-    def look(self, array):
+    def gather(self, array):
         self.need(array, HOST)
         op = ops.HostCall(
             "gather_array", (ops.Effect.exact(Name(0, array, HOST), self.grid.inner),)
@@ -297,14 +297,14 @@ class _Author:
         self.current[first], self.current[second] = self.current[second], self.current[first]
 
     def kernel(self):
-        kind, side = self.chance.choice(list(RECIPES)), self.side()
-        recipe = RECIPES[kind]
+        kind, side = self.chance.choice(list(UPDATES)), self.side()
+        update = UPDATES[kind]
         out, *sources = self.chance.sample(ARRAYS, 3 if kind == "blend" else 2)
         for array in sources:
-            self.need(array, side, recipe.depth)
+            self.need(array, side, update.depth)
             self.reference.append(ops.Exchange(Name(0, array, HOST), self.grid.mirrors))
-        written = self.grid.inner if recipe.margin else self.grid.cells
-        self.overwrite(out, side, EMPTY if recipe.in_place else written)
+        written = self.grid.inner if update.margin else self.grid.cells
+        self.overwrite(out, side, EMPTY if update.in_place else written)
 
         arrays = dict(zip(("out", "p", "q"), (out, *sources), strict=False))
         scalars = (("w", self.scalar()),)

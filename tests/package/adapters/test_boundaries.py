@@ -61,7 +61,7 @@ def write_through_a_kept_setter(channel):
 
 
 def mark_the_flags_as_changed(channel):
-    """With no look between the steps before and after."""
+    """With no host access between the steps before and after."""
     flags, flag = (
         channel.dh.cpu_arrays[channel.walls.flag_array_name],
         channel.walls.get_flag(NoSlip("floor")),

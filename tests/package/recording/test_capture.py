@@ -55,12 +55,12 @@ def test_one_line_may_have_two_scalars_in_a_step():
     assert_same(heat, stock)
 
 
-@pytest.mark.parametrize("look", [lambda dh: dh.cpu_arrays["u"], lambda dh: dh.max("u")])
-def test_a_look_inside_the_block_is_refused_and_undoes_its_swaps(look):
+@pytest.mark.parametrize("access", [lambda dh: dh.cpu_arrays["u"], lambda dh: dh.max("u")])
+def test_a_host_access_inside_the_block_is_refused_and_undoes_its_swaps(access):
     heat, _ = captured()
     with pytest.raises(graphdh.GraphdhError, match="move this line out"), heat.dh.capture() as step:
         heat.step()
-        look(heat.dh)
+        access(heat.dh)
     assert_same(heat, Heat())
     with pytest.raises(graphdh.GraphdhError, match="without an error"):
         step.run(1)

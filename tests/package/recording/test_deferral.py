@@ -159,7 +159,7 @@ def test_a_checkerboard_fill_is_left_to_numpy():
     assert "use a kernel" in fallbacks(mine.dh)[0]
 
 
-def test_looking_in_every_step_is_a_fallback_at_the_look():
+def test_a_host_access_in_every_step_is_a_fallback_at_its_line():
     heat = fast(compile="auto")
     for _ in range(100):
         heat.run(1).dh.max("u")

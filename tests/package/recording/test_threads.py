@@ -14,7 +14,7 @@ loops = pytest.mark.parametrize("kind", ["bound_loop", "named_loop"])
 
 
 @contextmanager
-def watching(look, until):
+def watching(read, until):
     """Gives what a thread saw. It presses Ctrl-C once it has seen enough."""
     seen = []
 
@@ -22,7 +22,7 @@ def watching(look, until):
         try:
             while not until(seen):
                 time.sleep(0.02)
-                seen.append(look())
+                seen.append(read())
         finally:
             _thread.interrupt_main()
 
@@ -45,11 +45,11 @@ def test_a_time_loop_shows_each_value_between_two_readings_of_its_counter(option
     loop = getattr(counting, kind)()
     view = counting.dh.cpu_arrays["u"] if held else None
 
-    def look():
+    def read():
         before = loop.time_steps_run
         return before, view[5, 5] if held else counting.dh.max("u"), loop.time_steps_run
 
-    with watching(look, advanced) as seen:
+    with watching(read, advanced) as seen:
         loop.run(10**12)
     assert all(before - 2 <= value <= after + 2 for before, value, after in seen)
     assert counting.dh.max("u") == loop.time_steps_run
@@ -89,10 +89,10 @@ def test_a_thread_may_change_the_arguments_of_a_running_time_loop(options):
     counting = Counting(**options)
     loop = counting.named_loop()
 
-    def look():
+    def read():
         counting.arguments["gain"] = 0.0
         return counting.dh.max("u"), loop.time_steps_run
 
-    with watching(look, lambda seen: seen and seen[-1][1] > seen[0][1] + 10_000) as seen:
+    with watching(read, lambda seen: seen and seen[-1][1] > seen[0][1] + 10_000) as seen:
         loop.run(10**12)
     assert counting.dh.max("u") == seen[0][0]

@@ -74,7 +74,7 @@ def original_given_other_arrays(heat, _):
     return heat.run(21).state(), backup.state(), backup.run(3).state(), heat.state()
 
 
-def looks(dh):
+def views_of(dh):
     views = dh.cpu_arrays["u"], dh.gather_array("u"), dh.gather_array("u"), next(dh.iterate())["u"]
     return [(type(v).__name__, v.flags.writeable, float(v.mean())) for v in views] + [dh.max("u")]
 
@@ -83,11 +83,11 @@ def masked(make):
     def script(heat, _):
         heat.dh.cpu_arrays["u"] = make(heat.dh.cpu_arrays["u"])
         heat.dh.fill("u", 0.5, slice_obj=ps.make_slice[2, :])
-        loop, seen = TimeLoop(1), [looks(heat.dh)]
+        loop, seen = TimeLoop(1), [views_of(heat.dh)]
         loop.add_call(heat.exchange, {})
         loop.add_call(heat.dh.run_kernel, {"kernel_function": heat.diffuse, "rate": 0.1})
         loop.run(30)
-        return [*seen, looks(heat.dh), np.ma.getmaskarray(heat.dh.cpu_arrays["u"]), heat.state()]
+        return [*seen, views_of(heat.dh), np.ma.getmaskarray(heat.dh.cpu_arrays["u"]), heat.state()]
 
     return script
 
@@ -96,7 +96,7 @@ def read_only(protect):
     def script(heat, _):
         heat.run(20)
         protect(heat.dh)
-        seen, loop = [looks(heat.dh)], TimeLoop(1)
+        seen, loop = [views_of(heat.dh)], TimeLoop(1)
         loop.add_call(heat.dh.fill, {"array_name": "w", "val": 3.0})
         loop.add_call(heat.exchange, {})
         for attempt in (heat.step, lambda: heat.dh.fill("u", 1.0), lambda: loop.run(50)):

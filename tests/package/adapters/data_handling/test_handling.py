@@ -184,18 +184,18 @@ def test_its_str_is_a_short_listing():
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda dh: pickle.loads(pickle.dumps(dh))])
 def test_a_copy_has_the_values_and_a_life_of_its_own(duplicate):
     heat = recorded(fast=True).run(5)
-    twin = duplicate(heat.dh)
-    assert (twin.cpu_arrays["u"] == Heat().run(5).dh.cpu_arrays["u"]).all()
-    twin.fill("u", 0.0)
-    twin.run_kernel(heat.diffuse, rate=0.1)
-    assert isinstance(twin.call_queue[-1], graphdh.KernelCall)
+    duplicated = duplicate(heat.dh)
+    assert (duplicated.cpu_arrays["u"] == Heat().run(5).dh.cpu_arrays["u"]).all()
+    duplicated.fill("u", 0.0)
+    duplicated.run_kernel(heat.diffuse, rate=0.1)
+    assert isinstance(duplicated.call_queue[-1], graphdh.KernelCall)
     assert heat.dh.min("u") > 0
 
 
 def test_a_deep_copy_shares_arrays_as_the_original_does():
     dh = recorded().dh
-    twin, view = copy.deepcopy((dh, dh.cpu_arrays["u"]))
-    assert twin.cpu_arrays["u"] is view
+    duplicated, view = copy.deepcopy((dh, dh.cpu_arrays["u"]))
+    assert duplicated.cpu_arrays["u"] is view
 
 
 def test_a_copy_of_a_traced_handling_is_stocks_once_the_trace_is_over():
@@ -203,9 +203,9 @@ def test_a_copy_of_a_traced_handling_is_stocks_once_the_trace_is_over():
         dh = SerialDataHandling(SHAPE, array_handler=SimulatedArrayHandler())
         dh.add_array("u")
         dh.fill("u", 3.0)
-    twin = copy.deepcopy(dh)
-    assert type(twin) is SerialDataHandling
-    assert twin.max("u") == 3.0
+    duplicated = copy.deepcopy(dh)
+    assert type(duplicated) is SerialDataHandling
+    assert duplicated.max("u") == 3.0
 
 
 @pytest.mark.parametrize("fast", [False, True])

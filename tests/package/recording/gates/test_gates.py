@@ -40,7 +40,7 @@ def test_a_steady_loop_runs_no_python_of_graphdhs(in_python):
     assert len(in_python) < 60
 
 
-def test_an_inner_loop_does_so_between_looks(in_python):
+def test_an_inner_loop_does_so_between_host_accesses(in_python):
     stock, mine = Heat(), fast()
     for heat in (stock, mine):
         heat.seen = [heat.run(200).dh.max("u") for _ in range(10)]
