@@ -15,9 +15,9 @@ from numpy.lib import format as npy
 from graphdh.exporters.files import require_writable
 from graphdh.ir.region import Box
 from graphdh.mpi import routes
-from graphdh.mpi.cells import Held
 from graphdh.mpi.decomposition import NotDistributable
 from graphdh.mpi.gathering import gathered
+from graphdh.mpi.held import Held
 from graphdh.mpi.selection import index_of, overlap
 from graphdh.mpi.world import RANK, SIZE, together
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphdh.arrays import HostArray
 from graphdh.ir.region import Box
-from graphdh.mpi.cells import Held
+from graphdh.mpi.held import Held
 from graphdh.mpi.selection import index_of, overlap
 from graphdh.mpi.world import together
 

@@ -13,8 +13,9 @@ from graphdh.arrays import HostArray
 from graphdh.ir.buffer import Copy
 from graphdh.ir.region import Region
 from graphdh.mpi import links
-from graphdh.mpi.cells import BufferArray, Held, flat_view, positions_in
+from graphdh.mpi.held import BufferArray, Held
 from graphdh.mpi.world import MPI, RANKS, TRAFFIC, wait
+from graphdh.positions import flat_view, positions_in
 
 
 class _Part(NamedTuple):

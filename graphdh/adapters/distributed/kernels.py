@@ -27,8 +27,8 @@ from graphdh.ir.kernel import Access
 from graphdh.ir.ops import Launch
 from graphdh.ir.region import Region
 from graphdh.mpi import links, routes
-from graphdh.mpi.cells import Held
 from graphdh.mpi.decomposition import NotDistributable
+from graphdh.mpi.held import Held
 from graphdh.mpi.messages import Messages
 from graphdh.mpi.plan import RankKernel
 from graphdh.mpi.selection import overlap

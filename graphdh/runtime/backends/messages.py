@@ -7,7 +7,7 @@ from functools import partial
 from typing import assert_never
 
 from graphdh.mpi import links
-from graphdh.mpi.cells import BufferArray
+from graphdh.mpi.held import BufferArray
 from graphdh.mpi.messages import Messages
 from graphdh.planning.messages import Collective, Message, NoteLinks, Receive, Send
 from graphdh.runtime.backends.interface import Action, Code, Run, Stretch

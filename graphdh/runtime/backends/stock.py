@@ -15,8 +15,9 @@ import numpy as np
 from graphdh.arrays import Array, HostArray
 from graphdh.device import DeviceArray
 from graphdh.ir import ops
-from graphdh.ir.buffer import Copy
+from graphdh.ir.buffer import Buffer, Copy
 from graphdh.ir.region import Region
+from graphdh.positions import flat_view, positions_in
 from graphdh.runtime.backends.interface import Action, Code, Run, Stretch
 from graphdh.runtime.resources import ArrayHandler, Resources
 
@@ -33,6 +34,8 @@ __all__ = [
 ]
 
 Index: TypeAlias = tuple[int | slice, ...]
+
+_CELLS_A_CALL = 100
 
 
 class StockBackend:
@@ -85,7 +88,10 @@ def prepare(op: ops.Op, resources: Resources) -> Action:
             return _nothing
         case ops.Exchange():
             buffer = op.effects[0].buffer
-            return copier(arrays[buffer], op.copies, buffer.value_shape)
+            array = arrays[buffer]
+            return _gatherer(array, buffer, op.copies) or copier(
+                array, op.copies, buffer.value_shape
+            )
         case ops.Fill():
             buffer = op.effects[0].buffer
             views = [arrays[buffer][index] for index in indices(op.cells, buffer.value_shape)]
@@ -111,6 +117,42 @@ def copier(array: Array, copies: tuple[Copy, ...], value_shape: tuple[int, ...])
             to[...] = source
 
     return copy
+
+
+def _gatherer(array: Array, buffer: Buffer, copies: tuple[Copy, ...]) -> Action | None:
+    """Makes many small copies in one NumPy call, since a call costs as much as a hundred cells."""
+    if type(array) is not np.ndarray or array.strides != buffer.strides:
+        return None
+    positions = _gathered_positions(
+        copies, buffer, buffer.strides, buffer.value_shape, buffer.itemsize
+    )
+    if positions is None:
+        return None
+    flat, (sources, destinations) = flat_view(array), positions
+
+    def copy() -> None:
+        flat[destinations] = flat[sources]
+
+    return copy
+
+
+@lru_cache(maxsize=256)
+def _gathered_positions(
+    copies: tuple[Copy, ...], buffer: Buffer, *layout: object
+) -> tuple[HostArray, HostArray] | None:
+    """None if slices are faster, or if the order of the copies matters.
+
+    The `layout` is passed because equal buffers of two traces may differ in it.
+    """
+    cells = sum(copy.destination.size for copy in copies)
+    ascending = all(stride > 0 and stride % buffer.itemsize == 0 for stride in buffer.strides)
+    if not (ascending and 0 < cells < _CELLS_A_CALL * (len(copies) - 2)):
+        return None
+    sources = np.concatenate([positions_in(buffer, copy.source) for copy in copies])
+    destinations = np.concatenate([positions_in(buffer, copy.destination) for copy in copies])
+    if len(set(destinations.tolist()) - set(sources.tolist())) < cells:
+        return None
+    return sources, destinations
 
 
 def indices(region: Region, value_shape: tuple[int, ...]) -> Iterator[Index]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,27 +13,10 @@ from graphdh.ir.buffer import Buffer
 from graphdh.ir.region import Region
 
 
-class Held(Protocol):
-    """What this rank holds of a distributed array."""
-
-    @property
-    def buffer(self) -> Buffer: ...
-    @property
-    def array(self) -> Array:
-        """The buffer's own array, and no view of it."""
-
-
-class BufferArray(NamedTuple):
-    """The plainest `Held`."""
-
-    buffer: Buffer
-    array: Array
-
-
 def flat_view(array: Array) -> HostArray:
     """All of the array's memory, padding included, along one axis."""
     memory = in_host_memory(array)
-    assert memory is not None, "a real GPU is refused under MPI"
+    assert memory is not None, "NumPy cannot reach a real GPU"
     last = sum((n - 1) * stride for n, stride in zip(memory.shape, memory.strides, strict=True))
     flat: HostArray = np.lib.stride_tricks.as_strided(
         memory, (last // memory.itemsize + 1,), (memory.itemsize,)
