@@ -13,8 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphdh.ir.checks.finding import NOTES
-from graphdh.ir.checks.run import check
+from graphdh.ir.checks.run import NOTES, check
 from graphdh.ir.passes.pipeline import optimize
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

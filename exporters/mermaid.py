@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from graphdh.exporters.picture import style
 from graphdh.exporters.picture.captions import Caption
 from graphdh.exporters.picture.cards import Card
-from graphdh.exporters.picture.sketch import Section, Sketch, sketch_of
+from graphdh.exporters.picture.diagram import Diagram, Section, diagram_of
 from graphdh.ir.program import Program
 
 # Mermaid by default refuses more than 500 edges or 50,000 characters.
@@ -22,39 +22,40 @@ _MARKUP = re.compile(r"""[!"#$%&'*:;<=>?@\[\\\]^`{|}~]|(?<![^\W_])_|_(?![^\W_])"
 
 
 def export(program: Program) -> str:
-    sketch = sketch_of(program, max_cards=_MAX_CARDS, max_links=_MAX_LINKS)
-    heading = _label(Caption(sketch.whole.title, sketch.notes))
-    lines = [f'heading["{heading}"]', *_declared(sketch, sketch.whole), *_links(sketch)]
+    diagram = diagram_of(program, max_cards=_MAX_CARDS, max_links=_MAX_LINKS)
+    heading = _label(Caption(diagram.whole.title, diagram.notes))
+    lines = [f'heading["{heading}"]', *_declared(diagram, diagram.whole), *_links(diagram)]
     lines.append("style heading fill:none,stroke:none")
-    for look in dict.fromkeys(map(style.look, sketch.captions)):
-        paint = f"fill:{look.fill},color:{look.ink},stroke:{look.outline}"
-        dashes = ",stroke-dasharray:4 3" * look.dashed
-        lines.append(f"classDef {_class(look)} {paint},stroke-width:{look.width}px{dashes}")
+    for appearance in dict.fromkeys(map(style.appearance, diagram.captions)):
+        paint = f"fill:{appearance.fill},color:{appearance.ink},stroke:{appearance.outline}"
+        dashes = ",stroke-dasharray:4 3" * appearance.dashed
+        width = f"stroke-width:{appearance.width}px"
+        lines.append(f"classDef {_class(appearance)} {paint},{width}{dashes}")
     return _OPENING + "".join(f"  {line}\n" for line in lines)
 
 
-def _declared(sketch: Sketch, section: Section) -> Iterator[str]:
+def _declared(diagram: Diagram, section: Section) -> Iterator[str]:
     for part in section.parts:
         if not isinstance(part, Section):
             for card in part:
-                yield sketch.ids[card] + _shape(card, sketch.captions[card])
+                yield diagram.ids[card] + _shape(card, diagram.captions[card])
             continue
-        name, fill = sketch.ids[part], style.STRETCH if part.loop is None else style.LOOP
+        name, fill = diagram.ids[part], style.STRETCH if part.loop is None else style.LOOP
         yield f'subgraph {name}["{_text(part.title)}"]'
-        yield from (f"  {line}" for line in _declared(sketch, part))
+        yield from (f"  {line}" for line in _declared(diagram, part))
         # Mermaid would break a cycle anywhere, so a carried array appears again at the loop's end.
-        for card in _carried(sketch, part):
-            again = Caption(sketch.captions[card].title, ("to the next iteration",))
-            yield f"  {sketch.ids[card]}next{_shape(card, again)}"
+        for card in _carried(diagram, part):
+            again = Caption(diagram.captions[card].title, ("to the next iteration",))
+            yield f"  {diagram.ids[card]}next{_shape(card, again)}"
         yield "end"
         yield f"style {name} fill:{fill},stroke:{style.RULE},color:{style.INK}"
 
 
-def _links(sketch: Sketch) -> Iterator[str]:
+def _links(diagram: Diagram) -> Iterator[str]:
     """Each is as long as the rows that it spans, which holds the cards in their rows."""
-    ids, rows = sketch.ids, list(sketch.whole.rows())
+    ids, rows = diagram.ids, list(diagram.whole.rows())
     row_of = {card: number for number, row in enumerate(rows) for card in row}
-    for link in sketch.links:
+    for link in diagram.links:
         label = link.label and f'|"{_text(link.label)}"|'
         if link.loop is None:
             span = min(row_of[link.head] - row_of[link.tail], _LONGEST_LINK)
@@ -62,25 +63,25 @@ def _links(sketch: Sketch) -> Iterator[str]:
         else:
             yield f"{ids[link.tail]} -.->{label} {ids[link.head]}next"
     yield from (f"heading ~~~ {ids[row[0]]}" for row in rows[:1])
-    yield from (f"{ids[upper]} ~~~ {ids[lower]}" for upper, lower in sketch.spacers())
-    for loop in sketch.whole.sections():
+    yield from (f"{ids[upper]} ~~~ {ids[lower]}" for upper, lower in diagram.spacers())
+    for loop in diagram.whole.sections():
         below = row_of[list(loop.rows())[-1][0]] + 1
-        carried = _carried(sketch, loop)
+        carried = _carried(diagram, loop)
         yield from (f"{ids[c]}next ~~~ {ids[row[0]]}" for c in carried for row in rows[below:][:1])
 
 
-def _carried(sketch: Sketch, section: Section) -> list[Card]:
-    back = (link for link in sketch.links if link.loop is not None and link.loop == section.loop)
+def _carried(diagram: Diagram, section: Section) -> list[Card]:
+    back = (link for link in diagram.links if link.loop is not None and link.loop == section.loop)
     return list(dict.fromkeys(link.head for link in back))
 
 
-def _class(look: style.Look) -> str:
-    return (look.meaning.replace(" ", "_") or "plain") + look.outline.replace("#", "_")
+def _class(appearance: style.Appearance) -> str:
+    return (appearance.meaning.replace(" ", "_") or "plain") + appearance.outline.replace("#", "_")
 
 
 def _shape(card: Card, caption: Caption) -> str:
-    look, label = style.look(card), _label(caption)
-    return (f'("{label}")' if look.rounded else f'["{label}"]') + f":::{_class(look)}"
+    appearance, label = style.appearance(card), _label(caption)
+    return (f'("{label}")' if appearance.rounded else f'["{label}"]') + f":::{_class(appearance)}"
 
 
 def _label(caption: Caption) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from graphdh.ir.printer import format_site
 from graphdh.ir.program import Program
@@ -16,7 +16,7 @@ from graphdh.ir.rates import moved_bytes
 from graphdh.ir.schedule import Placement, Timetable, timetable
 from graphdh.ir.schedule.summary import basis, coverage, figures
 
-Event: TypeAlias = dict[str, Any]
+Event: TypeAlias = dict[str, object]
 
 
 def export(program: Program) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import io
 import math
-from typing import Any
 
 from graphdh.ir import rates
 from graphdh.ir.dataflow.attributes import describe
@@ -37,12 +36,12 @@ COLUMNS = (
 )
 
 
-def rows(program: Program) -> list[dict[str, Any]]:
+def rows(program: Program) -> list[dict[str, object]]:
     """Each has the keys `COLUMNS`, in that order. What is unknown or does not apply is None."""
     outline = Outline(program.body)
     table = []
     for index, (op, loops) in enumerate(outline.ops):
-        row: dict[str, Any] = dict(describe(op))
+        row: dict[str, object] = dict(describe(op))
         count = math.prod(outline.loops[loop].count for loop in loops)
         row.update(
             index=index,
@@ -68,7 +67,7 @@ def export(program: Program) -> str:
     return to_csv(COLUMNS, rows(program))
 
 
-def to_csv(columns: tuple[str, ...], table: list[dict[str, Any]]) -> str:
+def to_csv(columns: tuple[str, ...], table: list[dict[str, object]]) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     file = io.StringIO()
     writer = csv.writer(file)

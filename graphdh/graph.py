@@ -34,13 +34,13 @@ class Graph:
         self.skipped = tuple(skipped)
         """The passes that ran out of their budget then."""
 
-    def to_networkx(self) -> nx.MultiDiGraph[Any]:
+    def to_networkx(self) -> nx.MultiDiGraph[str]:
         """Op nodes and data nodes, with each loop's body once."""
         from graphdh.ir.dataflow import rolled_graph
 
         return rolled_graph(self.program)
 
-    def unrolled(self) -> nx.MultiDiGraph[Any]:
+    def unrolled(self) -> nx.MultiDiGraph[str]:
         """The acyclic graph with a node for each execution."""
         from graphdh.ir.dataflow import unrolled_graph
 

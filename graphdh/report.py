@@ -31,7 +31,7 @@ def report(program: Program, findings: Iterable[Finding]) -> dict[str, Any]:
     } | ({"ranks": everyone} if program.ranks else {})
 
 
-def _totals(program: Program) -> dict[str, Any]:
+def _totals(program: Program) -> dict[str, object]:
     recorded, ran, result = totals(program), dict(program.executed), optimize(program)
     optimized, skipped = result.program, [_entry(each.reason, each.site) for each in result.skipped]
     if any(buffer.block for buffer in program.buffers):
@@ -43,5 +43,5 @@ def _totals(program: Program) -> dict[str, Any]:
     } | ({"skipped": skipped} if skipped else {})
 
 
-def _entry(reason: str | None, site: Site | None) -> dict[str, Any]:
+def _entry(reason: str | None, site: Site | None) -> dict[str, object]:
     return {"reason": reason, "file": site and site.file, "line": site and site.line}

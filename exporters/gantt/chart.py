@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from graphdh.exporters.gantt.canvas import Canvas, fitted, text_width, wrapped
-from graphdh.exporters.gantt.panel import LEFT, RIGHT, Panel, look, paint
+from graphdh.exporters.gantt.panel import LEFT, RIGHT, Panel, appearance, paint
 from graphdh.exporters.picture import style
 from graphdh.ir.printer import format_bytes
 from graphdh.ir.schedule import Placement, Timetable
@@ -110,7 +110,9 @@ def _draw_legend(canvas: Canvas, table: Timetable) -> None:
         canvas.text(x + 23, canvas.y, meaning)
         return x + 23 + text_width(meaning) + 14
 
-    for its in sorted({look(each).meaning: look(each) for each in table.placements}.values()):
+    for its in sorted(
+        {appearance(each).meaning: appearance(each) for each in table.placements}.values()
+    ):
         canvas.add("rect", x=x, y=y - 5, width=18, height=10, **paint(its))
         x = explain(its.meaning)
     canvas.path("M", x, y, "h", 18, stroke=style.INK, stroke_width=2)

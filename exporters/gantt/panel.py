@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from graphdh.exporters.gantt.canvas import Canvas, fitted, text_width
 from graphdh.exporters.picture import style
 from graphdh.exporters.picture.cards import Card
-from graphdh.exporters.picture.style import Look
+from graphdh.exporters.picture.style import Appearance
 from graphdh.ir.ops import Transfer
 from graphdh.ir.printer import format_seconds, format_site
 from graphdh.ir.schedule import Engine, Lane, Placement, Timetable
@@ -20,10 +20,10 @@ _OUTLINED, _NAMED = 2.5, 48
 """The widths from which a bar gets an outline, and a name in an overview."""
 
 
-def look(placement: Placement) -> Look:
-    """The pictures' look for the same op."""
+def appearance(placement: Placement) -> Appearance:
+    """The pictures' appearance for the same op."""
     side = "device" if placement.lane.engine is Engine.STREAM else "host"
-    return style.look(Card(placement.kind, side))
+    return style.appearance(Card(placement.kind, side))
 
 
 class Panel:
@@ -69,7 +69,7 @@ class Panel:
     def draw_bars(self) -> None:
         slivers: defaultdict[str, list[str | float]] = defaultdict(list)
         for each in self._shown:
-            left, right, its = self.x(each.start), self.x(each.end), look(each)
+            left, right, its = self.x(each.start), self.x(each.end), appearance(each)
             top = self._middle(each.lane) - self._bar / 2
             if right - left >= _OUTLINED:
                 box = {"x": left + 0.4, "y": top, "width": right - left - 0.8, "height": self._bar}
@@ -96,7 +96,7 @@ class Panel:
             self._canvas.text(right + 5, y, short, 10, fill=style.FAINT)
         elif text := name if text_width(name, 10) <= room else fitted(short, room, 10):
             middle = (left + right) / 2
-            self._canvas.text(middle, y, text, 10, fill=look(each).ink, text_anchor="middle")
+            self._canvas.text(middle, y, text, 10, fill=appearance(each).ink, text_anchor="middle")
 
     def draw_critical_path(self) -> None:
         steps: list[str | float] = []
@@ -148,7 +148,7 @@ class Panel:
             yield number * step * size, f"{number * step:,.{decimals}f}"
 
 
-def paint(its: Look) -> dict[str, object]:
+def paint(its: Appearance) -> dict[str, object]:
     dashes = {"stroke_dasharray": "3 2"} if its.dashed else {}
     return {"fill": its.fill, "stroke": its.outline, "stroke_width": 0.8, **dashes}
 

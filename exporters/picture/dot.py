@@ -1,4 +1,4 @@
-"""A sketch in Graphviz's DOT language. The rows are fixed here; Graphviz places cards in them."""
+"""A diagram in Graphviz's DOT language. The rows are fixed here; Graphviz places cards in them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from graphviz import Digraph
 from graphdh.exporters.picture import style
 from graphdh.exporters.picture.captions import Caption
 from graphdh.exporters.picture.cards import FOLD, Card
-from graphdh.exporters.picture.sketch import Section, Sketch
+from graphdh.exporters.picture.diagram import Diagram, Section
 
 Places: TypeAlias = Mapping[str, Mapping[str, str]]
 """The attributes that say where a thing is, by its id."""
@@ -21,64 +21,66 @@ Places: TypeAlias = Mapping[str, Mapping[str, str]]
 _FONT = "Arial,Helvetica,sans-serif"
 
 
-def to_dot(sketch: Sketch) -> str:
+def to_dot(diagram: Diagram) -> str:
     """The picture for `dot` to lay out on its own, with sections as clusters."""
-    dot = _framed(sketch, defaultdict(dict))
-    for upper, lower in sketch.spacers():
-        dot.edge(sketch.ids[upper], sketch.ids[lower], style="invis")
+    dot = _framed(diagram, defaultdict(dict))
+    for upper, lower in diagram.spacers():
+        dot.edge(diagram.ids[upper], diagram.ids[lower], style="invis")
     return str(dot.source)
 
 
-def unframed(sketch: Sketch) -> str:
+def unframed(diagram: Diagram) -> str:
     """The picture with gaps in place of frames, and with its titles as loose nodes, to measure."""
-    ids, gaps = sketch.ids, _gaps(sketch)
-    row_of = {card: number for number, row in enumerate(sketch.whole.rows()) for card in row}
+    ids, gaps = diagram.ids, _gaps(diagram)
+    row_of = {card: number for number, row in enumerate(diagram.whole.rows()) for card in row}
     lengths = defaultdict[str, dict[str, str]](dict)
-    for link in sketch.links:
+    for link in diagram.links:
         if row_of[link.head] == row_of[link.tail] + 1:
             lengths[ids[link]]["minlen"] = gaps[row_of[link.head]]
-    dot = _linked(sketch, lengths)
-    for row in sketch.whole.rows():
-        _add_row(dot, sketch, row, lengths)
-    for upper, lower in sketch.spacers():
+    dot = _linked(diagram, lengths)
+    for row in diagram.whole.rows():
+        _add_row(dot, diagram, row, lengths)
+    for upper, lower in diagram.spacers():
         dot.edge(ids[upper], ids[lower], style="invis", minlen=gaps[row_of[lower]])
-    titles = {ids[section]: _title(section) for section in sketch.whole.sections()}
+    titles = {ids[section]: _title(section) for section in diagram.whole.sections()}
     with dot.subgraph(graph_attr={"rank": "source"}) as aside:
-        for owner, title in (titles | {"whole": _heading(sketch), "page": _legend(sketch)}).items():
+        for owner, title in (
+            titles | {"whole": _heading(diagram), "page": _legend(diagram)}
+        ).items():
             aside.node(f"title_of_{owner}", title, shape="plain")
     return str(dot.source)
 
 
-def _gaps(sketch: Sketch) -> list[str]:
+def _gaps(diagram: Diagram) -> list[str]:
     """How many ranks each row lies below the one before, to leave room for the frames."""
-    inside = [list(section.rows()) for section in sketch.whole.sections()]
+    inside = [list(section.rows()) for section in diagram.whole.sections()]
     opened, closed = (Counter(rows[end][0] for rows in inside) for end in (0, -1))
     return ["0"] + [
         str(1 + 2 * opened[lower[0]] + max(closed[upper[0]] - opened[lower[0]], 0))
-        for upper, lower in pairwise(sketch.whole.rows())
+        for upper, lower in pairwise(diagram.whole.rows())
     ]
 
 
-def pinned(sketch: Sketch, places: Places, dpi: int | None) -> str:
+def positioned(diagram: Diagram, places: Places, dpi: int | None) -> str:
     """The picture with everything in its place, for Graphviz merely to paint."""
-    dot = _framed(sketch, places)
+    dot = _framed(diagram, places)
     dot.attr(dpi=dpi and str(dpi))
     return str(dot.source)
 
 
-def _linked(sketch: Sketch, places: Places) -> Digraph:
+def _linked(diagram: Diagram, places: Places) -> Digraph:
     dot = Digraph("graphdh")
     dot.attr(fontname=_FONT, bgcolor=style.PAPER, pad="0.15")
     dot.attr(newrank="true", ranksep="0.22", nodesep="0.3")
     dot.attr("node", fontname=_FONT, shape="box", margin="0.12,0.05", width="0.4", height="0.25")
     dot.attr("edge", fontname=_FONT, arrowsize="0.65", penwidth="1.3")
-    for card in sketch.captions:  # first, since ties in a row go to the order of appearance
-        dot.node(sketch.ids[card])
-    for link in sketch.links:
-        name = sketch.ids[link]
+    for card in diagram.captions:  # first, since ties in a row go to the order of appearance
+        dot.node(diagram.ids[card])
+    for link in diagram.links:
+        name = diagram.ids[link]
         label = f"<{_text(f'  {link.label} ', 10, style.INK, 'i')}>" if link.label else None
         shared = {"id": name, "color": style.line_colour(link.side), **places[name]}
-        tail, head = sketch.ids[link.tail], sketch.ids[link.head]
+        tail, head = diagram.ids[link.tail], diagram.ids[link.head]
         if link.loop is None:
             dot.edge(tail, head, label, weight="4", **shared)
         else:  # written downwards, so that it does not fight the order of the rows
@@ -86,13 +88,13 @@ def _linked(sketch: Sketch, places: Places) -> Digraph:
     return dot
 
 
-def _framed(sketch: Sketch, places: Places) -> Digraph:
+def _framed(diagram: Diagram, places: Places) -> Digraph:
     def fill(cluster: Digraph, section: Section) -> None:
         for part in section.parts:
             if not isinstance(part, Section):
-                _add_row(cluster, sketch, part, places)
+                _add_row(cluster, diagram, part, places)
                 continue
-            name, is_loop = sketch.ids[part], part.loop is not None
+            name, is_loop = diagram.ids[part], part.loop is not None
             with cluster.subgraph(name=f"cluster_{name}") as frame:
                 frame.attr(id=name, label=_title(part), style="rounded,filled", **places[name])
                 frame.attr(
@@ -103,28 +105,28 @@ def _framed(sketch: Sketch, places: Places) -> Digraph:
                 )
                 fill(frame, part)
 
-    dot = _linked(sketch, places)
-    dot.attr(label=_legend(sketch), labelloc="b", **places["page"])
+    dot = _linked(diagram, places)
+    dot.attr(label=_legend(diagram), labelloc="b", **places["page"])
     with dot.subgraph(name="cluster_whole") as whole:
-        whole.attr(label=_heading(sketch), labelloc="t", labeljust="l", **places["whole"])
+        whole.attr(label=_heading(diagram), labelloc="t", labeljust="l", **places["whole"])
         whole.attr(peripheries="0")
-        fill(whole, sketch.whole)
+        fill(whole, diagram.whole)
     return dot
 
 
-def _add_row(parent: Digraph, sketch: Sketch, cards: list[Card], places: Places) -> None:
+def _add_row(parent: Digraph, diagram: Diagram, cards: list[Card], places: Places) -> None:
     with parent.subgraph(graph_attr={"rank": "same"}) as row:
         for card in cards:
-            name, look = sketch.ids[card], style.look(card)
+            name, appearance = diagram.ids[card], style.appearance(card)
             row.node(
                 name,
-                _label(sketch.captions[card], look),
+                _label(diagram.captions[card], appearance),
                 id=name,
                 shape="box3d" if card.kind == FOLD else None,
-                style="filled" + ",rounded" * look.rounded + ",dashed" * look.dashed,
-                fillcolor=look.fill,
-                color=look.outline,
-                penwidth=str(look.width),
+                style="filled" + ",rounded" * appearance.rounded + ",dashed" * appearance.dashed,
+                fillcolor=appearance.fill,
+                color=appearance.outline,
+                penwidth=str(appearance.width),
                 **places[name],
             )
 
@@ -146,36 +148,49 @@ def _table(rows: Iterable[Iterable[str]], attributes: str = "", cell: str = "") 
     return f"<table {attributes}>{body}</table>"
 
 
-def _label(caption: Caption, look: style.Look) -> str:
-    rows = [[_text(caption.title, 10 if look.ink == style.FAINT else 12, look.ink, "b")]]
-    rows += [[_text(line, 9, look.faint)] for line in caption.lines]
+def _label(caption: Caption, appearance: style.Appearance) -> str:
+    rows = [
+        [_text(caption.title, 10 if appearance.ink == style.FAINT else 12, appearance.ink, "b")]
+    ]
+    rows += [[_text(line, 9, appearance.faint)] for line in caption.lines]
     if caption.table:
         cells = (
-            [_text(f"{name}    ", 10, style.INK), *(_text(f"{c}  ", 9, look.faint) for c in rest)]
+            [
+                _text(f"{name}    ", 10, style.INK),
+                *(_text(f"{c}  ", 9, appearance.faint) for c in rest),
+            ]
             for name, *rest in caption.table
         )
         rows.append([_table(cells, cell='align="left"')])
     return f"<{_table(rows)}>"
 
 
-def _heading(sketch: Sketch) -> str:
-    rows = [[_text(sketch.whole.title, 15, style.INK, "b")]] if sketch.whole.title else []
-    rows += [[_text(note, 10, style.FAINT)] for note in sketch.notes]
+def _heading(diagram: Diagram) -> str:
+    rows = [[_text(diagram.whole.title, 15, style.INK, "b")]] if diagram.whole.title else []
+    rows += [[_text(note, 10, style.FAINT)] for note in diagram.notes]
     return "<" + _table(rows, cell='align="left"') + ">"
 
 
-def _legend(sketch: Sketch) -> str:
-    looks = {style.look(card) for card in sketch.captions}
-    swatches = {look.meaning: _swatch(look) for look in sorted(looks) if look.meaning}
+def _legend(diagram: Diagram) -> str:
+    appearances = {style.appearance(card) for card in diagram.captions}
+    swatches = {
+        appearance.meaning: _swatch(appearance)
+        for appearance in sorted(appearances)
+        if appearance.meaning
+    }
     lines = ["Ops run from top to bottom. An arrow carries an array's values; sizes are per call."]
-    if any(link.loop is not None for link in sketch.links):
+    if any(link.loop is not None for link in diagram.links):
         lines.append("A dashed arrow leads to the next iteration.")
     rows = [[_table([swatches.values()], 'border="0" cellspacing="3"')]] if swatches else []
     return f"<{_table(rows + [[_text(line, 9, style.FAINT)] for line in lines])}>"
 
 
-def _swatch(look: style.Look) -> str:
-    outline = 'style="rounded"' if look.rounded else 'style="dashed"' if look.dashed else ""
-    attributes = f'border="{look.width:.0f}" cellborder="0" cellspacing="0" cellpadding="3"'
-    colours = f'bgcolor="{look.fill}" color="{look.outline}"'
-    return _table([[_text(look.meaning, 9, look.ink)]], f"{attributes} {colours} {outline}")
+def _swatch(appearance: style.Appearance) -> str:
+    outline = (
+        'style="rounded"' if appearance.rounded else 'style="dashed"' if appearance.dashed else ""
+    )
+    attributes = f'border="{appearance.width:.0f}" cellborder="0" cellspacing="0" cellpadding="3"'
+    colours = f'bgcolor="{appearance.fill}" color="{appearance.outline}"'
+    return _table(
+        [[_text(appearance.meaning, 9, appearance.ink)]], f"{attributes} {colours} {outline}"
+    )

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from graphdh.exporters.picture.sketch import Section, Sketch
+from graphdh.exporters.picture.diagram import Diagram, Section
 
 _PADDING, _TITLE_LINE, _LETTER, _MAX_WIDENING = 9, 18, 6, 60  # in points
 _POINTS_PER_INCH = 72
@@ -25,17 +25,17 @@ class Box(NamedTuple):
     top: float
 
 
-def placed(sketch: Sketch, laid_out: bytes) -> dict[str, dict[str, str]]:
+def placed(diagram: Diagram, laid_out: bytes) -> dict[str, dict[str, str]]:
     """The attributes that pin down each card, link and section, and the "page", by id.
 
     `laid_out` is Graphviz's JSON for the unframed picture, in which every title is a loose node.
     """
-    return _Page(sketch, json.loads(laid_out)).attributes()
+    return _Page(diagram, json.loads(laid_out)).attributes()
 
 
 class _Page:
-    def __init__(self, sketch: Sketch, graph: Mapping[str, Any]) -> None:
-        self._sketch, self._ids = sketch, sketch.ids
+    def __init__(self, diagram: Diagram, graph: Mapping[str, Any]) -> None:
+        self._diagram, self._ids = diagram, diagram.ids
         self._boxes = {node["name"]: _box(node) for node in graph["objects"] if "pos" in node}
         self._routes = {
             edge["id"]: {key: edge[key] for key in ("pos", "lp") if key in edge}
@@ -47,12 +47,12 @@ class _Page:
     def attributes(self) -> dict[str, dict[str, str]]:
         left, right = self._sides()
         frames: dict[Section, Box] = {}
-        bottom, top = self._extent(self._sketch.whole, left, right, frames)
+        bottom, top = self._extent(self._diagram.whole, left, right, frames)
         # A title reads best at the left, which is worth a somewhat wider page.
         wanted = (self._room_for_title(section, frame) for section, frame in frames.items())
         extra = max((room for room in wanted if room <= _MAX_WIDENING), default=0)
         found = dict(self._routes)
-        for card in self._sketch.captions:
+        for card in self._diagram.captions:
             box = self._boxes[self._ids[card]]
             found[self._ids[card]] = {"pos": _pair(sum(box[::2]) / 2, sum(box[1::2]) / 2)}
         for section, frame in frames.items():
@@ -67,18 +67,18 @@ class _Page:
 
     def _sides(self) -> tuple[float, float]:
         """The page's left and right. Centres the top row if no link holds it in place."""
-        rows = [[self._ids[card] for card in row] for row in self._sketch.whole.rows()]
-        linked = {self._ids[end] for link in self._sketch.links for end in (link.tail, link.head)}
+        rows = [[self._ids[card] for card in row] for row in self._diagram.whole.rows()]
+        linked = {self._ids[end] for link in self._diagram.links for end in (link.tail, link.head)}
         loose = rows.pop(0) if len(rows) > 1 and linked.isdisjoint(rows[0]) else []
         xs = [x for spline in self._splines for x, _ in spline]
         xs += (x for row in rows for card in row for x in self._boxes[card][::2])
-        for link in self._sketch.links:
+        for link in self._diagram.links:
             for x, _ in _points(self._routes[self._ids[link]].get("lp", "")):
                 xs.append(x + _LETTER * len(link.label) / 2)
         middle = (min(xs, default=0) + max(xs, default=0)) / 2
         xs += self._centre(loose, middle)
         texts = (box.right - box.left for name, box in self._boxes.items() if "title" in name)
-        inset = _PADDING * (1 + _depth(self._sketch.whole))
+        inset = _PADDING * (1 + _depth(self._diagram.whole))
         half = max(max(xs, default=0) - middle, max(texts) / 2 - _PADDING) + inset
         return middle - half, middle + half
 

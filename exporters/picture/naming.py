@@ -11,7 +11,7 @@ from graphdh.ir.resolve import Names
 
 
 def by_name(program: Program) -> Program:
-    """The same program, with each pinned buffer replaced by the name that it bears at that op.
+    """The same program, with each bound buffer replaced by the name that it bears at that op.
 
     A loop that was unrolled by its swap period then repeats itself, and is rolled up again.
     If a loop leaves the names other than it found them, a buffer bears no single name there, and
@@ -29,8 +29,8 @@ def by_name(program: Program) -> Program:
             loop = replace(node, body=tuple(map(named, node.body)))
             steady &= node.count == 1 or names.buffers == before
             return _rolled_up(loop)
-        pinned = any(isinstance(effect.operand, Buffer) for effect in node.effects)
-        op = node.rebound(name_of) if pinned else node
+        bound = any(isinstance(effect.operand, Buffer) for effect in node.effects)
+        op = node.rebound(name_of) if bound else node
         names.apply(op)
         return op
 

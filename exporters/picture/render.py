@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from graphdh.exporters.picture.dot import pinned, unframed
+from graphdh.exporters.picture.diagram import Diagram
+from graphdh.exporters.picture.dot import positioned, unframed
 from graphdh.exporters.picture.layout import placed
-from graphdh.exporters.picture.sketch import Sketch
 from graphdh.ir.errors import GraphdhError
 
 TIME_LIMIT_SECONDS = 60
@@ -33,13 +33,13 @@ def require_graphviz() -> None:
         )
 
 
-def rendered(sketch: Sketch, file_format: str) -> bytes:
+def rendered(diagram: Diagram, file_format: str) -> bytes:
     """The picture as "svg", "png" or "pdf"; the same bytes each time, on one machine."""
     require_graphviz()
     for name, command in _renderers():
         try:
-            places = placed(sketch, _run(command, "dot", "json0", unframed(sketch)))
-            source = pinned(sketch, places, _PNG_DPI if file_format == "png" else None)
+            places = placed(diagram, _run(command, "dot", "json0", unframed(diagram)))
+            source = positioned(diagram, places, _PNG_DPI if file_format == "png" else None)
             return _without_stamps(_run(command, "nop2", file_format, source), file_format)
         except subprocess.TimeoutExpired:
             cause = f"{name} took over {TIME_LIMIT_SECONDS} s"

@@ -18,7 +18,7 @@ DEVICE, DEVICE_SOLID, DEVICE_TINT, ON_DEVICE = "#b86e00", "#f0ad2e", "#fdefd0", 
 TRANSFER, TRANSFER_TINT = "#a2477b", "#f7e1ee"
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
     meaning: str
     """What the legend calls it; empty if the card explains itself."""
     fill: str
@@ -34,7 +34,7 @@ def line_colour(side: str) -> str:
     return HOST if side == "host" else DEVICE
 
 
-def look(card: Card) -> Look:
+def appearance(card: Card) -> Appearance:
     line = line_colour(card.side)
     solid, tint, ink = (
         (HOST_SOLID, HOST_TINT, ON_HOST)
@@ -42,15 +42,15 @@ def look(card: Card) -> Look:
         else (DEVICE_SOLID, DEVICE_TINT, ON_DEVICE)
     )
     if card.kind == "kernel":
-        return Look(f"{card.side} kernel", solid, line, ink, ink)
+        return Appearance(f"{card.side} kernel", solid, line, ink, ink)
     if card.kind in ("upload", "download"):
-        return Look("transfer", TRANSFER_TINT, TRANSFER, rounded=True, width=2)
+        return Appearance("transfer", TRANSFER_TINT, TRANSFER, rounded=True, width=2)
     if card.kind in ("exchange", "fill", "swap"):
-        return Look(f"other {card.side} op", tint, line)
+        return Appearance(f"other {card.side} op", tint, line)
     if card.kind in (CARRIED, INPUT):
-        return Look("array", PAPER, line, rounded=True)
+        return Appearance("array", PAPER, line, rounded=True)
     if card.kind in (ARRAYS, QUIET):
-        return Look("", PAPER, RULE, FAINT)
+        return Appearance("", PAPER, RULE, FAINT)
     if card.kind == FOLD:
-        return Look("", STRETCH, FAINT)
-    return Look("script", PAPER, line, dashed=True)
+        return Appearance("", STRETCH, FAINT)
+    return Appearance("script", PAPER, line, dashed=True)

@@ -9,12 +9,11 @@ from dataclasses import replace
 from html import escape
 from importlib.resources import files
 from itertools import accumulate
-from typing import Any
 
 from graphdh.exporters import gantt
 from graphdh.exporters.picture import style
+from graphdh.exporters.picture.diagram import Diagram, diagram_of
 from graphdh.exporters.picture.render import rendered
-from graphdh.exporters.picture.sketch import Sketch, sketch_of
 from graphdh.exporters.viewer.catalogue import Catalogue
 from graphdh.exporters.viewer.remarks import Remarks, totals_compared
 from graphdh.exporters.viewer.review import reviewing
@@ -31,26 +30,27 @@ _SCRIPTS = ("dom.js", "camera.js", "folding.js", "pane.js", "figures.js", "panel
 def export(program: Program) -> str:
     """The page. Where checking, optimising or scheduling is refused, it says why in that place."""
     with reviewing(program) as review:
-        catalogue, recorded = Catalogue(), sketch_of(program)
+        catalogue, recorded = Catalogue(), diagram_of(program)
         remarks = Remarks(recorded.graph)
-        data: dict[str, Any] = {"recorded": catalogue.view(recorded), "refused": {}}
+        refused: dict[str, str] = {}
+        data: dict[str, object] = {"recorded": catalogue.view(recorded), "refused": refused}
         parts = {"recorded": _inline_svg(recorded), "optimised": "", "schedule": _schedule(program)}
         result = review.optimised()
         if isinstance(result, str):
-            data["refused"]["optimised"] = result
+            refused["optimised"] = result
         elif result.changes:
             optimised = replace(result.program, title=f"{program.title} optimised".strip())
-            sketch = sketch_of(optimised)
-            parts["optimised"] = _inline_svg(sketch)
+            diagram = diagram_of(optimised)
+            parts["optimised"] = _inline_svg(diagram)
             parts["schedule"] += _schedule(optimised)
-            data["optimised"] = catalogue.view(sketch)
+            data["optimised"] = catalogue.view(diagram)
             data["totals"] = totals_compared(program, optimised)
             data["changes"] = list(map(remarks.change, result.changes))
         elif result.skipped:
-            data["refused"]["optimised"] = str(result)
+            refused["optimised"] = str(result)
         findings = review.findings()
         if isinstance(findings, str):
-            data["refused"]["findings"] = findings
+            refused["findings"] = findings
         else:
             data["findings"] = list(map(remarks.finding, findings))
     data["simulated"] = program.simulated
@@ -68,9 +68,9 @@ def _asset(name: str) -> str:
     return files(__name__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _inline_svg(sketch: Sketch) -> str:
+def _inline_svg(diagram: Diagram) -> str:
     """Without the prologue, and with ids that may recur in the page's other picture."""
-    svg = rendered(sketch, "svg").decode()
+    svg = rendered(diagram, "svg").decode()
     return re.sub(r"(<\w+) id=", r"\1 data-id=", svg[svg.index("<svg") :])
 
 

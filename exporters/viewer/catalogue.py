@@ -10,7 +10,7 @@ from typing import Any
 import networkx as nx
 
 from graphdh.exporters.picture.cards import Card
-from graphdh.exporters.picture.sketch import Section, Sketch
+from graphdh.exporters.picture.diagram import Diagram, Section
 from graphdh.ir import ops, rates
 from graphdh.ir.buffer import Buffer, Operand, Origin
 from graphdh.ir.dataflow import Graph, Kind
@@ -41,13 +41,13 @@ class Catalogue:
         self._arrays, self._kernels, self._footprints = _Table(), _Table(), _Table()
         self._swapped: nx.Graph[int] = nx.Graph()
 
-    def view(self, sketch: Sketch) -> dict[str, Any]:
+    def view(self, diagram: Diagram) -> dict[str, object]:
         """One picture's cards, links, loops and ops, numbered as in its SVG."""
-        number = {card: index for index, card in enumerate(sketch.captions)}
+        number = {card: index for index, card in enumerate(diagram.captions)}
         card_of = {index: number[card] for card in number for index in card.ops}
-        names, sources, described = Names(), _sources(sketch.graph), []
+        names, sources, described = Names(), _sources(diagram.graph), []
         for index in range(len(card_of)):
-            op = self._op(sketch.graph.nodes[f"op{index}"], names)
+            op = self._op(diagram.graph.nodes[f"op{index}"], names)
             described.append(
                 op | {"card": card_of[index], "sources": sorted(sources[f"op{index}"])}
             )
@@ -57,16 +57,16 @@ class Catalogue:
                 "head": number[link.head],
                 "arrays": [self._array(arrow.name) for arrow in link.arrows],
             }
-            for link in sketch.links
+            for link in diagram.links
         ]
         cards = [
             {"kind": card.kind, "title": caption.title, "ops": card.ops}
-            for card, caption in sketch.captions.items()
+            for card, caption in diagram.captions.items()
         ]
-        loops = [_loop(each, number) for each in sketch.whole.sections() if each.loop is not None]
+        loops = [_loop(each, number) for each in diagram.whole.sections() if each.loop is not None]
         return {"cards": cards, "links": links, "loops": loops, "ops": described}
 
-    def tables(self) -> dict[str, Any]:
+    def tables(self) -> dict[str, object]:
         """What the views refer to by number. An array's `partners` trade buffers with it."""
         for group in nx.connected_components(self._swapped):
             for array in group:
@@ -74,7 +74,7 @@ class Catalogue:
         tables = {"arrays": self._arrays, "kernels": self._kernels, "footprints": self._footprints}
         return {name: table.entries for name, table in tables.items()}
 
-    def _op(self, node: dict[str, Any], names: Names) -> dict[str, Any]:
+    def _op(self, node: dict[str, Any], names: Names) -> dict[str, object]:
         op: ops.Op = node["op"]
         uses = [(e, names[e.operand]) for e in op.effects]
         names.apply(op)
@@ -120,7 +120,7 @@ class Catalogue:
         points = tuple(point for argument in launch.arguments for point in argument.points)
         accesses = points or kernel.stencil
 
-        def entry() -> dict[str, Any]:
+        def entry() -> dict[str, object]:
             stencil = [[a.field, a.component, a.offset, a.write] for a in accesses]
             return {"formula": kernel.formula, "stencil": stencil, "operations": kernel.operations}
 
@@ -140,7 +140,7 @@ class Catalogue:
         )
 
 
-def _cells(must: Region, may: Region, buffer: Buffer) -> dict[str, Any] | None:
+def _cells(must: Region, may: Region, buffer: Buffer) -> dict[str, object] | None:
     """`boxes` are of the first two axes, through the middle of any others; None if too many."""
     if not may:
         return None
@@ -166,7 +166,7 @@ def _sources(graph: Graph) -> dict[str, set[int]]:
     return sources
 
 
-def _loop(section: Section, number: dict[Card, int]) -> dict[str, Any]:
+def _loop(section: Section, number: dict[Card, int]) -> dict[str, object]:
     """A loop's cards have consecutive numbers."""
     cards = [number[card] for row in section.rows() for card in row]
     return {"id": section.loop, "title": section.title, "first": cards[0], "last": cards[-1]}

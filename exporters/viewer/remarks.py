@@ -44,7 +44,7 @@ class Remarks:
             if node["kind"] != "data":
                 self._at[_line(node["op"].site)].append(node)
 
-    def finding(self, finding: Finding) -> dict[str, Any]:
+    def finding(self, finding: Finding) -> dict[str, object]:
         wasted = finding.wasted_bytes and f"wasted: {format_bytes(finding.wasted_bytes)}"
         help_ = finding.help and f"help: {finding.help}"
         lines = f"seen {format_times(finding.count)}", finding.cause, finding.cells, wasted, help_
@@ -55,7 +55,7 @@ class Remarks:
             "ops": self._ops(finding.site, kinds, finding.array, finding.message),
         }
 
-    def change(self, change: Change) -> dict[str, Any]:
+    def change(self, change: Change) -> dict[str, object]:
         saved = change.bytes_saved > 0 and f"saves {format_bytes(change.bytes_saved)}"
         lines = saved, change.advice and f"help: {change.advice}"
         kinds = _KINDS.get(change.subject.kind, (change.subject.kind,))
@@ -92,7 +92,9 @@ def totals_compared(recorded: Program, optimised: Program) -> list[tuple[str, st
     return rows
 
 
-def _words(code: str, message: str, lines: Iterable[object], site: Site | None) -> dict[str, Any]:
+def _words(
+    code: str, message: str, lines: Iterable[object], site: Site | None
+) -> dict[str, object]:
     said = [line for line in lines if line]
     return {"code": code, "message": message, "lines": said, "site": site and format_site(site)}
 

@@ -13,6 +13,7 @@ from io import TextIOWrapper
 from typing import NoReturn
 
 from graphdh import __version__
+from graphdh.cli.messages import complain
 from graphdh.ir.errors import GraphdhError
 from graphdh.options import UsageError
 
@@ -39,10 +40,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status
-
-
-def complain(error: object) -> None:
-    print(f"graphdh: error: {error}", file=sys.stderr)
 
 
 def _trace(flags: str, path: str) -> str:

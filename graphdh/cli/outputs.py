@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from graphdh.cli import complain
+from graphdh.cli.messages import complain
 from graphdh.exporters.files import require_writable, write_atomically
 from graphdh.exporters.registry import Exporter, exporter_for
 from graphdh.ir.errors import GraphdhError

@@ -13,11 +13,11 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from graphdh.cli import complain
+from graphdh.cli.messages import complain, say
 from graphdh.cli.mistakes import is_first_rank, likely_mistakes
 from graphdh.cli.outputs import Outputs
 from graphdh.cli.script import Script, exit_status
-from graphdh.cli.summary import say, say_findings, summarize
+from graphdh.cli.summary import say_findings, summarize
 from graphdh.graph import Graph
 from graphdh.ir.collector import without_collection
 from graphdh.ir.coverage import coverage

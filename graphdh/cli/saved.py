@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
+from graphdh.cli.messages import say
 from graphdh.cli.outputs import Outputs
-from graphdh.cli.summary import say, verdict
+from graphdh.cli.summary import verdict
 from graphdh.graph import load
 from graphdh.ir.coverage import coverage
 from graphdh.ir.printer import format_bytes

@@ -1,4 +1,4 @@
-"""What graphdh says about a run. It goes to stderr, since stdout is the script's."""
+"""What graphdh says about a run when it ends."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from graphdh.cli.messages import say
 from graphdh.cli.times import time_table
 from graphdh.ir.coverage import Coverage, coverage, reason_for
 from graphdh.ir.ops import Launch, Site, View
@@ -21,10 +22,6 @@ if TYPE_CHECKING:
     from graphdh.recording.snapshot import Replay
 
 _SHOWN = 5
-
-
-def say(text: str) -> None:
-    print(f"graphdh: {text}", file=sys.stderr)
 
 
 def summarize(program: Program, replay: Replay | None, options: Options) -> None:

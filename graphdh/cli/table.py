@@ -10,13 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import track
 
-from graphdh.cli import complain
-from graphdh.cli.summary import say
+from graphdh.cli.messages import complain, say
 from graphdh.exporters.files import require_writable, write_atomically
 from graphdh.exporters.table import to_csv
 from graphdh.graph import load
@@ -63,7 +61,7 @@ def report(arguments: Namespace) -> int:
     return 0 if len(rows) == len(paths) else 2
 
 
-def _rows(paths: list[str]) -> Iterator[dict[str, Any] | str]:
+def _rows(paths: list[str]) -> Iterator[dict[str, object] | str]:
     if len(paths) == 1:
         yield _row(paths[0])
         return
@@ -75,7 +73,7 @@ def _rows(paths: list[str]) -> Iterator[dict[str, Any] | str]:
                 yield _alone(path)
 
 
-def _alone(path: str) -> dict[str, Any] | str:
+def _alone(path: str) -> dict[str, object] | str:
     with ProcessPoolExecutor(1, _SPAWN) as pool:
         try:
             return pool.submit(_row, path).result()
@@ -83,7 +81,7 @@ def _alone(path: str) -> dict[str, Any] | str:
             return f"the process that read {path!r} was killed"
 
 
-def _row(path: str) -> dict[str, Any] | str:
+def _row(path: str) -> dict[str, object] | str:
     """The trace's row, or why there is none."""
     try:
         graph = load(path)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from graphdh.ir.checks.finding import ERRORS, NOTES
-from graphdh.ir.checks.run import check
+from graphdh.ir.checks.run import ERRORS, NOTES, check
 from graphdh.ir.codec import Decoder, Encoder
 from graphdh.ir.printer import format_bytes
 from graphdh.ir.program import Program

@@ -7,24 +7,26 @@ from itertools import permutations
 
 from graphdh.ir import ops
 from graphdh.ir.analysis import sweep
+from graphdh.ir.checks.events import Event
 from graphdh.ir.checks.history import History
-from graphdh.ir.checks.steps import Sighting, Step
+from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.wording import actor, describe_cells
 from graphdh.ir.region import EMPTY, Region
 
 
-def aliased_arguments(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
-    for step in steps:
-        launch = step.op
+@reports(errors=["aliased-arguments"])
+def aliased_arguments(events: Sequence[Event], history: History) -> Iterator[Candidate]:
+    for event in events:
+        launch = event.op
         if not isinstance(launch, ops.Launch):
             continue
-        if len({use.buffer for use in step.uses}) == len(step.uses):
+        if len({use.buffer for use in event.uses}) == len(event.uses):
             continue
         for (read, use), (written, _) in permutations(
-            zip(launch.arguments, step.uses, strict=True), 2
+            zip(launch.arguments, event.uses, strict=True), 2
         ):
             if use.buffer == written.effect.buffer and (cells := _raced(launch, read, written)):
-                finding = step.finding(
+                finding = event.finding(
                     "aliased-arguments",
                     use.array,
                     f"{actor(launch)} overwrites cells of {use.array!r} that it still has to read",
@@ -33,7 +35,7 @@ def aliased_arguments(steps: Sequence[Step], history: History) -> Iterator[Sight
                     cells=f"cells read and written: {describe_cells(cells, use.buffer)}",
                     help=f"pass another array as {written.field!r}, and swap the two afterwards",
                 )
-                yield Sighting(finding, (use.buffer,))
+                yield Candidate(finding, (use.buffer,))
 
 
 def _raced(launch: ops.Launch, read: ops.Argument, written: ops.Argument) -> Region:

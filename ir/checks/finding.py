@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any, Literal, TypeAlias, overload
+from typing import Literal, TypeAlias, overload
 
 from graphdh.ir.ops import Site
 from graphdh.ir.passes.changes import format_times
@@ -14,26 +14,6 @@ from graphdh.ir.words import ordinal
 
 Severity: TypeAlias = Literal["error", "note"]
 
-ERRORS = (
-    "stale-ghost",
-    "stale-host",
-    "stale-device",
-    "lost-write",
-    "uninitialized-read",
-    "ghost-too-thin",
-    "out-of-bounds",
-    "aliased-arguments",
-    "wrong-side-swap",
-    "stale-binding",
-)
-NOTES = (
-    "redundant-transfer",
-    "redundant-exchange",
-    "oversized-exchange",
-    "dead-kernel",
-    "unused-array",
-    "unseen",
-)
 NOTHING_CHECKED = "no call was checked: following the arrays cell by cell takes too much work"
 
 
@@ -55,10 +35,7 @@ class Finding:
     wasted_bytes: int = 0
     after: str | None = None
     """How far the run had got when it first showed, for a line that runs seldom."""
-
-    @property
-    def severity(self) -> Severity:
-        return "error" if self.code in ERRORS else "note"
+    severity: Severity = "note"
 
     @property
     def file(self) -> str | None:
@@ -68,7 +45,7 @@ class Finding:
     def line(self) -> int | None:
         return self.site.line if self.site else None
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, str | int | None]:
         """The finding's entry in the report."""
         keys = ("code", "severity", "array", "file", "line", "count", "message")
         more = ("first_step", "cause", "cells", "help", "wasted_bytes")

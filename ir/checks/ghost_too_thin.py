@@ -6,24 +6,26 @@ from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Origin
+from graphdh.ir.checks.events import Event
 from graphdh.ir.checks.history import History
-from graphdh.ir.checks.steps import Sighting, Step
+from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.wording import actor
 from graphdh.ir.region import EMPTY, Region
 
 
-def ghost_too_thin(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
-    launches = [(step, step.op) for step in steps if isinstance(step.op, ops.Launch)]
-    exchanged = {step.uses[0].buffer for step in steps if isinstance(step.op, ops.Exchange)}
+@reports(errors=["ghost-too-thin"])
+def ghost_too_thin(events: Sequence[Event], history: History) -> Iterator[Candidate]:
+    launches = [(event, event.op) for event in events if isinstance(event.op, ops.Launch)]
+    exchanged = {event.uses[0].buffer for event in events if isinstance(event.op, ops.Exchange)}
     updated: dict[Buffer, set[Region]] = {}
-    for step, _ in launches:
-        for use in step.uses:
+    for event, _ in launches:
+        for use in event.uses:
             updated.setdefault(use.buffer, set()).add(use.effect.may_write)
 
-    for step, launch in launches:
-        for argument, use in zip(launch.arguments, step.uses, strict=True):
+    for event, launch in launches:
+        for argument, use in zip(launch.arguments, event.uses, strict=True):
             skipped, reach = _skipped(launch, argument)
-            if not skipped or _is_closed(step, skipped, updated):
+            if not skipped or _is_closed(event, skipped, updated):
                 continue
             layers = use.buffer.ghost_layers
             if (launch.kernel.chosen_sweep or not layers) and not _wraps(use.buffer, skipped):
@@ -33,7 +35,7 @@ def ghost_too_thin(steps: Sequence[Step], history: History) -> Iterator[Sighting
             cause = "pystencils shrinks the sweep until the stencil fits into the array"
             if launch.kernel.chosen_sweep:
                 cause = "its sweep leaves them out, though exchanges copy them to the ghost layers"
-            finding = step.finding(
+            finding = event.finding(
                 "ghost-too-thin",
                 use.array,
                 f"{actor(launch)} skips inner cells, because it reaches {reach} "
@@ -45,8 +47,8 @@ def ghost_too_thin(steps: Sequence[Step], history: History) -> Iterator[Sighting
                 help=f"add the kernel's arrays with ghost_layers={reach}; for those that name no "
                 f"number, default_ghost_layers={reach} of the data handling does it",
             )
-            buffers = use.buffer, *(each.buffer for each in step.uses)
-            yield Sighting(finding, buffers, explains=("uninitialized-read",))
+            buffers = use.buffer, *(each.buffer for each in event.uses)
+            yield Candidate(finding, buffers, explains=("uninitialized-read",))
 
 
 def _skipped(launch: ops.Launch, argument: ops.Argument) -> tuple[Region, int]:
@@ -78,11 +80,11 @@ def _wraps(buffer: Buffer, skipped: Region) -> bool:
     )
 
 
-def _is_closed(step: Step, skipped: Region, updated: dict[Buffer, set[Region]]) -> bool:
+def _is_closed(event: Event, skipped: Region, updated: dict[Buffer, set[Region]]) -> bool:
     """Whether kernels of the border's own, such as a scheme of lower order, update those cells."""
-    for use in step.uses:
+    for use in event.uses:
         if (written := use.effect.may_write) and written.dimensions == skipped.dimensions + 1:
             others = (cells for cells in updated[use.buffer] if not cells & written)
             if not skipped <= Region.union(others).projected():
                 return False
-    return any(use.effect.may_write.dimensions == skipped.dimensions + 1 for use in step.uses)
+    return any(use.effect.may_write.dimensions == skipped.dimensions + 1 for use in event.uses)

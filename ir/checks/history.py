@@ -1,4 +1,4 @@
-"""What came before a step, and what else its line does: all that a cause or a remedy must know."""
+"""What came before an event, and what else its line does: all that causes and advice need."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
-from graphdh.ir.checks.steps import Step, Use
+from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.wording import at
 
 _RECEIVER = r"(?<![\w.\])])((?:\w+(?:\[[\w\"'-]*\])*\.)*?\w+(?:\[[\w\"'-]*\])*)\."
@@ -20,21 +20,21 @@ _CALLS_METHOD = re.compile(
 
 
 class History:
-    """An index of the steps, so that no question costs a walk through them."""
+    """An index of the events, so that no question costs a walk through them."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps = steps
+    def __init__(self, events: Sequence[Event]) -> None:
+        self._events = events
         self._positions: dict[object, list[int]] = {}
         self._calls: dict[object, int] = {}
-        self._leading: dict[object, Step | None] = {}
+        self._leading: dict[object, Event | None] = {}
         self._allocations: dict[Buffer, ops.Allocate] = {}
         self.on_device: set[int] = set()
         """The handlings that have an array on the device."""
-        for step in steps:
-            self._add(step)
+        for event in events:
+            self._add(event)
 
-    def _add(self, step: Step) -> None:
-        op = step.op
+    def _add(self, event: Event) -> None:
+        op = event.op
         keys: list[object] = [id(op), type(op)]
         if isinstance(op, ops.Allocate):
             self._allocations[op.buffer] = op
@@ -42,7 +42,7 @@ class History:
                 self.on_device.add(op.buffer.handling)
         elif isinstance(op, ops.Swap):
             keys += (("swap", n.handling, n.array, n.side) for n in (op.first, op.second))
-        for use in step.uses:
+        for use in event.uses:
             if isinstance(op, ops.Exchange):
                 keys += ("exchange", use.buffer), ("exchange", use.buffer.handling, use.array)
             elif use.effect.must_write and not isinstance(op, ops.Transfer):
@@ -52,56 +52,56 @@ class History:
                     keys.append(("scatter", use.buffer))
             if use.state.ahead & use.buffer.inner:
                 line = op.site, use.array, use.buffer.side
-                self._leading.setdefault(line, self.step_of(use.state.ahead_by, step))
+                self._leading.setdefault(line, self.event_of(use.state.ahead_by, event))
         for key in keys:
-            self._positions.setdefault(key, []).append(step.position)
-        self._calls[op.site, type(op)] = self._calls.get((op.site, type(op)), 0) + step.times
+            self._positions.setdefault(key, []).append(event.position)
+        self._calls[op.site, type(op)] = self._calls.get((op.site, type(op)), 0) + event.times
 
-    def _last(self, key: object, before: Step, since: Step | None = None) -> Step | None:
+    def _last(self, key: object, before: Event, since: Event | None = None) -> Event | None:
         positions = self._positions.get(key, [])
         index = bisect_left(positions, before.position) - 1
         if index < 0 or (since and positions[index] <= since.position):
             return None
-        return self._steps[positions[index]]
+        return self._events[positions[index]]
 
-    def step_of(self, op: ops.Op | None, before: Step) -> Step | None:
+    def event_of(self, op: ops.Op | None, before: Event) -> Event | None:
         """The last execution of an op that a `State` blames."""
         return self._last(id(op), before)
 
-    def last_write(self, buffer: Buffer, before: Step) -> Step | None:
+    def last_write(self, buffer: Buffer, before: Event) -> Event | None:
         """Transfers and exchanges only copy, and are no writes here."""
         return self._last(("write", buffer), before)
 
-    def last_scatter(self, buffer: Buffer, before: Step) -> Step | None:
+    def last_scatter(self, buffer: Buffer, before: Event) -> Event | None:
         """The last kernel, boundaries aside, that wrote ghost cells of the buffer."""
         return self._last(("scatter", buffer), before)
 
-    def first_write(self, buffer: Buffer, since: Step) -> Step | None:
+    def first_write(self, buffer: Buffer, since: Event) -> Event | None:
         positions = self._positions.get(("write", buffer), [])
         index = bisect_right(positions, since.position)
-        return self._steps[positions[index]] if index < len(positions) else None
+        return self._events[positions[index]] if index < len(positions) else None
 
-    def last_launch(self, before: Step, since: Step) -> Step | None:
+    def last_launch(self, before: Event, since: Event) -> Event | None:
         return self._last(ops.Launch, before, since)
 
-    def last_swap(self, use: Use, before: Step, since: Step | None = None) -> Step | None:
+    def last_swap(self, use: Use, before: Event, since: Event | None = None) -> Event | None:
         """The swap that gave the buffer the name it bears in `use`."""
         return self._last(("swap", use.buffer.handling, use.array, use.buffer.side), before, since)
 
-    def written(self, by: ops.Op | None, side: Side, use: Use, step: Step) -> str:
+    def written(self, by: ops.Op | None, side: Side, use: Use, event: Event) -> str:
         """Where `by` wrote the array of `use` on that side, with its name then if that differs."""
-        writer, handling = self.step_of(by, step), use.buffer.handling
-        swap = writer and self._last(("swap", handling, use.array, side), step, writer)
+        writer, handling = self.event_of(by, event), use.buffer.handling
+        swap = writer and self._last(("swap", handling, use.array, side), event, writer)
         buffer = use.buffer if side is use.buffer.side else use.state.mate
         then = writer and buffer and writer.use_of(buffer)
         if swap and then and then.array != use.array:
             return f"{at(by)} as {then.array!r}, renamed by the swap {at(swap.op)},"
         return at(by)
 
-    def last_exchange(self, buffer: Buffer, before: Step, since: Step | None) -> Step | None:
+    def last_exchange(self, buffer: Buffer, before: Event, since: Event | None) -> Event | None:
         return self._last(("exchange", buffer), before, since)
 
-    def last_exchange_by_name(self, use: Use, before: Step, since: Step | None) -> Step | None:
+    def last_exchange_by_name(self, use: Use, before: Event, since: Event | None) -> Event | None:
         """Of whichever buffer then bore that name, on either side."""
         return self._last(("exchange", use.buffer.handling, use.array), before, since)
 
@@ -112,7 +112,7 @@ class History:
         """How many calls of its kind the op's line makes in all."""
         return self._calls[op.site, type(op)]
 
-    def leading_write(self, op: ops.Op, use: Use) -> Step | None:
+    def leading_write(self, op: ops.Op, use: Use) -> Event | None:
         """If the op's line ever finds values in that array which the other side lacks: what wrote
         them, the first time."""
         return self._leading.get((op.site, use.array, use.buffer.side))

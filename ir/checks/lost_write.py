@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from graphdh.ir import ops
 from graphdh.ir.analysis.halo import halo_of
 from graphdh.ir.buffer import Side
+from graphdh.ir.checks.events import Event
 from graphdh.ir.checks.history import History
-from graphdh.ir.checks.steps import Sighting, Step
+from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.wording import (
     before_writes,
     describe_cells,
@@ -23,34 +24,35 @@ from graphdh.ir.checks.wording import (
 from graphdh.ir.passes.changes import Subject, is_library_call
 
 
-def lost_write(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
-    for step in steps:
-        if not isinstance(step.op, ops.Transfer):
+@reports(errors=["lost-write"])
+def lost_write(events: Sequence[Event], history: History) -> Iterator[Candidate]:
+    for event in events:
+        if not isinstance(event.op, ops.Transfer):
             continue
-        target = step.uses[1]
+        target = event.uses[1]
         needed = target.live if target.state.consumed else target.live | target.lasting
         # A periodic ghost cell holds nothing of its own; if it is missed, that is a stale ghost.
         if cells := (target.state.ahead & needed) - halo_of(target.buffer.mirrors).ghosts:
             side, name = target.buffer.side, repr(target.array)
-            kind, back = ("upload", "download") if step.op.upload else ("download", "upload")
-            where = history.written(target.state.ahead_by, side, target, step)
-            finding = step.finding(
+            kind, back = ("upload", "download") if event.op.upload else ("download", "upload")
+            where = history.written(target.state.ahead_by, side, target, event)
+            finding = event.finding(
                 "lost-write",
                 target.array,
                 f"the {kind} of {name} overwrites values that only the {side} holds",
                 cause=f"{name} was written on the {side} {where} and has not been {back}ed since",
                 cells=f"cells lost: {describe_cells(cells, target.buffer)}",
-                help=_remedy(step, kind, history),
+                help=_remedy(event, kind, history),
             )
-            yield Sighting(finding, (target.buffer,))
+            yield Candidate(finding, (target.buffer,))
 
 
-def _remedy(step: Step, kind: str, history: History) -> str:
-    op, (source, target) = step.op, step.uses
+def _remedy(event: Event, kind: str, history: History) -> str:
+    op, (source, target) = event.op, event.uses
     array, side = target.array, target.buffer.side
-    lost = history.step_of(target.state.ahead_by, step)
+    lost = history.event_of(target.state.ahead_by, event)
     later = lost and history.first_write(source.buffer, lost)
-    if later and later.position < step.position:
+    if later and later.position < event.position:
         # Each side has a part of the newest values.
         name = (later.use_of(source.buffer) or target).array
         back = transfer_call(history.handling(later.op, source.buffer), name, side.other)

@@ -5,29 +5,31 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
+from graphdh.ir.checks.events import Event
 from graphdh.ir.checks.history import History
-from graphdh.ir.checks.steps import Sighting, Step
+from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.wording import actor, face
 from graphdh.ir.region import Box
 from graphdh.ir.words import counted
 
 
-def out_of_bounds(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
-    for step in steps:
-        if not isinstance(step.op, ops.Launch):
+@reports(errors=["out-of-bounds"])
+def out_of_bounds(events: Sequence[Event], history: History) -> Iterator[Candidate]:
+    for event in events:
+        if not isinstance(event.op, ops.Launch):
             continue
-        for argument, use in zip(step.op.arguments, step.uses, strict=True):
+        for argument, use in zip(event.op.arguments, event.uses, strict=True):
             if argument.outside:
                 shape = argument.window.shape if argument.window else use.buffer.shape
-                finding = step.finding(
+                finding = event.finding(
                     "out-of-bounds",
                     use.array,
-                    f"{actor(step.op)} reaches outside {use.array!r}",
+                    f"{actor(event.op)} reaches outside {use.array!r}",
                     cause=f"the array it is given has the shape {shape}",
                     cells=f"cells reached: {argument.outside.projected()}",
-                    help=_remedy(step.op, argument.outside.projected().bounds(), shape),
+                    help=_remedy(event.op, argument.outside.projected().bounds(), shape),
                 )
-                yield Sighting(finding, (use.buffer,))
+                yield Candidate(finding, (use.buffer,))
 
 
 def _remedy(launch: ops.Launch, reached: Box, shape: tuple[int, ...]) -> str:

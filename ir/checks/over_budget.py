@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graphdh.ir.checks.finding import NOTHING_CHECKED, Finding
-from graphdh.ir.checks.steps import Sighting
+from graphdh.ir.checks.protocol import Candidate
 from graphdh.ir.ops import Site
 from graphdh.ir.passes.pipeline import Skipped
 
@@ -20,8 +20,8 @@ def unchecked(site: Site | None) -> Finding:
     return Finding("unseen", None, site, NOTHING_CHECKED, cause=_CAUSE, help=_HELP)
 
 
-def unsought_waste(skipped: Sequence[Skipped]) -> Iterator[Sighting]:
+def unsought_waste(skipped: Sequence[Skipped]) -> Iterator[Candidate]:
     if skipped:
         passes = ", ".join(each.pass_name for each in skipped)
         message = f"needless calls may go unreported, because these passes were skipped: {passes}"
-        yield Sighting(Finding("unseen", None, skipped[0].site, message, cause=_CAUSE, help=_HELP))
+        yield Candidate(Finding("unseen", None, skipped[0].site, message, cause=_CAUSE, help=_HELP))

@@ -1,4 +1,11 @@
-"""Runs the checks, and turns what they sight into findings."""
+"""Runs the checks, and turns their candidates into findings.
+
+    program -> events -> each check -> candidates -> without consequences -> one for each line
+           \\-> passes -> changes -> notes on waste
+
+One mistake often brings on others: after a swap on the wrong side, every read is stale. A candidate
+says which codes it explains, and those are dropped for its buffers, so only the cause is shown.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +17,17 @@ from dataclasses import replace
 from graphdh.ir.budget import OverBudget, budget
 from graphdh.ir.buffer import Origin
 from graphdh.ir.checks.aliased_arguments import aliased_arguments
-from graphdh.ir.checks.finding import ERRORS, NOTES, Finding, Findings
+from graphdh.ir.checks.events import events_of
+from graphdh.ir.checks.finding import Finding, Findings
 from graphdh.ir.checks.ghost_too_thin import ghost_too_thin
 from graphdh.ir.checks.history import History
 from graphdh.ir.checks.lost_write import lost_write
 from graphdh.ir.checks.out_of_bounds import out_of_bounds
 from graphdh.ir.checks.over_budget import unchecked, unsought_waste
+from graphdh.ir.checks.protocol import Candidate
 from graphdh.ir.checks.stale_binding import stale_binding
 from graphdh.ir.checks.stale_ghost import stale_ghost
 from graphdh.ir.checks.stale_side import stale_side
-from graphdh.ir.checks.steps import Sighting, steps_of
 from graphdh.ir.checks.uninitialized_read import uninitialized_read
 from graphdh.ir.checks.unseen import unrecorded, unseen
 from graphdh.ir.checks.unused_array import unused_array
@@ -32,7 +40,7 @@ from graphdh.ir.passes.pipeline import REPLAY_PASSES, optimize
 from graphdh.ir.program import Gap, Program
 from graphdh.ir.resolve import resolve
 
-_CHECKS = (
+CHECKS = (
     out_of_bounds,
     ghost_too_thin,
     aliased_arguments,
@@ -45,6 +53,8 @@ _CHECKS = (
     unused_array,
     unseen,
 )
+ERRORS = tuple(code for each in CHECKS for code in each.errors)
+NOTES = (*WASTE, *(code for each in CHECKS for code in each.notes))
 _COMMENT = re.compile(r"#\s*graphdh:\s*ignore(?![\w-])\s*(?:\[(?P<entries>[^\]]*)\]?)?")
 
 
@@ -92,33 +102,33 @@ def _on_one_rank(
     program = resolve(program)
     try:
         with budget(program.body):
-            steps = steps_of(program)
+            events = events_of(program)
     except OverBudget as over:
         return {"unchecked": unchecked(over.site)}  # never ignored, or the program would pass
-    history = History(steps)
-    sightings = _roots([sighting for each in _CHECKS for sighting in each(steps, history)])
-    findings = _merged(sightings, ignore, _shared_names(program))
+    history = History(events)
+    candidates = _roots([candidate for each in CHECKS for candidate in each(events, history)])
+    findings = _merged(candidates, ignore, _shared_names(program))
     if not set(WASTE) <= set(ignore):
         # On an array with a mistake, the call that looks needless is often the misplaced one.
         faulty = {finding.array for finding in findings.values() if finding.severity == "error"}
-        faulty |= {sighting.finding.array for sighting in sightings if sighting.suspicious}
+        faulty |= {candidate.finding.array for candidate in candidates if candidate.suspicious}
         if faulty or changes is None:
             optimized = optimize(program, REPEATED_WORK if faulty else REPLAY_PASSES)
             changes = optimized.changes
             findings |= _merged(unsought_waste(optimized.skipped), ignore)
-        notes = (s for s in waste(changes, steps, program.fast) if s.finding.array not in faulty)
+        notes = (s for s in waste(changes, events, program.fast) if s.finding.array not in faulty)
         findings |= _merged(notes, ignore)
     return findings
 
 
-def _roots(sightings: list[Sighting]) -> list[Sighting]:
+def _roots(candidates: list[Candidate]) -> list[Candidate]:
     """Without those that merely follow from another mistake."""
     explained = {
-        (c, buffer) for each in sightings for c in each.explains for buffer in each.buffers
+        (c, buffer) for each in candidates for c in each.explains for buffer in each.buffers
     }
     return [
         each
-        for each in sightings
+        for each in candidates
         if not any((each.finding.code, buffer) in explained for buffer in each.buffers)
     ]
 
@@ -130,14 +140,14 @@ def _shared_names(program: Program) -> set[str]:
 
 
 def _merged(
-    sightings: Iterable[Sighting], ignore: list[str], shared_names: Collection[str] = ()
+    candidates: Iterable[Candidate], ignore: list[str], shared_names: Collection[str] = ()
 ) -> dict[Hashable, Finding]:
-    groups: dict[Hashable, list[Sighting]] = {}
-    for sighting in sightings:
-        new = sighting.finding
+    groups: dict[Hashable, list[Candidate]] = {}
+    for candidate in candidates:
+        new = candidate.finding
         # Without a line, only the words tell two findings apart; and a line may hide two things.
         words = new.message if new.site is None or new.code == "unseen" else None
-        groups.setdefault((new.code, new.array, new.file, new.line, words), []).append(sighting)
+        groups.setdefault((new.code, new.array, new.file, new.line, words), []).append(candidate)
     return {
         key: _as_one(group, group[0].finding.array in shared_names)
         for key, group in groups.items()
@@ -145,7 +155,7 @@ def _merged(
     }
 
 
-def _as_one(group: list[Sighting], name_is_shared: bool) -> Finding:
+def _as_one(group: list[Candidate], name_is_shared: bool) -> Finding:
     """The first finding, made true of them all."""
     first, findings = group[0].finding, [each.finding for each in group]
     message, cause, fix = first.message, first.cause, first.help

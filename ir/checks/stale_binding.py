@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.history import History
-from graphdh.ir.checks.steps import Sighting, Step, Use
+from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.wording import actor, at, just_before, runs_time_loop
 
 
@@ -23,28 +24,29 @@ class _Call(NamedTuple):
     reported_as: str | None = None
 
 
-def stale_binding(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
+@reports(errors=["stale-binding"])
+def stale_binding(events: Sequence[Event], history: History) -> Iterator[Candidate]:
     versions = Counter[Buffer]()
     calls: dict[Buffer, _Call] = {}
     swaps: dict[tuple[int, str], ops.Swap] = {}
-    for step in steps:
-        op = step.op
+    for event in events:
+        op = event.op
         if isinstance(op, ops.Swap):
             swaps.update({(name.handling, name.array): op for name in (op.first, op.second)})
-        for index, use in enumerate(step.uses):
+        for index, use in enumerate(event.uses):
             if not _replaces(op, use):
                 continue
             earlier = calls.pop(use.buffer, None)
             versions[use.buffer] += 1
             if not isinstance(op, ops.Launch):
                 continue
-            arrays = tuple(each.array for each in step.uses)
-            call = _Call(op, arrays, tuple(versions[each.buffer] for each in step.uses))
+            arrays = tuple(each.array for each in event.uses)
+            call = _Call(op, arrays, tuple(versions[each.buffer] for each in event.uses))
             swap = swaps.get((use.buffer.handling, use.array))
-            if earlier and op.arguments[index].pinned and _repeats(earlier, call, step):
+            if earlier and op.arguments[index].pinned and _repeats(earlier, call, event):
                 if swap and earlier.arrays[index] != use.array and use.effect.must_write:
                     earlier = earlier._replace(reported_as=earlier.reported_as or use.array)
-                    yield _sighting(step, use, earlier, swap)
+                    yield _candidate(event, use, earlier, swap)
                 call = earlier
             calls[use.buffer] = call
 
@@ -59,27 +61,27 @@ def _replaces(op: ops.Op, use: Use) -> bool:
     return not in_place and 2 * (written & use.buffer.inner).size >= use.buffer.inner.size > 0
 
 
-def _repeats(earlier: _Call, call: _Call, step: Step) -> bool:
+def _repeats(earlier: _Call, call: _Call, event: Event) -> bool:
     """Whether it is the same call, on an input that has been renamed but holds what it held."""
     if (earlier.launch.kernel, earlier.launch.effects) != (call.launch.kernel, call.launch.effects):
         return False
     return any(
         use.effect.may_read and earlier.versions[index] == call.versions[index]
-        for index, use in enumerate(step.uses)
+        for index, use in enumerate(event.uses)
         if earlier.arrays[index] != use.array or earlier.reported_as
     )
 
 
-def _sighting(step: Step, use: Use, earlier: _Call, swap: ops.Swap) -> Sighting:
-    finding = step.finding(
+def _candidate(event: Event, use: Use, earlier: _Call, swap: ops.Swap) -> Candidate:
+    finding = event.finding(
         "stale-binding",
         earlier.reported_as,
-        f"{actor(step.op)} overwrites {use.array!r}, its own last result, instead of reading it",
+        f"{actor(event.op)} overwrites {use.array!r}, its own last result, instead of reading it",
         cause=f"its arguments were looked up before the swap {at(swap)}",
-        help=f"look the arguments up again {just_before(step.op)}, or use run_kernel there"
-        if not runs_time_loop(step.op)
+        help=f"look the arguments up again {just_before(event.op)}, or use run_kernel there"
+        if not runs_time_loop(event.op)
         else "build the time loop anew after that swap; if the loop itself swaps, let it call a "
         "function that uses run_kernel, in place of the kernel",
     )
-    buffers = use.buffer, *(each.buffer for each in step.uses)
-    return Sighting(finding, buffers, explains=("stale-ghost", "uninitialized-read"))
+    buffers = use.buffer, *(each.buffer for each in event.uses)
+    return Candidate(finding, buffers, explains=("stale-ghost", "uninitialized-read"))

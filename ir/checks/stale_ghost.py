@@ -14,9 +14,10 @@ from graphdh.ir import ops
 from graphdh.ir.analysis import sweep
 from graphdh.ir.analysis.halo import carried
 from graphdh.ir.buffer import Buffer, Side
+from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.history import History
+from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.reads import bad_reads, used_reads
-from graphdh.ir.checks.steps import Sighting, Step, Use
 from graphdh.ir.checks.wording import (
     actor,
     at,
@@ -29,7 +30,7 @@ from graphdh.ir.region import Region
 
 
 class _StaleRead(NamedTuple):
-    step: Step
+    event: Event
     use: Use
     cells: Region
 
@@ -41,21 +42,22 @@ class _Walls(NamedTuple):
     source: _StaleRead
 
 
-def stale_ghost(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
+@reports(errors=["stale-ghost"])
+def stale_ghost(events: Sequence[Event], history: History) -> Iterator[Candidate]:
     spoiled: dict[Buffer, list[_Walls]] = {}
-    for step in steps:
-        if not isinstance(launch := step.op, ops.Launch):
-            _carry(step, spoiled)
+    for event in events:
+        if not isinstance(launch := event.op, ops.Launch):
+            _carry(event, spoiled)
             continue
         reads = [
             (read.use, read.cells, read)
-            for read in map(_StaleRead._make, bad_reads([step], lambda s: s.stale - s.behind))
+            for read in map(_StaleRead._make, bad_reads([event], lambda s: s.stale - s.behind))
         ]
-        for index, use in enumerate(step.uses):
+        for index, use in enumerate(event.uses):
             for walls in spoiled.get(use.buffer, ()):
-                if cells := used_reads(step, index, walls.cells):
+                if cells := used_reads(event, index, walls.cells):
                     reads.append((use, cells, walls.source))
-        _carry(step, spoiled)
+        _carry(event, spoiled)
         if reads and sweep.is_boundary(launch):
             for use, cells, source in reads:
                 for buffer, written in sweep.computed_from(launch, use.buffer, cells):
@@ -65,18 +67,18 @@ def stale_ghost(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
         for use, _, source in reads:
             if use.buffer not in reported:
                 reported.add(use.buffer)
-                direct = source.step is step
-                yield _direct(source, history) if direct else _indirect(step, use, source, history)
+                direct = source.event is event
+                yield _direct(source, history) if direct else _indirect(event, use, source, history)
 
 
-def _carry(step: Step, spoiled: dict[Buffer, list[_Walls]]) -> None:
+def _carry(event: Event, spoiled: dict[Buffer, list[_Walls]]) -> None:
     """Move the marks over one op."""
-    op = step.op
+    op = event.op
     if isinstance(op, ops.Transfer):
-        source, target = step.uses
+        source, target = event.uses
         spoiled[target.buffer] = list(spoiled.get(source.buffer, ()))
         return
-    for use in step.uses:
+    for use in event.uses:
         if marked := spoiled.get(use.buffer):
             written = use.effect.may_write
             if isinstance(op, ops.View) and op.changed is not None:
@@ -88,53 +90,53 @@ def _carry(step: Step, spoiled: dict[Buffer, list[_Walls]]) -> None:
             spoiled[use.buffer] = [_Walls(cells, by) for cells, by in left if cells]
 
 
-def _direct(read: _StaleRead, history: History) -> Sighting:
-    step, use, cells = read
+def _direct(read: _StaleRead, history: History) -> Candidate:
+    event, use, cells = read
     name = repr(use.array)
     message = f"reads ghost cells of {name} that are out of date"
     if inward := bool(cells & use.buffer.inner):
         message = f"reads cells of {name} whose new values went to the ghost layers"
     cause, fix, general_fix = _explained(read, history)
-    finding = step.finding(
+    finding = event.finding(
         "stale-ghost",
         use.array,
-        f"{actor(step.op)} {message}",
+        f"{actor(event.op)} {message}",
         cause=cause,
         cells=f"stale cells read: {describe_cells(cells, use.buffer)}",
         help=fix,
     )
     # In-place streaming needs copies both ways, and an exchange would undo those inward.
-    return Sighting(finding, (use.buffer,), general_help=general_fix or fix, decisive=inward)
+    return Candidate(finding, (use.buffer,), general_help=general_fix or fix, decisive=inward)
 
 
-def _indirect(step: Step, use: Use, source: _StaleRead, history: History) -> Sighting:
-    boundary = source.step.op
-    finding = step.finding(
+def _indirect(event: Event, use: Use, source: _StaleRead, history: History) -> Candidate:
+    boundary = source.event.op
+    finding = event.finding(
         "stale-ghost",
         use.array,
-        f"{actor(step.op)} reads wall cells of {use.array!r} that come from stale ghost cells",
+        f"{actor(event.op)} reads wall cells of {use.array!r} that come from stale ghost cells",
         cause=f"{actor(boundary)} computed them {at(boundary)}, before {source.use.array!r} was "
         "exchanged",
         cells=f"stale cells read there: {describe_cells(source.cells, source.use.buffer)}",
         help=_exchange_before(source, history),
     )
-    return Sighting(finding, (use.buffer,), general_help=finding.help, decisive=True)
+    return Candidate(finding, (use.buffer,), general_help=finding.help, decisive=True)
 
 
 def _explained(read: _StaleRead, history: History) -> tuple[str, str, str | None]:
     """The cause, the least change that cures it, and one that cures other causes at that line."""
-    step, use, cells = read
+    event, use, cells = read
     buffer, name = use.buffer, repr(use.array)
-    writer = history.step_of(use.state.stale_by, step)
+    writer = history.event_of(use.state.stale_by, event)
     if cells & buffer.inner:
-        writer = history.last_scatter(buffer, step) or writer
-    last = "last " * (writer is history.last_write(buffer, step))
-    where = history.written(writer.op if writer else None, buffer.side, use, step)
+        writer = history.last_scatter(buffer, event) or writer
+    last = "last " * (writer is history.last_write(buffer, event))
+    where = history.written(writer.op if writer else None, buffer.side, use, event)
     cause = f"{name} was {last}written {where}"
-    swap = history.last_swap(use, step, writer)
+    swap = history.last_swap(use, event, writer)
     written = writer and writer.use_of(buffer)
 
-    own = history.last_exchange(buffer, step, writer)
+    own = history.last_exchange(buffer, event, writer)
     if own and written:
         exchanged = own.uses[0]
         if written.effect.must_write & exchanged.effect.must_write - buffer.inner:
@@ -147,12 +149,12 @@ def _explained(read: _StaleRead, history: History) -> tuple[str, str, str | None
     there = f" on the {side}" if buffer.handling in history.on_device else ""
     if cells & buffer.inner:
         cause += " and its ghost cells have not been copied inward since"
-        return cause, _copy_inward(just_before(step.op)), None
+        return cause, _copy_inward(just_before(event.op)), None
     fix = _exchange_before(read, history)
     if own:
         return f"{cause} and the exchange {at(own.op)} leaves these cells out", fix, None
     cause += f" and has not been exchanged{there} since"
-    if other := history.last_exchange_by_name(use, step, writer):
+    if other := history.last_exchange_by_name(use, event, writer):
         if other.uses[0].buffer.side is not side:
             cause += f"; the exchange {at(other.op)} acts on the {side.other}"
         elif swap and other.position < swap.position:
@@ -170,7 +172,7 @@ def _copy_inward(where: str) -> str:
 
 
 def _exchange_before(read: _StaleRead, history: History) -> str:
-    op, use = read.step.op, read.use
+    op, use = read.event.op, read.use
     target = f", target=ps.Target.{'CPU' if use.buffer.side is Side.HOST else 'GPU'}"
     target *= use.buffer.handling in history.on_device
     handling = history.handling(op, use.buffer)

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Origin
+from graphdh.ir.checks.events import Event
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.checks.history import History
-from graphdh.ir.checks.steps import Sighting, Step
+from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.wording import at, just_before, transfer_call
 from graphdh.ir.coverage import coverage, reason_for
 from graphdh.ir.program import Gap, Program
@@ -23,25 +24,26 @@ _REMEDIES = {
 }
 
 
-def unrecorded(program: Program) -> Iterator[Sighting]:
+def unrecorded(program: Program) -> Iterator[Candidate]:
     """Kernel calls that are not in the program; or, with no better reason, that it has none."""
     for each in program.unrecorded:
         message, remedy = reason_for(each), _REMEDIES[each.gap]
-        yield Sighting(Finding("unseen", None, each.site, message, each.calls or 1, help=remedy))
+        yield Candidate(Finding("unseen", None, each.site, message, each.calls or 1, help=remedy))
     if not program.unrecorded and (covered := coverage(program)).is_empty:
         message = "no kernel call was recorded, so none was checked"
-        yield Sighting(Finding("unseen", None, None, message, cause=covered.why_empty))
+        yield Candidate(Finding("unseen", None, None, message, cause=covered.why_empty))
 
 
-def unseen(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
-    for step in steps:
-        op = step.op
-        if isinstance(op, ops.View) and step.uses[0].buffer.origin is not Origin.HANDLING:
+@reports(notes=["unseen"])
+def unseen(events: Sequence[Event], history: History) -> Iterator[Candidate]:
+    for event in events:
+        op = event.op
+        if isinstance(op, ops.View) and event.uses[0].buffer.origin is not Origin.HANDLING:
             continue  # the script's own array has neither ghost layers nor a second side
         if op.unseen:
-            array = step.uses[0].array if len(step.uses) == 1 else None
-            arrays = ", ".join(dict.fromkeys(repr(use.array) for use in step.uses))
-            finding = step.finding(
+            array = event.uses[0].array if len(event.uses) == 1 else None
+            arrays = ", ".join(dict.fromkeys(repr(use.array) for use in event.uses))
+            finding = event.finding(
                 "unseen",
                 array,
                 op.unseen,
@@ -50,13 +52,13 @@ def unseen(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
                 if isinstance(op, ops.View)
                 else None,
             )
-            yield Sighting(finding)
+            yield Candidate(finding)
         elif isinstance(op, ops.View) and op.writable and not (op.held or op.changed):
-            (use,) = step.uses
+            (use,) = event.uses
             if use.state.behind & use.buffer.inner and not ops.assigns_all(op.site):
                 side = use.buffer.side
                 fetch = transfer_call(history.handling(op, use.buffer), use.array, side)
-                finding = step.finding(
+                finding = event.finding(
                     "unseen",
                     use.array,
                     f"the script takes {use.array!r} on the {side} while the {side.other} holds "
@@ -64,4 +66,4 @@ def unseen(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
                     cause=f"{use.array!r} changed on the {side.other} {at(use.state.behind_by)}",
                     help=f"if it does, call {fetch} {just_before(op)}",
                 )
-                yield Sighting(finding, (use.buffer,), suspicious=True)
+                yield Candidate(finding, (use.buffer,), suspicious=True)

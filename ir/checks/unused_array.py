@@ -7,29 +7,31 @@ from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Origin
+from graphdh.ir.checks.events import Event
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.checks.history import History
-from graphdh.ir.checks.steps import Sighting, Step
+from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.passes.changes import Subject, is_library_call
 from graphdh.ir.printer import format_site
 
 _ON_ALL_ARRAYS = re.compile(r"all_to_[cg]pu|(save|load)_all")
 
 
-def unused_array(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
+@reports(notes=["unused-array"])
+def unused_array(events: Sequence[Event], history: History) -> Iterator[Candidate]:
     used: set[tuple[int, str]] = set()
     allocations: dict[tuple[int, str], list[ops.Allocate]] = {}
     lines: dict[tuple[int, str], dict[str, None]] = {}
-    for step in steps:
-        op = step.op
+    for event in events:
+        op = event.op
         if isinstance(op, ops.Allocate) and op.buffer.origin is Origin.HANDLING:
             allocations.setdefault((op.name.handling, op.name.array), []).append(op)
         elif isinstance(op, ops.Fill | ops.Transfer | ops.Exchange):
             if op.site and not _ON_ALL_ARRAYS.search(op.site.text):
-                use = step.uses[0]
+                use = event.uses[0]
                 lines.setdefault((use.buffer.handling, use.array), {})[format_site(op.site)] = None
         else:
-            for use in step.uses:
+            for use in event.uses:
                 used.update((use.buffer.handling, name) for name in (use.array, use.buffer.array))
 
     # One line may add an array to many handlings, as for the levels of a multigrid solver.
@@ -43,8 +45,8 @@ def unused_array(steps: Sequence[Step], history: History) -> Iterator[Sighting]:
                 "unused-array",
                 array,
                 site,
-                f"no kernel uses {array!r}, and the script never looks at it",
+                f"no kernel uses {array!r}, and the script never accesses it",
                 help="do not add the array" + also,
                 wasted_bytes=sum(op.buffer.nbytes for op in made),
             )
-            yield Sighting(finding, (made[0].buffer,))
+            yield Candidate(finding, (made[0].buffer,))

@@ -8,8 +8,9 @@ from functools import cache
 from graphdh.ir import ops
 from graphdh.ir.analysis import sweep
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.finding import Finding
-from graphdh.ir.checks.steps import Sighting, Step, Use
+from graphdh.ir.checks.protocol import Candidate
 from graphdh.ir.passes.changes import WORTHWHILE, Change, Subject, format_times, is_library_call
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.words import counted
@@ -27,21 +28,21 @@ _CODES = {
 }
 
 
-def waste(changes: Iterable[Change], steps: Sequence[Step], fast: bool) -> Iterator[Sighting]:
+def waste(changes: Iterable[Change], events: Sequence[Event], fast: bool) -> Iterator[Candidate]:
     """A `fast` run trims its exchanges by itself, so their size is no waste of the script's."""
-    remedies = cache(lambda: _smaller_exchanges(steps))
+    remedies = cache(lambda: _smaller_exchanges(events))
     removals: dict[Subject, list[Change]] = {}
     for change in changes:
         if change.times_after < change.times_before:
             removals.setdefault(change.subject, []).append(change)
         elif not fast and change.bytes_saved >= WORTHWHILE * change.bytes_before > 0:
             by_hand = remedies().get((change.site, change.subject.array))
-            yield Sighting(_oversized(change, by_hand))
+            yield Candidate(_oversized(change, by_hand))
     for subject, cuts in removals.items():
         saved = sum(change.bytes_saved for change in cuts)
         worthwhile = saved >= WORTHWHILE * cuts[0].bytes_before > 0
         if worthwhile and subject.kind in _CODES and not is_library_call(subject):
-            yield Sighting(_needless(subject, cuts))
+            yield Candidate(_needless(subject, cuts))
 
 
 def _needless(subject: Subject, changes: list[Change]) -> Finding:
@@ -72,20 +73,20 @@ def _oversized(change: Change, by_hand: str | None) -> Finding:
     )
 
 
-def _smaller_exchanges(steps: Sequence[Step]) -> dict[tuple[ops.Site | None, str], str | None]:
+def _smaller_exchanges(events: Sequence[Event]) -> dict[tuple[ops.Site | None, str], str | None]:
     """For each line's exchange of an array, how the script itself could make it fit."""
     reads: dict[Buffer, Region] = {}
     streamed: set[Buffer] = set()
-    for step in steps:
-        if isinstance(launch := step.op, ops.Launch):
-            for argument, use in zip(launch.arguments, step.uses, strict=True):
+    for event in events:
+        if isinstance(launch := event.op, ops.Launch):
+            for argument, use in zip(launch.arguments, event.uses, strict=True):
                 reads[use.buffer] = reads.get(use.buffer, EMPTY) | use.effect.may_read
                 if _streams(sweep.points(launch, argument, write=False)):
                     streamed.add(use.buffer)
     remedies: dict[tuple[ops.Site | None, str], str | None] = {}
-    for step in steps:
-        if isinstance(op := step.op, ops.Exchange) and not (op.site and op.site.via == "lbmpy"):
-            (use,) = step.uses
+    for event in events:
+        if isinstance(op := event.op, ops.Exchange) and not (op.site and op.site.via == "lbmpy"):
+            (use,) = event.uses
             if use.buffer in streamed:
                 remedy = "exchange these populations with lbmpy's LBMPeriodicityHandling"
                 remedies[op.site, use.array] = remedy

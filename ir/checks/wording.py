@@ -110,17 +110,18 @@ def _some(cells: Region) -> str:
 
 
 def _ghost_parts(ghosts: Region, buffer: Buffer) -> list[str]:
-    rank = len(buffer.shape)
+    dimensions = len(buffer.shape)
     found: dict[int, list[str]] = {}
     depth = 0
-    for direction in sorted(product((-1, 0, 1), repeat=rank), key=_by_axis):
+    for direction in sorted(product((-1, 0, 1), repeat=dimensions), key=_by_axis):
         if part := ghosts & buffer.ghosts(direction):
             steps = [(axis, step) for axis, step in enumerate(direction) if step]
             name = "".join(face(*step) for step in steps)
             found.setdefault(len(steps), []).append(name)
             depth = max(depth, *(_depth(part, buffer, *step) for step in steps))
     kinds = {
-        order: "face" if order == 1 else "corner" if order == rank else "edge" for order in found
+        order: "face" if order == 1 else "corner" if order == dimensions else "edge"
+        for order in found
     }
     parts = [_listed(kinds[order], names) for order, names in sorted(found.items())]
     return [*parts, "1 layer" if depth == 1 else f"{depth} layers"]

@@ -13,7 +13,7 @@ from support import sketches
 from support.random_sketches import PROGRAMS
 
 from graphdh.exporters.picture import export_dot, export_pdf, export_png, export_svg, render
-from graphdh.exporters.picture.sketch import sketch_of
+from graphdh.exporters.picture.diagram import diagram_of
 from graphdh.ir.program import Program
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -61,12 +61,12 @@ def boxes(svg):
 @settings(max_examples=15)
 @given(PROGRAMS)
 def test_a_frame_holds_its_own_cards_and_touches_no_other(program):
-    sketch = sketch_of(program)
-    box = boxes(render.rendered(sketch, "svg"))
-    for section in sketch.whole.sections():
-        low, high = box[sketch.ids[section]]
-        for card in sketch.captions:
-            its_low, its_high = box[sketch.ids[card]]
+    diagram = diagram_of(program)
+    box = boxes(render.rendered(diagram, "svg"))
+    for section in diagram.whole.sections():
+        low, high = box[diagram.ids[section]]
+        for card in diagram.captions:
+            its_low, its_high = box[diagram.ids[card]]
             if any(card in row for row in section.rows()):
                 assert all(low < its_low) and all(its_high < high)
             else:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import graphdh
-from graphdh.ir.checks.finding import ERRORS, NOTES
+from graphdh.ir.checks.run import ERRORS, NOTES
 
 PAGE = (Path(__file__).parents[3] / "docs" / "findings.md").read_text(encoding="utf-8")
 SETUP = re.search(r"```python\n(.*?)```", PAGE, re.S)[1]
@@ -22,7 +22,7 @@ def findings_of(code, without, path, simulated):
 
 
 def test_the_page_has_an_example_for_every_code():
-    assert tuple(EXAMPLES) == ERRORS + NOTES
+    assert sorted(EXAMPLES) == sorted(ERRORS + NOTES)
 
 
 @pytest.mark.parametrize("code", EXAMPLES)

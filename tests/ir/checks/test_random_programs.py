@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.programs import mutants, random_program, run, shows_the_same
 
-from graphdh.ir.checks.finding import NOTES
-from graphdh.ir.checks.run import check
+from graphdh.ir.checks.run import NOTES, check
 from graphdh.ir.loops import unrolled
 from graphdh.ir.ops import Swap, Transfer
 from graphdh.ir.program import walk

@@ -7,8 +7,8 @@ from support.sketches import GRID, allocate, exchange, fill, gather, host, naive
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
+from graphdh.ir.checks.events import events_of
 from graphdh.ir.checks.run import UnknownCode, check
-from graphdh.ir.checks.steps import steps_of
 from graphdh.ir.checks.wording import describe_cells
 from graphdh.ir.program import Program
 from graphdh.ir.region import Region
@@ -48,7 +48,7 @@ def test_the_report_entry_has_the_whole_path_and_the_count():
 
 
 def test_the_work_does_not_grow_with_the_count_and_the_count_is_exact():
-    assert len(steps_of(resolve(forgetful(10**15)))) == len(steps_of(resolve(forgetful(100))))
+    assert len(events_of(resolve(forgetful(10**15)))) == len(events_of(resolve(forgetful(100))))
     assert check(forgetful(10**15))[0].count == 10**15
 
 

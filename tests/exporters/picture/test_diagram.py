@@ -7,7 +7,7 @@ from support import sketches
 from support.random_sketches import PROGRAMS
 from support.sketches import GRID, allocate, buffer_for, exchange, fill, gather, host, stencil
 
-from graphdh.exporters.picture.sketch import Section, sketch_of
+from graphdh.exporters.picture.diagram import Section, diagram_of
 from graphdh.ir import ops
 from graphdh.ir.program import Program, walk
 from graphdh.ir.resolve import resolve
@@ -16,7 +16,7 @@ U, V = host("u"), host("v")
 
 
 def outline(program):
-    drawing = sketch_of(program)
+    drawing = diagram_of(program)
 
     def said(part):
         if isinstance(part, Section):
@@ -27,7 +27,7 @@ def outline(program):
 
 
 def arrows(program):
-    drawing = sketch_of(program)
+    drawing = diagram_of(program)
     title = {card: caption.title for card, caption in drawing.captions.items()}
     return {
         f"{title[link.tail]} {'->' if link.loop is None else '=>'} {title[link.head]}"
@@ -113,14 +113,14 @@ def test_a_value_that_a_rebinding_renames_is_not_led_through_a_swap():
 
 
 def test_transfers_say_their_way_and_bytes():
-    lines = {c.title: c.lines for c in sketch_of(sketches.naive_gpu()).captions.values()}
+    lines = {c.title: c.lines for c in diagram_of(sketches.naive_gpu()).captions.values()}
     assert lines["upload u"] == ("host → device · 288 B", "port.py:28")
     assert lines["diffuse"] == ("device · 16 cells · 256 B", "port.py:30")
 
 
 def test_under_mpi_the_picture_names_the_rank_and_its_peers():
     copies = tuple(replace(copy, peer=1 + n % 2) for n, copy in enumerate(GRID.mirrors))
-    drawing = sketch_of(Program((*allocate(U), ops.Exchange(U, copies)), ranks=(Program(),) * 2))
+    drawing = diagram_of(Program((*allocate(U), ops.Exchange(U, copies)), ranks=(Program(),) * 2))
     assert drawing.notes[0].startswith("rank 0 of 3 · ")
     assert ("exchange u", ("160 B · ranks 1, 2",), ()) in drawing.captions.values()
 
@@ -138,13 +138,13 @@ def test_bookkeeping_shares_a_card_and_breaks_no_line():
 
 
 def test_swaps_that_only_prepare_a_time_loop_get_no_frame():
-    drawing = sketch_of(Program((*allocate(U, V), ops.Loop(2, (ops.Swap(U, V),)), fill(U))))
+    drawing = diagram_of(Program((*allocate(U, V), ops.Loop(2, (ops.Swap(U, V),)), fill(U))))
     assert ("bookkeeping", ("2 swaps",), ()) in drawing.captions.values()
     assert not list(drawing.whole.sections())
 
 
 def test_a_long_program_is_folded_and_says_so():
-    drawing = sketch_of(sketches.distinct(1000))
+    drawing = diagram_of(sketches.distinct(1000))
     hidden = sum(len(card.ops) for card in drawing.captions if card.kind == "fold")
     assert len(drawing.captions) <= 160
     assert drawing.notes[-1] == f"Too long to draw whole: {hidden} of its 1,000 ops are folded."
@@ -160,7 +160,7 @@ def test_a_short_loop_stays_whole_between_long_stretches():
 @settings(max_examples=60)
 @given(PROGRAMS, st.sampled_from([1, 5, 12, 160]))
 def test_every_op_is_on_one_card_and_only_carried_arrows_lead_up(program, max_cards):
-    drawing = sketch_of(program, max_cards=max_cards)
+    drawing = diagram_of(program, max_cards=max_cards)
     drawn = sorted(index for card in drawing.captions for index in card.ops)
     executions = sum(drawing.graph.nodes[f"op{index}"]["count"] for index in drawn)
     assert drawn == list(range(len(drawn)))
@@ -173,4 +173,4 @@ def test_every_op_is_on_one_card_and_only_carried_arrows_lead_up(program, max_ca
 
 @pytest.mark.parametrize("body", [(), tuple(allocate(U))])
 def test_a_program_that_does_nothing_has_a_sketch(body):
-    assert sketch_of(Program(body)).notes == ("0 kernel calls",)
+    assert diagram_of(Program(body)).notes == ("0 kernel calls",)

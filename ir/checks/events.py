@@ -38,7 +38,7 @@ class Use:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Step:
+class Event:
     """An op, standing for `times` executions that all find the same."""
 
     op: ops.Op
@@ -47,7 +47,7 @@ class Step:
     index: int
     """How often its line had made this call before."""
     position: int
-    """Its place among the steps."""
+    """Its place among the events."""
     after: str | None
     """How far the run had got, if the op's line runs too seldom to tell."""
 
@@ -62,32 +62,16 @@ class Step:
         return Finding(code, array, *where, cause, cells, fix, after=self.after)
 
 
-@dataclass(frozen=True)
-class Sighting:
-    """What a check yields. Those of one code, array and line become one finding."""
+def events_of(program: Program) -> list[Event]:
+    """The events of a resolved program, in order. Their number does not grow with a loop's count.
 
-    finding: Finding
-    buffers: tuple[Buffer, ...] = ()
-    explains: tuple[str, ...] = ()
-    """The codes that this mistake brings on for the same buffers, and that go unreported."""
-    suspicious: bool = False
-    """For a note: whether it may well be a mistake, so that advice on waste would mislead."""
-    general_help: str | None = None
-    """What to advise instead if the line also fails in ways that the finding's help won't cure."""
-    decisive: bool = False
-    """Whether `general_help` cures those too, and so goes before theirs."""
-
-
-def steps_of(program: Program) -> list[Step]:
-    """The steps of a resolved program, in order. Their number does not grow with a loop's count.
-
-    A step that stands for many comes after one for the iteration before. So a check may remember
-    what it saw in earlier steps, back to the same op of the previous iteration.
+    An event that stands for many comes after one for the iteration before. So a check may remember
+    what it saw in earlier events, back to the same op of the previous iteration.
     """
     live: dict[int, tuple[Live, Live]] = {}
     body = tuple(_spread(annotate(program.body, _Outlook(mentioned(program.body))), live))
 
-    names, calls, steps = Names(), Counter[object](), list[Step]()
+    names, calls, events = Names(), Counter[object](), list[Event]()
     totals, (clock, ticks), ticked = _calls_per_line(program), _most_called_kernel(program), 0
     for visit, times in visits(annotate(body, Validity())):
         op = visit.op
@@ -99,11 +83,11 @@ def steps_of(program: Program) -> list[Step]:
         call = op.site, type(op), _operand(op, uses)
         seldom = ticked and 2 * totals[op.site, type(op)] <= ticks
         after = f"{counted(ticked, 'call')} of kernel {clock!r}" if seldom else None
-        steps.append(Step(op, uses, times, calls[call], len(steps), after))
+        events.append(Event(op, uses, times, calls[call], len(events), after))
         ticked += times * (isinstance(op, ops.Launch) and op.kernel.name == clock)
         calls[call] += times
         names.apply(op)
-    return steps
+    return events
 
 
 def _calls_per_line(program: Program) -> Counter[object]:

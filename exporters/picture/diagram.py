@@ -76,7 +76,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Sketch:
+class Diagram:
     graph: Graph
     """The rolled graph that it shows. In it, views that were merely kept have no effect."""
     whole: Section
@@ -103,7 +103,7 @@ class Sketch:
                 yield upper[(len(upper) - 1) // 2], lower[(len(lower) - 1) // 2]
 
 
-def sketch_of(program: Program, *, max_cards: int = 160, max_links: int = 500) -> Sketch:
+def diagram_of(program: Program, *, max_cards: int = 160, max_links: int = 500) -> Diagram:
     """Folds as much of the program as it takes to stay within the limits, and notes that."""
     graph = rolled_graph(by_name(replace(program, body=_muted(program.body))))
     budget = max_cards
@@ -121,7 +121,7 @@ def sketch_of(program: Program, *, max_cards: int = 160, max_links: int = 500) -
     if hidden := sum(len(card.ops) for card in row_of if card.kind == FOLD):
         total = counted(sum(len(card.ops) for card in row_of), "op")
         notes.append(f"Too long to draw whole: {hidden:,} of its {total} are folded.")
-    return Sketch(graph, whole, tuple(notes), {c: caption(graph, c) for c in row_of}, links)
+    return Diagram(graph, whole, tuple(notes), {c: caption(graph, c) for c in row_of}, links)
 
 
 def _muted(body: tuple[Node, ...]) -> tuple[Node, ...]:
