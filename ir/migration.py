@@ -23,6 +23,13 @@ _THREAD_INDEX = re.compile(r"\b(thread|block)Idx\.(\w)")
 _AMONG_THREADS = re.compile(
     r"\b(?:threadIdx|blockIdx|blockDim|gridDim|__shfl\w*|__shared__|__sync\w*)\b"
 )
+_STORES = re.compile(r"\] *[-+*/]?=[^=]|\.(fill|set)\(|copyto\(")
+_STORES_ALL = re.compile(r"\[(\.\.\.|:(, *:)*)\] *=[^=]|\.fill\(|copyto\(")
+_WITHIN = {
+    "all-transfers": re.compile(r"all_to_[cg]pu"),
+    "checkpoint": re.compile(r"(save|load)_all"),
+    "time-loop": re.compile(r"\.(run|run_time_span|benchmark|benchmark_run)\("),
+}
 
 
 def migrated(document: Entry) -> Entry:
@@ -31,7 +38,27 @@ def migrated(document: Entry) -> Entry:
         document["expressions"] = []
         for kernel in _entries(document.get("kernels")):
             _migrate_kernel(kernel)
+        _migrate_lines(document)
     return document
+
+
+def _migrate_lines(document: Entry) -> None:
+    """What a line of the script does is now recorded. Format 1 has only its text to tell by."""
+    sites = _entries(document.get("sites"))
+    texts = [str(site.get("text")) for site in sites]
+    for site, text in zip(sites, texts, strict=True):
+        for within, pattern in _WITHIN.items():
+            if pattern.search(text):
+                site["within"] = within
+    pending = _entries([document.get("program")])
+    while pending:
+        node = pending.pop()
+        pending += _entries(node.get("body")) + _entries(node.get("ranks"))
+        index = node.get("site")
+        taken_here = node.get("op") == "view" and not node.get("held") and type(index) is int
+        if taken_here and index in range(len(texts)) and _STORES.search(text := texts[index]):
+            whole = "all" if "pu_arrays" in text else "inner"  # a block may lack the ghost cells
+            node.update(stored=whole if _STORES_ALL.search(text) else "some", stored_at_site=True)
 
 
 def _entries(values: object) -> list[Entry]:

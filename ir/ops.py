@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property, lru_cache
 from typing import ClassVar, Self, TypeAlias
 
@@ -17,6 +17,27 @@ from graphdh.ir.symbols import ScalarSlot
 Lookup: TypeAlias = Callable[[Operand], Operand]
 
 
+class Within(StrEnum):
+    """A method that makes several calls for one line of the script."""
+
+    NOTHING = ""
+    ALL_TRANSFERS = "all-transfers"
+    """`all_to_gpu` or `all_to_cpu`."""
+    CHECKPOINT = "checkpoint"
+    """`save_all` or `load_all`."""
+    TIME_LOOP = "time-loop"
+
+
+class Stored(StrEnum):
+    """How much of a buffer the script's statements are known to store into, whatever the values."""
+
+    UNKNOWN = "unknown"
+    SOME = "some"
+    INNER = "inner"
+    """Every inner cell."""
+    ALL = "all"
+
+
 @dataclass(frozen=True)
 class Site:
     """The innermost line of the user's code, and its text."""
@@ -26,14 +47,7 @@ class Site:
     text: str = ""
     via: str = ""
     """If a library made the call for that line, its name: lbmpy or pystencils."""
-
-
-_ASSIGNS_ALL = re.compile(r"\[(\.\.\.|:(, *:)*)\] *=[^=]|\.fill\(|copyto\(")
-
-
-def assigns_all(site: Site | None) -> bool:
-    """Whether the line shows that it stores into a whole array."""
-    return bool(site and _ASSIGNS_ALL.search(site.text))
+    within: Within = Within.NOTHING
 
 
 @dataclass(frozen=True)
@@ -263,8 +277,16 @@ class View(_OnTarget):
     """Where `changed` is not empty: the ghost cells that then equalled the cells they mirror."""
     matched: Region = EMPTY
     """Cells that were then seen to equal the other side's, as after a transfer by hand."""
+    stored: Stored = Stored.UNKNOWN
+    stored_at_site: bool = False
+    """Whether the statement at `site` stores through the view as it takes it."""
 
     external = True
+
+    def overwrites(self, cells: Region) -> bool:
+        """Whether the script is known to have stored into all of these. It must be resolved."""
+        inner = self.effects[0].buffer.inner if self.stored is Stored.INNER else EMPTY
+        return self.stored is Stored.ALL or cells <= inner | (self.changed or EMPTY)
 
     @cached_property
     def effects(self) -> tuple[Effect, ...]:

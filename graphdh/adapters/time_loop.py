@@ -23,6 +23,7 @@ from graphdh.adapters.kernels.wrapper import is_kernel
 from graphdh.adapters.patches import Patch
 from graphdh.adapters.periodicity import container_of_periodicity
 from graphdh.adapters.synchronization import Synchronization
+from graphdh.ir.ops import Within
 from graphdh.ir.program import Fallback
 from graphdh.recording.gates.shortcuts import ungated
 from graphdh.recording.lock import CallLock
@@ -33,7 +34,7 @@ from graphdh.recording.recorder import (
     recorders_of_this_thread,
 )
 from graphdh.recording.repetition import Repetition
-from graphdh.recording.sites import current_site
+from graphdh.recording.sites import current_site, makes_calls_within
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -91,6 +92,7 @@ def _set_steps_run(loop: TimeLoop, count: int) -> None:
 
 def _recorded(method: Callable[..., object], stock: Callable[..., object]) -> Callable[..., object]:
     @wraps(stock)
+    @makes_calls_within(Within.TIME_LOOP)
     def call(loop: TimeLoop, *arguments: object, **keywords: object) -> object:
         run = _Run(loop)
         with run.recording():

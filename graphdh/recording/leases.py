@@ -22,7 +22,7 @@ from weakref import ReferenceType, ref
 
 from graphdh.arrays import Array, HostArray, in_host_memory
 from graphdh.ir.buffer import Name, Operand, Origin
-from graphdh.ir.ops import Site, View, Window, assigns_all
+from graphdh.ir.ops import Site, Stored, View, Window
 from graphdh.ir.program import Fallback
 from graphdh.ir.region import EMPTY
 from graphdh.recording import evidence
@@ -31,6 +31,7 @@ from graphdh.recording.call import Call, KnownCalls
 from graphdh.recording.call_log import CallLog
 from graphdh.recording.memory import BufferMemory, Taken
 from graphdh.recording.sites import current_site
+from graphdh.recording.stores import StoreLog
 
 
 @dataclass(slots=True)
@@ -42,6 +43,8 @@ class _Leased:
     writable: bool
     serial: int
     """Orders these by when the script first took them."""
+    stores: StoreLog
+    stored_at_site: bool = False
     fresh: bool = True
     """Whether no call was made since the script took a view."""
     last_given: object = None
@@ -50,6 +53,15 @@ class _Leased:
     """Under `check`: a copy from when the script could last not have written."""
     watch: object = None
     """Kept alive so that it reports the end of one of the leases."""
+
+    def take(self, site: Site, view: Array, check: bool) -> None:
+        """Views taken between two calls are one op, whose site is that of the last. But a line
+        that has stored everything says more than a later one that may only read."""
+        keeps = check and self.stored_at_site and self.stores.stored in (Stored.INNER, Stored.ALL)
+        found, at_once = (False, False) if site.via else self.stores.look_ahead(view)
+        if found or not keeps:
+            self.site, self.stored_at_site = site, at_once
+        self.writable = self.fresh = True
 
     def copy_values(self) -> None:
         if self.writable:
@@ -81,11 +93,12 @@ class Leases:
         self._due[ref(memory)] = None
         leased = self.open.get(memory)
         if leased is None:
-            leased = self.open[memory] = _Leased(memory, site, writable, next(self._serials))
-        elif writable:
-            # Views taken between two calls are one op. A line that stores it all says the most.
-            keeps = check and leased.fresh and leased.writable and assigns_all(leased.site)
-            leased.site, leased.writable, leased.fresh = leased.site if keeps else site, True, True
+            stores = StoreLog(memory.buffer, memory.array)
+            leased = self.open[memory] = _Leased(
+                memory, site, writable, next(self._serials), stores
+            )
+        if writable:
+            leased.take(site, view, check)
         if check and leased.values is None:
             leased.copy_values()
         if writable and not window:
@@ -115,7 +128,11 @@ class Leases:
             needed = leased.writable if leased.fresh else not lives or used or memory in opposite
             if needed:
                 flush()
+                if check and leased.writable:
+                    leased.stores.look_back()
                 self._log.append(self._view(leased, just_taken))
+                leased.stores.clear()
+                leased.stored_at_site = False
             leased.fresh = False
             if not lives:
                 self.open.pop(memory, None)
@@ -199,7 +216,8 @@ class Leases:
             return self._new_view(leased, name, just_taken)
         # This is on the path of every call on a held array, and ids are quick to hash.
         parts = leased.site, leased.memory.buffer
-        key = id(parts[0]), id(parts[1]), name, leased.writable, leased.fresh
+        stores = leased.stores.stored, leased.stored_at_site
+        key = id(parts[0]), id(parts[1]), name, leased.writable, leased.fresh, stores
         if key not in self._views:
             self._views[key] = self._new_view(leased, name, just_taken), parts
         return self._views[key][0]
@@ -219,6 +237,14 @@ class Leases:
             if other and (both or changed):
                 matched = evidence.matching(memory, other, partly=both)
         op = View(
-            target, buffer.cells, leased.writable, not leased.fresh, changed, mirrored, matched
+            target,
+            buffer.cells,
+            leased.writable,
+            not leased.fresh,
+            changed,
+            mirrored,
+            matched,
+            leased.stores.stored,
+            leased.stored_at_site,
         )
         return self._calls.get(op, leased.site, buffer.handling, detail=name or buffer.array)

@@ -5,10 +5,14 @@ from __future__ import annotations
 import linecache
 import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 from types import CodeType, FrameType
+from typing import TypeVar
 
-from graphdh.ir.ops import Site
+from graphdh.ir.ops import Site, Within
+
+F = TypeVar("F", bound=Callable[..., object])
 
 _LIBRARIES = ("graphdh", "pystencils", "lbmpy", "joblib")
 
@@ -32,9 +36,23 @@ def _owner(file: Path) -> str:
 
 
 _OWNERS = _Owners()
-_SITES: dict[tuple[int, int, str], tuple[Site, CodeType]] = {}
+_SITES: dict[tuple[int, int, str, Within], tuple[Site, CodeType]] = {}
 """By instruction. The code is kept so that no other gets its id."""
 _SITES_KEPT = 1 << 16
+
+
+_WITHIN: dict[int, Within] = {}
+"""By the id of a function's code."""
+
+
+def makes_calls_within(within: Within) -> Callable[[F], F]:
+    """Mark a function of graphdh's, so that the site of each call that it makes says so."""
+
+    def mark(function: F) -> F:
+        _WITHIN[id(function.__code__)] = within
+        return function
+
+    return mark
 
 
 def is_users(frame: FrameType) -> bool:
@@ -51,17 +69,18 @@ def user_frame() -> FrameType:
 
 
 def current_site() -> Site:
-    frame, via = sys._getframe(1), ""
+    frame, via, within = sys._getframe(1), "", Within.NOTHING
     while (owner := _OWNERS[frame.f_code.co_filename]) and frame.f_back:
         via = owner if owner in ("lbmpy", "pystencils") else via
+        within = _WITHIN.get(id(frame.f_code), within)
         frame = frame.f_back
-    key = id(frame.f_code), frame.f_lasti, via
+    key = id(frame.f_code), frame.f_lasti, via, within
     if key not in _SITES:
         if len(_SITES) >= _SITES_KEPT:
             _SITES.clear()
         file, line = frame.f_code.co_filename, frame.f_lineno or 0
         text = linecache.getline(file, line).strip()
-        _SITES[key] = Site(_cell(file) or file, line, text, via), frame.f_code
+        _SITES[key] = Site(_cell(file) or file, line, text, via, within), frame.f_code
     return _SITES[key][0]
 
 

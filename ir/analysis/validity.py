@@ -103,14 +103,14 @@ class Validity:
         if op.changed is not None and buffer.side is Side.HOST:
             self._sides.initialise(op, buffer)
         changed = op.cells if op.changed is None else op.changed
-        whole = op.site and ops.assigns_all(op.site) and "cpu_arrays" in op.site.text  # no block
+        whole = op.overwrites(buffer.cells)
         if whole or changed - buffer.inner:
             # It stores ghost cells too, and fresh memory may have held some of those very values.
             changed |= self[buffer].unwritten
         self._write(op, op.effects[0], op.changed or EMPTY, changed)
         state = self[buffer]
         walls = state.walls
-        if op.changed and not ops.assigns_all(op.site):
+        if op.changed and not whole:
             walls |= op.changed - buffer.inner - op.mirrored
         # Storing the same wall values again changes nothing, and so cannot be seen.
         renewed = op.mirrored if op.held else op.mirrored | walls
@@ -119,7 +119,7 @@ class Validity:
         )
         # Comparing values misses a store of what was there already, which may be all that a new
         # view was taken for.
-        if op.unseen or (ops.assigns_all(op.site) and not op.held):
+        if op.unseen or op.overwrites(buffer.inner):
             self._sides.rewrite(buffer)
         else:
             self._sides.doubt(buffer, strongly=not (op.held or op.changed))

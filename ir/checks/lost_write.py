@@ -61,7 +61,7 @@ def _remedy(event: Event, kind: str, history: History) -> str:
     if is_library_call(Subject(kind, array, op.site)):
         return f"call {transfer_call(handling, array, side.other)} {just_before(op)}"
     remedy = f"do not {kind} {array!r} here"
-    if op.site and "all_to_" in op.site.text:
+    if op.site and op.site.within is ops.Within.ALL_TRANSFERS:
         remedy += f" (to_{'cpu' if side is Side.HOST else 'gpu'} moves one array)"
     if write := history.leading_write(op, source):
         name = (write.use_of(source.buffer) or target).array

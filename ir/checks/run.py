@@ -41,6 +41,7 @@ from graphdh.ir.program import Gap, Program
 from graphdh.ir.resolve import resolve
 
 CHECKS = (
+    stale_ghost,
     out_of_bounds,
     ghost_too_thin,
     aliased_arguments,
@@ -48,7 +49,6 @@ CHECKS = (
     stale_binding,
     stale_side,
     lost_write,
-    stale_ghost,
     uninitialized_read,
     unused_array,
     unseen,

@@ -57,7 +57,8 @@ def _remedy(event: Event, use: Use, history: History) -> str:
     array, handling = (changed or use).array, history.handling(change.op, buffer)
     remedy = f"{transfer_call(handling, array, side)} {just_after(change.op)}"
     own = history.event_of(use.state.ahead_by, event) if use.state.ahead & buffer.inner else None
-    if own and changed and own.position < change.position and not ops.assigns_all(change.op.site):
+    replaced = isinstance(change.op, ops.View) and change.op.overwrites(buffer.inner)
+    if own and changed and own.position < change.position and not replaced:
         # Each side has a part of the newest values.
         first = history.first_write(changed.buffer, own) or change
         remedy = (

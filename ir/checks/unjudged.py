@@ -1,14 +1,14 @@
 """Whether a verdict of "no error" rests on something that could not be seen.
 
 The checks give every unseen op the benefit of the doubt: a view that was not compared may have
-refreshed the ghost cells. Here that benefit is withdrawn. Each such op is taken to do only what its
-line shows, and the program is checked again. An error that then appears was neither found nor ruled
-out. Setting up arrays through views, with the exchanges and uploads that are due, brings up none.
+refreshed the ghost cells. Here that benefit is withdrawn. Each such op is taken to make only the
+stores that are known of it, and the program is checked again. An error that then appears was
+neither found nor ruled out. Setting up arrays through views, with the exchanges and uploads that
+are due, brings up none.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -65,7 +65,7 @@ def _accept(note: Finding) -> str:
 
 
 class _Literal:
-    """Rewrites a resolved body so that unseen ops do no more than their lines show."""
+    """Rewrites a resolved body so that unseen ops do only the stores that are known of them."""
 
     def __init__(self, ignore: list[str]) -> None:
         self._ignore, self._names = ignore, Names()
@@ -99,18 +99,13 @@ class _Literal:
             return [op]
         self.doubted |= dict.fromkeys(arrays, op)
         if isinstance(op, ops.View):
-            return [_as_written(op, arrays[0])]
+            return [_as_written(op)]
         return [ops.View(b, b.cells, held=True, changed=EMPTY, site=op.site) for b in buffers]
 
 
-def _as_written(view: ops.View, array: str) -> ops.View:
-    if view.held or view.site is None:
-        return replace(view, changed=EMPTY)
-    store = rf"""\[["']{re.escape(array)}["']\]\[[^=]*\] *[-+*/]?=[^=]"""
-    stores = re.search(store, view.site.text)
-    if ops.assigns_all(view.site):
-        return replace(view, changed=view.cells) if stores else view
-    # The worst that a store into some cells can do is to change a mirrored one and leave the rest.
+def _as_written(view: ops.View) -> ops.View:
     inner = view.effects[0].buffer.inner & view.cells
-    corner = Region.box(*(axis[:1] for axis in inner.bounds())) if stores and inner else EMPTY
-    return replace(view, changed=corner)
+    # The worst that a store into some cells can do is to change a mirrored one and leave the rest.
+    corner = Region.box(*(axis[:1] for axis in inner.bounds())) if inner else EMPTY
+    changed = {ops.Stored.ALL: view.cells, ops.Stored.INNER: inner, ops.Stored.SOME: corner}
+    return replace(view, changed=changed.get(view.stored, EMPTY))

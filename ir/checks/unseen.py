@@ -55,7 +55,7 @@ def unseen(events: Sequence[Event], history: History) -> Iterator[Candidate]:
             yield Candidate(finding)
         elif isinstance(op, ops.View) and op.writable and not (op.held or op.changed):
             (use,) = event.uses
-            if use.state.behind & use.buffer.inner and not ops.assigns_all(op.site):
+            if use.state.behind & use.buffer.inner and not op.overwrites(use.buffer.inner):
                 side = use.buffer.side
                 fetch = transfer_call(history.handling(op, use.buffer), use.array, side)
                 finding = event.finding(

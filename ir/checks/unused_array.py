@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
@@ -14,7 +13,7 @@ from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.passes.changes import Subject, is_library_call
 from graphdh.ir.printer import format_site
 
-_ON_ALL_ARRAYS = re.compile(r"all_to_[cg]pu|(save|load)_all")
+_ON_ALL_ARRAYS = (ops.Within.ALL_TRANSFERS, ops.Within.CHECKPOINT)
 
 
 @reports(notes=["unused-array"])
@@ -27,7 +26,7 @@ def unused_array(events: Sequence[Event], history: History) -> Iterator[Candidat
         if isinstance(op, ops.Allocate) and op.buffer.origin is Origin.HANDLING:
             allocations.setdefault((op.name.handling, op.name.array), []).append(op)
         elif isinstance(op, ops.Fill | ops.Transfer | ops.Exchange):
-            if op.site and not _ON_ALL_ARRAYS.search(op.site.text):
+            if op.site and op.site.within not in _ON_ALL_ARRAYS:
                 use = event.uses[0]
                 lines.setdefault((use.buffer.handling, use.array), {})[format_site(op.site)] = None
         else:

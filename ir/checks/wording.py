@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from itertools import product
 
@@ -14,8 +13,6 @@ from graphdh.ir.words import ordinal
 
 _AXES = "xyzw"
 _MOST_LISTED = 12
-_RUNS_LOOP = re.compile(r"\.(run|run_time_span|benchmark|benchmark_run)\(")
-_STORES = re.compile(r"\] *[-+*/]?=[^=]|\.(fill|set)\(|copyto\(")
 
 
 def actor(op: ops.Op) -> str:
@@ -57,14 +54,14 @@ def just_after(op: ops.Op | None) -> str:
     """The one place for a call that must follow the op. A view may be written on later lines."""
     if op is None or op.site is None:
         return "just after that call"
-    if isinstance(op, ops.View) and (op.held or not _STORES.search(op.site.text)):
+    if isinstance(op, ops.View) and not op.stored_at_site:
         return f"just after the script writes through the view taken at {format_site(op.site)}"
     return f"just after {format_site(op.site)}"
 
 
 def runs_time_loop(op: ops.Op) -> bool:
     """Whether a `TimeLoop` made the call, so that no line of the script stands next to it."""
-    return bool(op.site and _RUNS_LOOP.search(op.site.text))
+    return bool(op.site and op.site.within is ops.Within.TIME_LOOP)
 
 
 def transfer_call(handling: str, array: str, to: Side) -> str:

@@ -141,8 +141,8 @@ def advised(changes: list[Change], advice: Mapping[str, Advice]) -> tuple[Change
 def is_library_call(subject: Subject) -> bool:
     """Whether lbmpy made the call, or it is a transfer in `fill`, `save_all` or `load_all`: the
     script cannot drop it."""
-    via, text = (subject.site.via, subject.site.text) if subject.site else ("", "")
-    in_method = via == "pystencils" or "save_all(" in text or "load_all(" in text
+    via, within = (subject.site.via, subject.site.within) if subject.site else ("", None)
+    in_method = via == "pystencils" or within is ops.Within.CHECKPOINT
     return via == "lbmpy" or (in_method and subject.kind in ("upload", "download"))
 
 
@@ -157,7 +157,7 @@ def _advice(change: Change, by_pass: Mapping[str, Advice]) -> str | None:
     if advice.follows and 2 * change.times_after > change.times_before:  # it is still in its loop
         advice = by_pass[advice.follows]
     text = advice.if_fewer if change.times_after else advice.if_gone
-    if text and subject.site and "all_to_" in subject.site.text:
+    if text and subject.site and subject.site.within is ops.Within.ALL_TRANSFERS:
         text += "; to_gpu and to_cpu move one array"
     return text and text.format(subject)
 

@@ -1,8 +1,10 @@
+import pystencils as ps
 import pytest
 from support.advice import run
 from support.simulations import Heat
 
 import graphdh
+from graphdh.ir import budget
 from graphdh.testing import assert_clean, assert_within
 
 
@@ -113,3 +115,34 @@ def test_a_trace_whose_kernel_calls_are_mostly_on_other_arrays_is_not_called_cle
     assert_clean(run(STEPS.format(**CORRECT | {"after": bare.format(1)})).graph)
     with pytest.raises(AssertionError, match="keep the arrays in a data handling"):
         assert_clean(run(STEPS.format(**CORRECT | {"after": bare.format(50)})).graph)
+
+
+def test_a_kernel_that_was_not_analysed_fails_where_its_arrays_can_go_out_of_date():
+    u, v = ps.fields("u, v: double[2D]", layout="fzyx")
+    config = ps.CreateKernelConfig()
+    config.cpu.vectorize.enable, config.cpu.vectorize.lanes = True, 2
+    config.cpu.vectorize.assume_inner_stride_one = True
+    config.target = ps.Target.X86_SSE
+    # Made before recording began, and not a plain loop.
+    smooth = ps.create_kernel(ps.Assignment(v.center, u[1, 0]), config).compile()
+
+    def record(periodicity):
+        dh = graphdh.create_data_handling((8, 6), periodicity, "fzyx", check=True)
+        for field in dh.add_arrays("u, v"):
+            dh.fill(field.name, 1.0, ghost_layers=True)
+        dh.run_kernel(smooth)
+        return dh.graph()
+
+    with pytest.raises(AssertionError, match=r"(?s)was not analysed.*may read stale values"):
+        assert_clean(periodic := record(True))
+    assert_clean(periodic, ignore=["unseen"])
+    assert_clean(record(False))
+
+
+@pytest.mark.parametrize("ignore", [(), ["unseen"]])
+def test_a_check_that_ran_out_of_its_budget_is_not_called_clean(ignore, monkeypatch):
+    graph = run(STEPS.format(**CORRECT)).graph
+    monkeypatch.setattr(budget, "FREE", 0)
+    monkeypatch.setattr(budget, "FOR_EACH_OP", 1)
+    with pytest.raises(AssertionError, match="no call was checked"):
+        assert_clean(graph, ignore=ignore)

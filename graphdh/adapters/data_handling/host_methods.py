@@ -18,9 +18,11 @@ from graphdh.adapters.data_handling.table import HandlingTable, Selection
 from graphdh.adapters.time_loop import only_recorded_calls
 from graphdh.arrays import Array, HostArray
 from graphdh.ir.buffer import Side
+from graphdh.ir.ops import Within
 from graphdh.recording import movement
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.host_calls import cells_of, host_call, note_custom_data
+from graphdh.recording.sites import makes_calls_within
 
 T = TypeVar("T")
 Slices: TypeAlias = Sequence[int | float | slice] | None
@@ -63,11 +65,13 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
         self._transfer(name, Side.HOST, super().to_cpu)
 
     @only_recorded_calls
+    @makes_calls_within(Within.ALL_TRANSFERS)
     def all_to_gpu(self) -> None:
         for name in self._on_both_sides():
             self.to_gpu(name)
 
     @only_recorded_calls
+    @makes_calls_within(Within.ALL_TRANSFERS)
     def all_to_cpu(self) -> None:
         for name in self._on_both_sides():
             self.to_cpu(name)
@@ -266,6 +270,7 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
 
         return writer
 
+    @makes_calls_within(Within.CHECKPOINT)
     def save_all(
         self, filename: File, compressed: bool = True, synchronise_data: bool = True
     ) -> None:
@@ -273,6 +278,7 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
             filename, partial(super().save_all, filename, compressed, False), synchronise_data
         )
 
+    @makes_calls_within(Within.CHECKPOINT)
     def load_all(self, filename: str, synchronise_data: bool = True) -> None:
         with np.load(filename if ".npz" in filename else filename + ".npz") as saved:
             arrays = self._table.names[Side.HOST].items()

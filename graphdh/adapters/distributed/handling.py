@@ -25,6 +25,7 @@ from graphdh.adapters.scope import Scope
 from graphdh.arrays import Array, HostArray
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Side
+from graphdh.ir.ops import Within
 from graphdh.ir.region import Box
 from graphdh.mpi import checkpoint, vtk
 from graphdh.mpi.decomposition import NotDistributable, decompose
@@ -34,6 +35,7 @@ from graphdh.mpi.selection import index_of, overlap
 from graphdh.mpi.world import RANK, SIZE, together
 from graphdh.options import Options
 from graphdh.recording.host_calls import cells_of, host_call
+from graphdh.recording.sites import makes_calls_within
 
 _OPERATIONS: dict[str, Callable[..., object]] = {
     "sum": operator.add,
@@ -211,6 +213,7 @@ class DistributedDataHandling(GraphDataHandling):
 
         return self._vtk_writer(write, path, names, layers)
 
+    @makes_calls_within(Within.CHECKPOINT)
     def save_all(
         self, filename: File, compressed: bool = True, synchronise_data: bool = True
     ) -> None:
@@ -218,6 +221,7 @@ class DistributedDataHandling(GraphDataHandling):
         save = partial(checkpoint.save, filename, self._table.names[Side.HOST], compressed)
         self._save(filename, save, synchronise_data)
 
+    @makes_calls_within(Within.CHECKPOINT)
     def load_all(self, filename: str, synchronise_data: bool = True) -> None:
         """Read what any number of ranks have saved, or a serial run."""
         arrays = self._table.names[Side.HOST]

@@ -396,6 +396,48 @@ result = dh.gather_array("v")
         "leave 1 more layer at x+ out of the kernel's sweep",
         ("[1:, ", "[1:-1, "),
     ),
+    "out-of-bounds: an index list": (
+        """
+dh = grid(periodicity=False)
+cell = np.dtype([("x", np.int32), ("y", np.int32)], align=True)
+cells = np.array([(1, 1), (9, 2), (4, 3)], cell)  # wrong
+cells = np.array([(1, 1), (4, 3)], cell)  # right
+listed = ps.Field.create_generic("cells", 1, dtype=cell, field_type=ps.FieldType.INDEXED)
+dh.run_kernel(kernel(v.center, u[1, 0], index_field=listed), cells=cells)
+result = dh.gather_array("v")
+""",
+        "take the cells from which it reaches outside off its index list",
+        ("(9, 2), ", ""),
+    ),
+    "out-of-bounds: a component": (
+        """
+dh = grid(periodicity=False)
+dh.add_array("w", values_per_cell=2)  # wrong
+dh.add_array("w", values_per_cell=3)  # right
+dh.fill("w", 1.0, ghost_layers=True)
+w = ps.Field.create_generic("w", 2, index_dimensions=1, layout="fzyx")
+dh.run_kernel(kernel(v.center, w(2), iteration_slice=ps.make_slice[1:2, 1:2]))
+result = dh.gather_array("v")
+""",
+        "give the array as many values per cell as the kernel's field has",
+        ("values_per_cell=2", "values_per_cell=3"),
+    ),
+    "uninitialized-read: a boundary handling that never runs": (
+        """
+from pystencils.boundaries import BoundaryHandling, Neumann
+dh = ps.create_data_handling((8, 6))
+a, b = dh.add_arrays("a, b")
+dh.fill("a", 1.0)
+walls = BoundaryHandling(dh, "a", [(1, 0), (-1, 0), (0, 1), (0, -1)], openmp=False)
+for side in "NSEW":
+    walls.set_boundary(Neumann(), ps.slicing.slice_from_direction(side, 2))
+walls()  # right
+dh.run_kernel(kernel(b.center, mean(a)))
+result = dh.gather_array("b")
+""",
+        "if a boundary handling is to set them, run it just before script.py:9",
+        ("dh.run_kernel", "walls()\ndh.run_kernel"),
+    ),
     "aliased-arguments": (
         """
 dh, smooth = grid(periodicity=False), kernel(v.center, mean(u))
