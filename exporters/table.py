@@ -41,7 +41,8 @@ def rows(program: Program) -> list[dict[str, object]]:
     outline = Outline(program.body)
     table = []
     for index, (op, loops) in enumerate(outline.ops):
-        row: dict[str, object] = dict(describe(op))
+        described = describe(op)
+        row: dict[str, object] = dict(described)
         count = math.prod(outline.loops[loop].count for loop in loops)
         row.update(
             index=index,
@@ -50,7 +51,7 @@ def rows(program: Program) -> list[dict[str, object]]:
             loop=loops[-1] if loops else None,
             depth=len(loops),
             count=count,
-            total_bytes=row["bytes"] and row["bytes"] * count,
+            total_bytes=described["bytes"] and described["bytes"] * count,
             total_seconds=op.seconds and op.seconds * count,
             bytes_per_second=rates.bytes_per_second(op),
             updates_per_second=rates.updates_per_second(op),

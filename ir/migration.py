@@ -54,7 +54,7 @@ def _migrate_lines(document: Entry) -> None:
     while pending:
         node = pending.pop()
         pending += _entries(node.get("body")) + _entries(node.get("ranks"))
-        index = node.get("site")
+        index = node.get("site", -1)
         taken_here = node.get("op") == "view" and not node.get("held") and type(index) is int
         if taken_here and index in range(len(texts)) and _STORES.search(text := texts[index]):
             whole = "all" if "pu_arrays" in text else "inner"  # a block may lack the ghost cells

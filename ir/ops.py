@@ -36,6 +36,8 @@ class Stored(StrEnum):
     INNER = "inner"
     """Every inner cell."""
     ALL = "all"
+    ALL_WITH_WALLS = "all-with-walls"
+    """Every cell, with a separate store that may give ghost cells values of their own."""
 
 
 @dataclass(frozen=True)
@@ -284,9 +286,9 @@ class View(_OnTarget):
     external = True
 
     def overwrites(self, cells: Region) -> bool:
-        """Whether the script is known to have stored into all of these. It must be resolved."""
+        """Whether a statement is known to have stored into all of these. It must be resolved."""
         inner = self.effects[0].buffer.inner if self.stored is Stored.INNER else EMPTY
-        return self.stored is Stored.ALL or cells <= inner | (self.changed or EMPTY)
+        return self.stored in (Stored.ALL, Stored.ALL_WITH_WALLS) or cells <= inner
 
     @cached_property
     def effects(self) -> tuple[Effect, ...]:

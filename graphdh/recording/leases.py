@@ -57,7 +57,7 @@ class _Leased:
     def take(self, site: Site, view: Array, check: bool) -> None:
         """Views taken between two calls are one op, whose site is that of the last. But a line
         that has stored everything says more than a later one that may only read."""
-        keeps = check and self.stored_at_site and self.stores.stored in (Stored.INNER, Stored.ALL)
+        keeps = check and self.stored_at_site and self.stores.stored is not Stored.SOME
         found, at_once = (False, False) if site.via else self.stores.look_ahead(view)
         if found or not keeps:
             self.site, self.stored_at_site = site, at_once

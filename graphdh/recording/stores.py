@@ -58,7 +58,8 @@ class StoreLog:
 
     def __init__(self, buffer: Buffer, whole: Array) -> None:
         self._buffer, self._whole = buffer, whole
-        self._cells, self._any = EMPTY, False
+        self._cells, self._walls = EMPTY, False
+        self._noted: set[Store] = set()
         self._positions: dict[int, int] = {}
         """For each frame of the script, by id: where it stood at the last `View` op."""
 
@@ -89,17 +90,21 @@ class StoreLog:
                 for each in (since if since <= position else -1, position)
             )
             for store in stores[max(first, last - _MOST_STORES) : last]:
-                self._note_if_ours(store, _Values(frame, position, {}))
+                if store not in self._noted:
+                    self._note_if_ours(store, _Values(frame, position, {}))
             frame = frame.f_back
 
     @property
     def stored(self) -> Stored:
         if not self._cells or not self._buffer.inner <= self._cells:
-            return Stored.SOME if self._any else Stored.UNKNOWN
-        return Stored.ALL if self._buffer.cells <= self._cells else Stored.INNER
+            return Stored.SOME if self._noted else Stored.UNKNOWN
+        if not self._buffer.cells <= self._cells:
+            return Stored.INNER
+        return Stored.ALL_WITH_WALLS if self._walls else Stored.ALL
 
     def clear(self) -> None:
-        self._cells, self._any = EMPTY, False
+        self._cells, self._walls = EMPTY, False
+        self._noted.clear()
 
     def _note_if_ours(self, store: Store, values: _Values) -> None:
         for base, indices in store.target.bases():
@@ -111,12 +116,20 @@ class StoreLog:
     def _note(self, store: Store, base: Expression, view: Array, indices: list[object]) -> bool:
         if any(isinstance(index, str) for index in indices):  # a mapping or a struct, and no cells
             return False
-        self._any = True
+        self._noted.add(store)
+        buffer, cells = self._buffer, EMPTY
         # `a[...] = 2 * a` keeps what was in `a`, stale or not.
         if store.complete and not reads(store.value, base) and (axes := self._axes(view)):
             with suppress(IndexError, TypeError, ValueError):  # an index that is unknown, or a mask
-                cells = _cells(self._buffer, _indexed(axes, indices))
-                self._cells |= cells & self._by_global_indices(view, indices, cells)
+                cells = _cells(buffer, _indexed(axes, indices))
+                cells &= self._by_global_indices(view, indices, cells)
+        if cells is buffer.cells:
+            self._walls = False
+        elif not cells & buffer.inner:  # ghost cells alone, or cells that are not known
+            self._walls = True
+        elif self._cells is buffer.cells:
+            self._walls |= not cells <= buffer.inner
+        self._cells |= cells
         return True
 
     def _by_global_indices(self, view: Array, indices: list[object], cells: Region) -> Region:
@@ -235,7 +248,7 @@ class _Values:
             case "item", [tuple() | list() | dict() as owner, int() | str() as index]:
                 with suppress(LookupError, TypeError):
                     if type(owner) in (tuple, list, dict):
-                        return operator.getitem(owner, index)  # type: ignore[arg-type]
+                        return owner[index]  # type: ignore[call-overload]
             case _, parts if kind in _ARITHMETIC:
                 with suppress(TypeError, ZeroDivisionError):
                     return _ARITHMETIC[kind](*map(_integer, parts))

@@ -103,14 +103,13 @@ class Validity:
         if op.changed is not None and buffer.side is Side.HOST:
             self._sides.initialise(op, buffer)
         changed = op.cells if op.changed is None else op.changed
-        whole = op.overwrites(buffer.cells)
-        if whole or changed - buffer.inner:
+        if op.overwrites(buffer.cells) or changed - buffer.inner:
             # It stores ghost cells too, and fresh memory may have held some of those very values.
             changed |= self[buffer].unwritten
         self._write(op, op.effects[0], op.changed or EMPTY, changed)
         state = self[buffer]
         walls = state.walls
-        if op.changed and not whole:
+        if op.changed and op.stored is not ops.Stored.ALL:
             walls |= op.changed - buffer.inner - op.mirrored
         # Storing the same wall values again changes nothing, and so cannot be seen.
         renewed = op.mirrored if op.held else op.mirrored | walls

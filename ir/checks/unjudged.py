@@ -107,5 +107,6 @@ def _as_written(view: ops.View) -> ops.View:
     inner = view.effects[0].buffer.inner & view.cells
     # The worst that a store into some cells can do is to change a mirrored one and leave the rest.
     corner = Region.box(*(axis[:1] for axis in inner.bounds())) if inner else EMPTY
-    changed = {ops.Stored.ALL: view.cells, ops.Stored.INNER: inner, ops.Stored.SOME: corner}
+    changed = {ops.Stored.INNER: inner, ops.Stored.SOME: corner}
+    changed |= dict.fromkeys((ops.Stored.ALL, ops.Stored.ALL_WITH_WALLS), view.cells)
     return replace(view, changed=changed.get(view.stored, EMPTY))

@@ -79,16 +79,23 @@ def distinct(count):
 
 def naive_gpu(steps=50):
     """Moves every array both ways on every step."""
+    every = ops.Within.ALL_TRANSFERS
     arrays = [host("u"), host("u_next"), host("conductivity")]
     u, u_next, conductivity = (name.other_side for name in arrays)
     diffuse = stencil("diffuse", u, u_next, site=ops.Site("port.py", 30, "dh.run_kernel(diffuse)"))
     coefficient = ops.Argument("k", ops.Effect.exact(conductivity, GRID.inner))
     step = (
-        *(transfer(name, site=ops.Site("port.py", 28, "dh.all_to_gpu()")) for name in arrays),
+        *(
+            transfer(name, site=ops.Site("port.py", 28, "dh.all_to_gpu()", within=every))
+            for name in arrays
+        ),
         exchange(u),
         replace(diffuse, arguments=(*diffuse.arguments, coefficient), seconds=2e-6),
         ops.Swap(u, u_next),
-        *(transfer(n.other_side, site=ops.Site("port.py", 32, "dh.all_to_cpu()")) for n in arrays),
+        *(
+            transfer(n.other_side, site=ops.Site("port.py", 32, "dh.all_to_cpu()", within=every))
+            for n in arrays
+        ),
     )
     setup = (*allocate(*arrays, u, u_next, conductivity), ops.View(arrays[0], GRID.cells))
     body = (*setup, *map(fill, arrays[1:]), ops.Loop(steps, step), gather(arrays[0]))

@@ -399,7 +399,7 @@ result = dh.gather_array("v")
     "out-of-bounds: an index list": (
         """
 dh = grid(periodicity=False)
-cell = np.dtype([("x", np.int32), ("y", np.int32)], align=True)
+cell = np.dtype([("x", np.int64), ("y", np.int64)], align=True)
 cells = np.array([(1, 1), (9, 2), (4, 3)], cell)  # wrong
 cells = np.array([(1, 1), (4, 3)], cell)  # right
 listed = ps.Field.create_generic("cells", 1, dtype=cell, field_type=ps.FieldType.INDEXED)
