@@ -248,7 +248,7 @@ class _Values:
             case "item", [tuple() | list() | dict() as owner, int() | str() as index]:
                 with suppress(LookupError, TypeError):
                     if type(owner) in (tuple, list, dict):
-                        return owner[index]  # type: ignore[call-overload]
+                        return owner[index]  # type: ignore[index]
             case _, parts if kind in _ARITHMETIC:
                 with suppress(TypeError, ZeroDivisionError):
                     return _ARITHMETIC[kind](*map(_integer, parts))
