@@ -54,9 +54,9 @@ def _migrate_lines(document: Entry) -> None:
     while pending:
         node = pending.pop()
         pending += _entries(node.get("body")) + _entries(node.get("ranks"))
-        index = node.get("site", -1)
-        taken_here = node.get("op") == "view" and not node.get("held") and type(index) is int
-        if taken_here and index in range(len(texts)) and _STORES.search(text := texts[index]):
+        index = node.get("site")
+        text = texts[index] if type(index) is int and 0 <= index < len(texts) else ""
+        if node.get("op") == "view" and not node.get("held") and _STORES.search(text):
             whole = "all" if "pu_arrays" in text else "inner"  # a block may lack the ghost cells
             node.update(stored=whole if _STORES_ALL.search(text) else "some", stored_at_site=True)
 
