@@ -166,7 +166,7 @@ def _calling_by_name(stock: Callable[..., None]) -> Callable[..., None]:
         recorder = container.recorder
         # lbmpy picks its kernels by the time step's parity.
         subject = handling._index_array_name, getattr(handling, "_prev_timestep", None)
-        with recorder.lock:
+        with container.lock:
             cache = _LAST_CALLS.get(container)
             if cache is None:
                 cache = _LAST_CALLS[container] = InstructionCache(recorder.epoch)

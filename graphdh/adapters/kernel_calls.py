@@ -79,18 +79,16 @@ def _call_directly(wrapper: KernelWrapper, keywords: dict[str, object]) -> None:
     memories = [place.memory for place in places if place]
     tables = (memory.table() for memory in memories)
     containers = {each.recorder: each for each in tables if isinstance(each, Container)}
-    if not containers:
-        if is_capturing():
-            raise NotCapturable(
-                "dh.capture() cannot hold a kernel call on no array of the handling"
-            )
-        note_bare_call()
+    if not containers and is_capturing():
+        raise NotCapturable("dh.capture() cannot hold a kernel call on no array of the handling")
     action: Callable[[], object] = partial(compiled(wrapper).invoke(wrapper), **keywords)
     if not any(recorder.is_running_op_on(memories) for recorder in containers):
         for container in containers.values():
             instead = action if len(containers) > 1 else None
             action = partial(call_kernel, container, wrapper, keywords, instead, by_name=False)
     action()
+    if not containers:
+        note_bare_call()
 
 
 def call_kernel(

@@ -48,7 +48,8 @@ class Scope:
     def _print_errors(self) -> None:
         from graphdh.ir.checks.run import check  # slow to import
 
-        for error in check(self.recorder.snapshot().program()).errors:
+        findings = check(self.recorder.snapshot().program())
+        for error in findings if findings.over_budget else findings.errors:
             print(error, end="\n\n", file=sys.stderr)
 
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial, wraps
 from types import FunctionType, MethodType
 from typing import TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 from pystencils.timeloop import TimeLoop
 
@@ -40,10 +40,10 @@ F = TypeVar("F", bound=Callable[..., object])
 
 _NEEDS_PYTHON = "a call in this time loop must run in Python: move it out of the loop"
 
-_MAKERS: WeakKeyDictionary[TimeLoop, Recorder] = WeakKeyDictionary()
-
-_REPLAYING: WeakKeyDictionary[TimeLoop, CallLock] = WeakKeyDictionary()
-"""The lock under which each loop was last replayed."""
+_MAKERS: dict[int, Recorder] = {}
+"""By the id of the loop, since a subclass need not be hashable."""
+_REPLAYING: dict[int, CallLock] = {}
+"""The lock under which each running loop is replayed."""
 
 _RECORDED: WeakKeyDictionary[Callable[..., object], Container | None] = WeakKeyDictionary()
 
@@ -59,7 +59,8 @@ def only_recorded_calls(function: F, container: Container | None = None) -> F:
 
 def create_time_loop(recorder: Recorder, steps: int) -> TimeLoop:
     loop = TimeLoop(steps)
-    _MAKERS[loop] = recorder
+    _MAKERS[id(loop)] = recorder
+    finalize(loop, _MAKERS.pop, id(loop))
     return loop
 
 
@@ -80,13 +81,13 @@ def time_loop_patches() -> Iterator[Patch]:
 
 def _steps_run(loop: TimeLoop) -> int:
     """A thread that asks makes a replay pause, so that the count agrees with the arrays."""
-    with _REPLAYING.get(loop) or nullcontext():
+    with _REPLAYING.get(id(loop)) or nullcontext():
         count: int = vars(loop)["time_steps_run"]
         return count
 
 
 def _set_steps_run(loop: TimeLoop, count: int) -> None:
-    with _REPLAYING.get(loop) or nullcontext():
+    with _REPLAYING.get(id(loop)) or nullcontext():
         vars(loop)["time_steps_run"] = count
 
 
@@ -181,8 +182,9 @@ class _Run:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        maker, steps_run = _MAKERS.get(self._loop), lambda: self._loop.time_steps_run
+        maker, steps_run = _MAKERS.get(id(self._loop)), lambda: self._loop.time_steps_run
         with ExitStack() as stack:
+            stack.callback(_REPLAYING.pop, id(self._loop), None)
             for recorder in self._known.reachable() | ({maker} if maker else set()):
                 stack.enter_context(
                     recorder.loop_run(self._loop, steps_run, keep_empty=recorder is maker)
@@ -206,7 +208,7 @@ class _Run:
             with recorder.lock:
                 if self._calls() is not calls:
                     continue
-                _REPLAYING[loop] = recorder.lock
+                _REPLAYING[id(loop)] = recorder.lock
                 recorder.catch_up()
                 try:
                     with recorder.capturing() as body:
@@ -257,7 +259,11 @@ def _containers(function: object, keywords: Mapping[str, object]) -> list[Contai
     if isinstance(function, FunctionType):
         found = _RECORDED.get(function)
     elif isinstance(function, MethodType):
-        found = container_of(function.__self__) if ungated(function.__func__) in _RECORDED else None
+        # `fill` and `all_to_gpu` call the transfers, which a subclass may have replaced.
+        kind = type(function.__self__)
+        methods = function.__func__, getattr(kind, "to_gpu", None), getattr(kind, "to_cpu", None)
+        only_ours = all(ungated(each) in _RECORDED for each in methods)
+        found = container_of(function.__self__) if only_ours else None
     else:
         found = container_of_boundaries(function) or container_of_periodicity(function)
     return [found] if found else []

@@ -9,7 +9,8 @@ import signal
 import sys
 import threading
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +20,9 @@ from typing import NoReturn
 from graphdh.options import UsageError
 
 _EXECUTORS = ("concurrent.futures", "joblib.externals.loky", "loky.")
+
+
+_SECONDS_TO_TERMINATE = 10
 
 
 class Terminated(BaseException):
@@ -57,19 +61,22 @@ class Script:
     def run(self) -> None:
         """Run it to the end of its last thread. What it raises passes through."""
         sys.argv = [self.name, *self.arguments]
-        _raise_on_sigterm()
-        try:
-            if self.is_module:
-                self._require_module(self.name)
-                runpy.run_module(self.name, run_name="__main__", alter_sys=True)
-            elif Path(self.name).is_dir() or zipfile.is_zipfile(self.name):
-                runpy.run_path(self.name, run_name="__main__")
-            else:
-                self._run_file(Path(self.name).absolute())
-        except SystemExit:
+        with _raising_on_sigterm():
+            try:
+                self._run_main()
+            except SystemExit:
+                _join_threads()
+                raise
             _join_threads()
-            raise
-        _join_threads()
+
+    def _run_main(self) -> None:
+        if self.is_module:
+            self._require_module(self.name)
+            runpy.run_module(self.name, run_name="__main__", alter_sys=True)
+        elif Path(self.name).is_dir() or zipfile.is_zipfile(self.name):
+            runpy.run_path(self.name, run_name="__main__")
+        else:
+            self._run_file(Path(self.name).absolute())
 
     def _run_file(self, path: Path) -> None:
         sys.path[0] = str(path.resolve().parent)
@@ -107,14 +114,21 @@ def exit_status(error: BaseException) -> int:
 
 def _from_the_script(trace: TracebackType | None) -> TracebackType | None:
     while trace and trace.tb_frame.f_globals.get("__name__", "").startswith(
-        ("graphdh.cli", "runpy")
+        ("graphdh.cli", "runpy", "contextlib")
     ):
         trace = trace.tb_next
     return trace
 
 
-def _raise_on_sigterm() -> None:
+@contextmanager
+def _raising_on_sigterm() -> Iterator[None]:
+    """Under `python` the signal is fatal, so a bare `except:` must not save the script from it."""
+    deadline = threading.Timer(_SECONDS_TO_TERMINATE, os._exit, (128 + signal.SIGTERM,))
+    deadline.daemon = True
+
     def terminate(*_: object) -> NoReturn:
+        if deadline.ident is None:
+            deadline.start()
         raise Terminated
 
     def restore() -> None:
@@ -127,10 +141,25 @@ def _raise_on_sigterm() -> None:
     ):
         signal.signal(signal.SIGTERM, terminate)
         os.register_at_fork(after_in_child=restore)  # a pool ends its workers this way
+    try:
+        yield
+    finally:
+        deadline.cancel()
+    if deadline.ident is not None:
+        raise Terminated
 
 
 def _join_threads() -> None:
     """Wait for the script's own threads. An executor's threads end only with the interpreter."""
+    main = vars(threading.main_thread())
+    main["is_alive"] = lambda: False  # as under `python`, where a monitor may wait for that
+    try:
+        _join_others()
+    finally:
+        del main["is_alive"]
+
+
+def _join_others() -> None:
     while running := [
         thread
         for thread in threading.enumerate()

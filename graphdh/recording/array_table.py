@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from sys import _getframe
 from threading import get_ident
@@ -41,7 +41,9 @@ class ArrayTable:
     """
 
     def __init__(self, recorder: Recorder, fields: Mapping[str, Field]) -> None:
-        self.recorder, self.lock = recorder, recorder.lock
+        self.recorder = recorder
+        self.lock: AbstractContextManager[None] = recorder.lock
+        """To be held for each use of the table."""
         with self.lock:
             self.number = recorder.buffers.add_container(fields)
         self.names: dict[Side, Names] = {s: recorder.buffers.names(self.number, s) for s in Side}
@@ -55,6 +57,11 @@ class ArrayTable:
 
     def name(self, array: str, side: Side) -> Name:
         return Name(self.number, array, side)
+
+    def add_follower(self, synchronize: Callable[[], bool]) -> None:
+        """Call it before and after each use of the table, until it gives False."""
+        self.recorder.add_follower(self.number, synchronize)
+        self.lock = _UpdatingLock(self.recorder, self.number)
 
     # Calls
 
@@ -125,7 +132,7 @@ class ArrayTable:
             self.recorder.flush()
             before, self._direct_thread = self._direct_thread, None
             try:
-                with self.lock.interruptible():
+                with self.recorder.lock.interruptible():
                     yield
             finally:
                 self._direct_thread = before
@@ -210,6 +217,24 @@ class ArrayTable:
             del names[name.array]
         if old and old not in names.values():
             self.recorder.let_go(old)
+
+
+class _UpdatingLock:
+    """The recorder's lock, for a table that has followers. Other tables do not pay for those."""
+
+    def __init__(self, recorder: Recorder, container: int) -> None:
+        self._recorder, self._container = recorder, container
+
+    def __enter__(self) -> None:
+        self._recorder.lock.__enter__()
+        try:
+            self._recorder.update_followers(self._container)
+        except BaseException:
+            self.__exit__(None, None, None)
+            raise
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._recorder.lock.__exit__(kind, error, traceback)
 
 
 def _is_whole(array: Array, place: Place | None) -> bool:

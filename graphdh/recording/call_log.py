@@ -78,7 +78,7 @@ class CallLog:
         if items or keep_empty:
             # A library may make a new loop for each run. Such runs must be one symbol to roll.
             alike = self._loop_runs.setdefault((site := current_site(), items, steps), [])
-            run = next((each for each in alike if each.loop() in (loop, None)), None)
+            run = next((each for each in alike if id(each.loop()) in (id(loop), id(None))), None)
             if run is None:
                 alike.append(run := LoopRun(items, steps, site, ref(loop)))
             run.loop = ref(loop)

@@ -177,6 +177,12 @@ class Leases:
                 why, cure = "was once taken from gpu_arrays", "use to_cpu and to_gpu instead"
             reason = f"{name!r} {why}, so calls on it run at once: {cure}"
             return Fallback(reason, self.open[memory].site)
+        if taken.site.via:  # as by `get_kernel_kwargs`
+            return Fallback(
+                "the script still holds the arrays that this line returned, so calls on them run "
+                "at once: delete them, and any finished TimeLoop that was given them",
+                taken.site,
+            )
         cure = "keep a copy instead, or delete the view before the loop"
         if taken.writable:
             cure = "take it again wherever you write to it; to read it later, keep a copy instead"

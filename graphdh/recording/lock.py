@@ -32,6 +32,8 @@ from graphdh.recording.sites import user_frame
 
 _TURN_SECONDS = 0.002
 """How long a thread that waited has the lock to itself, so that it can make several calls."""
+_GIVING_WAY_SECONDS = 0.1
+_FORK_WAITS_SECONDS = 30.0
 
 
 class CallLock:
@@ -39,7 +41,7 @@ class CallLock:
 
     __slots__ = (
         "__weakref__",
-        "_at_both_ends",
+        "_before_release",
         "_collects",
         "_depth",
         "_interruptible_depth",
@@ -56,7 +58,7 @@ class CallLock:
         """By the calling thread. It turns true in the very instruction that takes the lock."""
         self._depth, self._interruptible_depth = 0, -1
         self._collects = False
-        self._at_both_ends: list[Callable[[], bool]] = []
+        self._before_release: list[Callable[[], None]] = []
         _LOCKS.add(ref(self, _LOCKS.discard))
 
     def __enter__(self) -> None:
@@ -68,20 +70,14 @@ class CallLock:
         self._depth = 1
         self._collects = gc.isenabled()
         gc.disable()
-        if self._at_both_ends:
-            try:
-                self._call_ends()
-            except BaseException:
-                self.__exit__(None, None, None)
-                raise
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self._depth > 1:
             self._depth -= 1
         else:
             try:
-                if self._at_both_ends:
-                    self._call_ends()
+                while self._before_release:
+                    self._before_release.pop()()
             finally:
                 self._depth, self._interruptible_depth = 0, -1
                 if self._collects:
@@ -99,9 +95,9 @@ class CallLock:
         """Whether a thread or a signal handler waits for it."""
         return bool(self.waiting or (PENDING and in_main_thread()))
 
-    def call_at_both_ends(self, hook: Callable[[], bool]) -> None:
-        """Call it whenever the script's own code stops or goes on, until it gives False."""
-        self._at_both_ends.append(hook)
+    def before_release(self, action: Callable[[], None]) -> None:
+        """Call it once, just before the script's own code goes on."""
+        self._before_release.append(action)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -133,21 +129,22 @@ class CallLock:
         if interrupted_elsewhere:
             raise KeyboardInterrupt
 
-    def _call_ends(self) -> None:
-        for call in list(self._at_both_ends):
-            if not call():
-                self._at_both_ends.remove(call)
-
     def _wait(self) -> None:
         # Python's locks are not fair: a thread that makes call after call would get it every time.
-        if self.waiting:
-            while self.waiting:
+        # Giving way has a limit, since a waiting thread may be busy with a signal handler.
+        thread = threading.get_ident()
+        if self.waiting and thread not in self.waiting:
+            end = time.monotonic() + _GIVING_WAY_SECONDS
+            while self.waiting and time.monotonic() < end:
                 time.sleep(_TURN_SECONDS / 4)
             time.sleep(_TURN_SECONDS)
+        self._queue(timeout=-1)
+
+    def _queue(self, timeout: float) -> bool:
         thread = threading.get_ident()
         try:
             self.waiting.append(thread)
-            self._lock.acquire()
+            return self._lock.acquire(timeout=timeout)
         finally:
             if thread in self.waiting:
                 self.waiting.remove(thread)
@@ -169,10 +166,26 @@ def _run_pending_if_free() -> None:
         run_pending(user_frame())
 
 
-def _forget_other_threads() -> None:
+_FORKING = threading.local()
+
+
+def _before_fork() -> None:
+    """Let other threads finish their calls, since in the child they never would."""
+    _FORKING.held = [lock for lock in _locks() if lock._queue(_FORK_WAITS_SECONDS)]
+
+
+def _after_fork() -> None:
+    for lock in vars(_FORKING).pop("held", ()):
+        lock._lock.release()
+
+
+def _after_fork_in_child() -> None:
     for lock in _locks():
         lock.waiting.clear()
+    _after_fork()
 
 
 SIGNAL_GUARD = HandlerGuard(_is_busy)
-os.register_at_fork(after_in_child=_forget_other_threads)
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+)

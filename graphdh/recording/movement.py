@@ -139,7 +139,7 @@ def _opaque_exchange(table: ArrayTable, how: GhostExchange) -> None:
 
     def run() -> None:
         if how.functor:
-            with recorder.running_op_on([memory]), table.lock.interruptible():
+            with recorder.running_op_on([memory]), recorder.lock.interruptible():
                 how.functor(memory.lease())
         else:
             for source, destination in how.slices or ():

@@ -14,6 +14,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
@@ -74,6 +75,8 @@ class Recorder:
         self._refusal: str | None = None
         self._running_on: Sequence[BufferMemory] = ()
         self._dropped: list[int] = []
+        self._followers: dict[int, list[Callable[[], bool]]] = {}
+        self._followed_now: set[int] = set()
         self._thread = threading.get_ident()
         self.add_options(options)
         _RECORDING.add(self)
@@ -259,6 +262,30 @@ class Recorder:
         self.execution.forget()
         if memory.exposed:  # No lease will end to say that it is the script's alone.
             self._leases.forget(memory)
+
+    # Objects of the script's that mirror a container's names
+
+    def add_follower(self, container: int, synchronize: Callable[[], bool]) -> None:
+        """Call it before and after the script uses the container, until it gives False."""
+        self._followers.setdefault(container, []).append(synchronize)
+
+    def update_followers(self, container: int) -> None:
+        """Now, and again when the lock is let go."""
+        if container in self._followers and container not in self._followed_now:
+            self._followed_now.add(container)
+            self.lock.before_release(partial(self._update_at_release, container))
+            with self.outside_capture():
+                self._synchronize(container)
+
+    def _update_at_release(self, container: int) -> None:
+        try:
+            self._synchronize(container)
+        finally:
+            self._followed_now.discard(container)
+
+    def _synchronize(self, container: int) -> None:
+        followers = self._followers[container]
+        followers[:] = [each for each in followers if each()]
 
     # Blocks in which calls are treated differently
 

@@ -6,14 +6,17 @@ import sys
 import threading
 from types import FrameType
 
-_BYSTANDERS = sys.stdlib_module_names | {
+_BYSTANDERS = (
     *("IPython", "ipykernel", "jupyter_client", "tornado", "zmq"),
     *("debugpy", "pydevd", "_pydev_bundle", "_pydevd_bundle"),
     *("execnet", "pytest_timeout", "rich", "tqdm"),
-}
-"""Packages that keep threads of their own, which never touch a simulation."""
-_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
-"""An idle worker may be about to take up what the script has submitted."""
+    *("concurrent.futures.process", "logging", "multiprocessing.queues", "threading"),
+    *("_signal", "_thread", "posix"),
+)
+"""Code that runs threads of its own, which never touch a simulation.
+
+A thread that starts in any other, such as a pool's or a scheduler's, may call the script's code.
+"""
 
 
 def script_has_other_threads() -> bool:
@@ -27,16 +30,19 @@ def script_has_other_threads() -> bool:
 
 
 def _is_in_script(frame: FrameType | None) -> bool:
-    while frame and _is_bystander(frame.f_globals.get("__name__")):
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if not (_is_bystander(module) or module.partition(".")[0] in sys.stdlib_module_names):
+            return True
         frame = frame.f_back
-    return frame is not None
+    return False
 
 
 def _will_run_script(thread: threading.Thread) -> bool:
-    """Of one that has only just started, or a timer that is still waiting."""
+    """Judged by the function that it was started with, since it may be idle now."""
     work = getattr(thread, "function", None) or getattr(thread, "_target", None) or thread.run
-    return not _is_bystander(getattr(getattr(work, "func", work), "__module__", "builtins"))
+    return not _is_bystander(str(getattr(getattr(work, "func", work), "__module__", None)))
 
 
-def _is_bystander(module: object) -> bool:
-    return module not in _POOLS and str(module).partition(".")[0] in _BYSTANDERS
+def _is_bystander(module: str) -> bool:
+    return any(f"{module}.".startswith(f"{each}.") for each in _BYSTANDERS)

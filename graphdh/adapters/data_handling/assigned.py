@@ -12,8 +12,8 @@ from collections.abc import MutableMapping
 from weakref import WeakMethod
 
 from graphdh.arrays import Array
-from graphdh.recording.buffers import Names
-from graphdh.recording.lock import CallLock
+from graphdh.ir.buffer import Side
+from graphdh.recording.array_table import ArrayTable
 from graphdh.recording.memory import BufferMemory
 
 
@@ -24,10 +24,11 @@ class AssignedMapping:
         self,
         mapping: MutableMapping[str, Array],
         own: MutableMapping[str, Array],
-        names: Names,
-        lock: CallLock,
+        table: ArrayTable,
+        side: Side,
     ) -> None:
-        """`own` is the handling's mapping over `names`."""
+        """`own` is the handling's mapping over this side of the table."""
+        names = table.names[side]
         self._mapping, self._own, self._names = mapping, own, names
         self._last: dict[str, tuple[Array | None, BufferMemory | None]] = {}
         """What the two had under each name when they were last alike."""
@@ -35,7 +36,7 @@ class AssignedMapping:
             del own[gone]
         self._synchronize()
         weak = WeakMethod(self._keep_in_step)
-        lock.call_at_both_ends(lambda: bool((method := weak()) and method()))
+        table.add_follower(lambda: bool((method := weak()) and method()))
 
     def _keep_in_step(self) -> bool:
         """False once nothing else refers to the dictionary, which then holds no array either."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from functools import cache
 from sys import _getframe
-from typing import Literal, NamedTuple, Self, SupportsIndex, TypeVar, cast
+from typing import Literal, NamedTuple, Self, SupportsIndex, TypeAlias, TypeVar, cast
 
 from pystencils import Target
 from pystencils.gpu.gpu_array_handler import GPUNotAvailableHandler
@@ -47,6 +48,9 @@ class _SavedArray(NamedTuple):
     name: str
     array: Array
     shared_with_script: bool
+
+
+_Saved: TypeAlias = tuple[dict[str, object], list[_SavedArray], Options]
 
 
 class GraphDataHandling(HostMethods):
@@ -249,6 +253,15 @@ class GraphDataHandling(HostMethods):
         self._table.add_sharer(copy)
         return copy
 
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        """Copies of the handling and of its `cpu_arrays`, made together, belong together."""
+        kind, saved = self._stock_class or type(self), self.__reduce_ex__(4)[2]
+        copy = memo[id(self)] = _blank(kind)
+        copy.__setstate__(deepcopy(cast("_Saved", saved), memo))
+        for name in _MAPPINGS:
+            setattr(copy, name, memo.setdefault(id(getattr(self, name)), getattr(copy, name)))
+        return cast("Self", copy)
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         table = self._table
         state = {n: value for n, value in self.__dict__.items() if n not in ("_table", *_MAPPINGS)}
@@ -263,7 +276,7 @@ class GraphDataHandling(HostMethods):
             ]
         return _blank, (self._stock_class or type(self),), (state, arrays, table.recorder.options)
 
-    def __setstate__(self, saved: tuple[dict[str, object], list[_SavedArray], Options]) -> None:
+    def __setstate__(self, saved: _Saved) -> None:
         state, arrays, options = saved
         self.__dict__.update(state)
         if self._stock_class and not OPEN:  # Outside a trace, it is what the script asked for.

@@ -34,7 +34,7 @@ class ArrayMapping(MutableMapping[str, Array]):
         vars(self).update(_table=table, _side=side, _detached=None, _assigned=None)
         if isinstance(like, MutableMapping):
             # Another object of this class does the writing, so that there is no reference cycle.
-            assigned = AssignedMapping(like, type(self)(table, side), table.names[side], table.lock)
+            assigned = AssignedMapping(like, type(self)(table, side), table, side)
             vars(self).update(_assigned=assigned)
         elif like is not None:
             self._take_on(like)
@@ -118,6 +118,19 @@ class ArrayMapping(MutableMapping[str, Array]):
 
     def __or__(self, other: Mapping[str, Array]) -> dict[str, Array]:
         return {**self, **other}
+
+    def __ior__(self, other: Mapping[str, Array]) -> Self:
+        self.update(other)
+        return self
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(list(self))
+
+    def popitem(self) -> tuple[str, Array]:
+        """The newest entry, as of a dictionary."""
+        for name in reversed(self):
+            return name, self.pop(name)
+        raise KeyError("popitem(): dictionary is empty")
 
     def __ror__(self, other: Mapping[str, Array]) -> dict[str, Array]:
         return {**other, **self}

@@ -176,3 +176,29 @@ def test_a_loop_that_changes_or_raises_leaves_what_stock_leaves(options, method,
     expected, heat = outcome(stock := Heat()), Heat(graphdh.create_data_handling, **options)
     assert outcome(heat) == expected
     assert_same(heat, stock)
+
+
+@either
+def test_a_subclass_need_not_be_hashable(options):
+    class Comparable(TimeLoop):
+        def __eq__(self, other):
+            return True
+
+    heat = Heat(graphdh.create_data_handling, **options)
+    heat.timeloop(Comparable()).run(8)
+    assert_same(heat, Heat().run(8))
+
+
+@either
+def test_a_transfer_that_a_subclass_replaces_runs_in_every_step(options):
+    uploads = []
+
+    class Counting(graphdh.GraphDataHandling):
+        def to_gpu(self, name):
+            uploads.append(name)
+
+    dh, loop = Counting((4, 4), **options), TimeLoop(1)
+    dh.add_array("u")
+    loop.add_call(dh.fill, {"array_name": "u", "val": 1.0})
+    loop.run(50)
+    assert uploads == ["u"] * 50

@@ -165,3 +165,21 @@ def test_bad_usage_is_refused_in_one_line_before_the_script_starts(
         ["script.py"],
     )
     assert cause in err
+
+
+def test_a_monitor_sees_the_main_thread_end_and_sigterm_cannot_be_swallowed(tmp_path):
+    text = """
+        import os, signal, threading, time
+        def monitor():
+            while threading.main_thread().is_alive():
+                time.sleep(0.01)
+            print("monitor ended")
+        threading.Thread(target=monitor).start()
+        try:
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(5)
+        except:
+            step()
+    """
+    result = graphdh("run", script(tmp_path, text))
+    assert (result.returncode, result.stdout) == (143, "monitor ended\n")

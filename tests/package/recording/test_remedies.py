@@ -25,6 +25,14 @@ def kept_for_writing(heat, cured):
         heat.run(100)
 
 
+def finished_time_loop(heat, cured):
+    loop = heat.timeloop(TimeLoop())
+    loop.run(100)
+    if cured:
+        del loop
+    heat.run(400)
+
+
 def own_array(heat, cured):
     values = np.ones((9, 7), order="F")
     if cured:
@@ -73,6 +81,7 @@ def masked_in_time_loop(heat, cured):
 CASES = [
     (kept_snapshot, "still holds the 'u' that it took here", "snapshot = "),
     (kept_for_writing, "take it again wherever you write", "source = "),
+    (finished_time_loop, "any finished TimeLoop", "loop.add_call(self.diffuse"),
     (own_array, "copy its values instead", 'heat.dh.cpu_arrays["u"] = values'),
     (frequent_access, "every few hundred steps", "heat.dh.max"),
     (passed_arrays, "leave it to dh.run_kernel", "heat.diffuse("),

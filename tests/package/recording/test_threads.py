@@ -1,6 +1,10 @@
 """A thread that watches a simulation sees it advance, in step with the loop's own counters."""
 
 import _thread
+import multiprocessing
+import os
+import sched
+import signal
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -96,3 +100,56 @@ def test_a_thread_may_change_the_arguments_of_a_running_time_loop(options):
     with watching(read, lambda seen: seen and seen[-1][1] > seen[0][1] + 10_000) as seen:
         loop.run(10**12)
     assert counting.dh.max("u") == seen[0][0]
+
+
+@contextmanager
+def holding_the_lock(counting, seconds):
+    """A thread is in the middle of a call for so long."""
+    inside = threading.Event()
+
+    def functor(_):
+        inside.set()
+        time.sleep(seconds)
+
+    exchange = counting.dh.synchronization_function("u", functor=lambda *_, **__: functor)
+    thread = threading.Thread(target=exchange)
+    thread.start()
+    inside.wait()
+    yield
+    thread.join()
+
+
+def test_a_handler_may_make_a_call_while_its_own_thread_waits_for_the_lock():
+    counting, seen = Counting(), []
+    before = signal.signal(signal.SIGUSR1, lambda *_: seen.append(counting.dh.max("u")))
+    main = threading.main_thread().ident
+    with holding_the_lock(counting, 0.3):
+        threading.Timer(0.1, signal.pthread_kill, (main, signal.SIGUSR1)).start()
+        counting.step()
+    signal.signal(signal.SIGUSR1, before)
+    assert (seen, counting.dh.max("u")) == ([0], 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_child_that_is_forked_during_another_threads_call_can_use_the_handling():
+    counting = Counting()
+    counting.step()
+    with holding_the_lock(counting, 0.2):
+        fork = multiprocessing.get_context("fork")
+        child = fork.Process(target=lambda: os._exit(int(counting.dh.max("u")) + 4), daemon=True)
+        child.start()
+    child.join(30)
+    assert child.exitcode == 5
+
+
+def test_an_idle_thread_that_will_call_the_script_later_counts_as_watching():
+    counting, woken = Counting(**FAST), threading.Event()
+    scheduler = sched.scheduler(delayfunc=woken.wait)
+    event = scheduler.enter(600, 0, lambda: None)
+    thread = threading.Thread(target=scheduler.run)
+    thread.start()
+    counting.bound_loop().run(20)
+    scheduler.cancel(event)
+    woken.set()
+    thread.join()
+    assert "another thread runs" in fallbacks(counting.dh)[0]

@@ -55,6 +55,34 @@ def mapping_shared(heat, other):
     return other.run(5).state(), heat.state()
 
 
+def updated_through_an_alias(heat, _):
+    arrays = heat.dh.cpu_arrays
+    heat.dh.cpu_arrays |= {"u": np.full((9, 7), 7.0, order="F")}
+    return heat.run(3).state(), arrays["u"], list(reversed(arrays)), arrays.popitem()[0]
+
+
+def copied_with_its_mapping(heat, _):
+    heat.dh.array_handler = None  # Stock's stand-in for CuPy cannot be copied.
+    seen = []
+    for order in (1, -1):
+        dh, arrays = copy.deepcopy([heat.dh, heat.dh.cpu_arrays][::order])[::order]
+        dh.run_kernel(heat.diffuse, rate=0.1)
+        dh.swap("u", "v")
+        seen.append(arrays["u"])
+    return seen
+
+
+def dictionary_changed_between_time_loops(heat, _):
+    own = heat.dh.cpu_arrays = copies(heat.dh.cpu_arrays)
+    loop = TimeLoop(1)
+    loop.add_call(heat.dh.run_kernel, {"kernel_function": heat.diffuse, "rate": 0.1})
+    loop.add_call(heat.dh.swap, {"name1": "u", "name2": "v"})
+    loop.run(11)
+    own["u"] = own["u"] * 2
+    loop.run(11)
+    return own["u"], own["v"]
+
+
 def with_shallow_copy(heat):
     branch = copy.copy(heat)
     branch.dh = copy.copy(heat.dh)
@@ -118,7 +146,8 @@ SCRIPTS = {
         script.__name__: script
         for script in (
             *(rejected_trial, dictionary_read_after_swaps, dictionary_changed_later),
-            *(mappings_traded, mapping_shared),
+            *(mappings_traded, mapping_shared, dictionary_changed_between_time_loops),
+            *(updated_through_an_alias, copied_with_its_mapping),
             *(copy_given_its_own_arrays, original_given_other_arrays),
         )
     },
@@ -169,3 +198,22 @@ def test_a_mapping_with_a_bad_entry_changes_nothing():
     with pytest.raises(TypeError, match="'w' must be an array"):
         heat.dh.cpu_arrays = {"u": np.zeros((9, 7)), "w": "zeros"}
     assert_alike(heat.state(), Heat().state())
+
+
+def test_a_call_does_not_pay_for_the_dictionaries_of_other_handlings():
+    reads = []
+
+    class Counted(dict):
+        def get(self, name):
+            reads.append(name)
+            return super().get(name)
+
+    with graphdh.trace():
+        earlier, heat = Heat(), Heat()
+        kept = earlier.dh.cpu_arrays = Counted(earlier.dh.cpu_arrays)
+        reads.clear()
+        heat.run(5)
+        assert reads == []
+        earlier.step()
+        assert reads
+    assert_alike(kept["u"], Heat().run(1).dh.cpu_arrays["u"])
