@@ -10,6 +10,7 @@ from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.wording import at
+from graphdh.ir.resolve import Names
 
 _RECEIVER = r"(?<![\w.\])])((?:\w+(?:\[[\w\"'-]*\])*\.)*?\w+(?:\[[\w\"'-]*\])*)\."
 _TAKES_ARRAY = re.compile(_RECEIVER + r"[cg]pu_arrays\b")
@@ -28,10 +29,14 @@ class History:
         self._calls: dict[object, int] = {}
         self._leading: dict[object, Event | None] = {}
         self._allocations: dict[Buffer, ops.Allocate] = {}
+        self._names = Names()
+        self._nameless: dict[Buffer, ops.Bind] = {}
+        self._replacements: dict[tuple[int, Buffer], ops.Bind] = {}
         self.on_device: set[int] = set()
         """The handlings that have an array on the device."""
         for event in events:
             self._add(event)
+            self._follow_names(event)
 
     def _add(self, event: Event) -> None:
         op = event.op
@@ -56,6 +61,22 @@ class History:
         for key in keys:
             self._positions.setdefault(key, []).append(event.position)
         self._calls[op.site, type(op)] = self._calls.get((op.site, type(op)), 0) + event.times
+
+    def _follow_names(self, event: Event) -> None:
+        op = event.op
+        for use in event.uses:
+            if bind := self._nameless.get(use.buffer):
+                self._replacements[event.position, use.buffer] = bind
+        old = self._names.buffers.get(op.name) if isinstance(op, ops.Bind) else None
+        self._names.apply(op)
+        if isinstance(op, ops.Bind) and op.buffer:
+            self._nameless.pop(op.buffer, None)
+            if old and old not in self._names.buffers.values():
+                self._nameless[old] = op
+
+    def replacement(self, use: Use, event: Event) -> ops.Bind | None:
+        """If no name denotes the buffer any more: where the script put another in its place."""
+        return self._replacements.get((event.position, use.buffer))
 
     def _last(self, key: object, before: Event, since: Event | None = None) -> Event | None:
         positions = self._positions.get(key, [])

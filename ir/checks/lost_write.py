@@ -52,8 +52,14 @@ def _remedy(event: Event, kind: str, history: History) -> str:
     array, side = target.array, target.buffer.side
     lost = history.event_of(target.state.ahead_by, event)
     later = lost and history.first_write(source.buffer, lost)
-    if later and later.position < event.position:
-        # Each side has a part of the newest values.
+    passed_on = lost and _pass_on(lost, event, history)
+    if lost and passed_on and (fetched := _fetch_first(lost, event, history)):
+        return f"call {fetched}, and {passed_on}"
+    if lost and later and later.position < event.position:
+        # Each side has a part of the newest values. A transfer at a line that runs more often than
+        # the lost write would undo that line's own progress.
+        if passed_on and history.calls(lost.op) < history.calls(later.op):
+            return f"call {passed_on}"
         name = (later.use_of(source.buffer) or target).array
         back = transfer_call(history.handling(later.op, source.buffer), name, side.other)
         return f"call {back} {before_writes(later.op)}"
@@ -65,6 +71,34 @@ def _remedy(event: Event, kind: str, history: History) -> str:
         remedy += f" (to_{'cpu' if side is Side.HOST else 'gpu'} moves one array)"
     if write := history.leading_write(op, source):
         name = (write.use_of(source.buffer) or target).array
+        if name != array and passed_on:
+            # The line is needed at other times, and a transfer from before a swap can't replace it.
+            return f"call {passed_on}"
         forth = transfer_call(history.handling(write.op, source.buffer), name, side)
         remedy += f", and call {forth} {just_after(write.op)}"
     return remedy
+
+
+def _pass_on(lost: Event, transfer: Event, history: History) -> str | None:
+    """The call that takes the lost write to the transfer's source, unless a swap parts the two."""
+    source, target = transfer.uses
+    written = lost.use_of(target.buffer)
+    if not written or (written.array != target.array and written.state.mate != source.buffer):
+        return None
+    handling = history.handling(lost.op, target.buffer)
+    return f"{transfer_call(handling, written.array, source.buffer.side)} {just_after(lost.op)}"
+
+
+def _fetch_first(lost: Event, transfer: Event, history: History) -> str | None:
+    """If the lost write changed only a part of an outdated copy: the call that renews the rest."""
+    source, target = transfer.uses
+    buffer = target.buffer
+    if isinstance(lost.op, ops.View) and lost.op.overwrites(buffer.inner):
+        return None
+    earlier = history.last_write(source.buffer, lost)
+    first = earlier and history.first_write(buffer, earlier)
+    written = first and first.use_of(buffer)
+    if not (first and written and written.state.behind & source.state.ahead & buffer.inner):
+        return None
+    call = transfer_call(history.handling(first.op, buffer), written.array, buffer.side)
+    return f"{call} {before_writes(first.op)}"

@@ -1,4 +1,8 @@
-"""stale-binding: through arguments from before a swap, a kernel overwrites its own result."""
+"""stale-binding: a kernel's arguments were looked up before their names got other arrays.
+
+After a swap, the kernel overwrites its own result. After the script has replaced an array, the
+kernel reads the old one, which no exchange, fill or transfer reaches any more.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +11,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphdh.ir import ops
-from graphdh.ir.buffer import Buffer
+from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.history import History
 from graphdh.ir.checks.protocol import Candidate, reports
-from graphdh.ir.checks.wording import actor, at, just_before, runs_time_loop
+from graphdh.ir.checks.reads import bad_reads
+from graphdh.ir.checks.wording import actor, at, just_before, literal, runs_time_loop
+
+_CONSEQUENCES = "stale-ghost", "uninitialized-read"
 
 
 class _Call(NamedTuple):
@@ -26,6 +33,39 @@ class _Call(NamedTuple):
 
 @reports(errors=["stale-binding"])
 def stale_binding(events: Sequence[Event], history: History) -> Iterator[Candidate]:
+    yield from _after_swaps(events)
+    yield from _after_replacements(events, history)
+
+
+def _after_replacements(events: Sequence[Event], history: History) -> Iterator[Candidate]:
+    """A script may keep the old array on purpose, so it takes a read of bad cells to be an error,
+    and a kernel that is given the new array as well is taken to mean both."""
+    on_old = (each for each in events if any(history.replacement(use, each) for use in each.uses))
+    for event, use, _ in bad_reads(on_old, lambda state: state.stale | state.unwritten):
+        op, bind = event.op, history.replacement(use, event)
+        if not (bind and bind.buffer) or (event.use_of(bind.buffer) and not runs_time_loop(op)):
+            continue
+        array = bind.name.array
+        table = "cpu_arrays" if bind.name.side is Side.HOST else "gpu_arrays"
+        entry = f"{history.handling(bind, use.buffer)}.{table}[{literal(array)}]"
+        holder, anew = (
+            ("the time loop holds the arrays that it was built with", "build the time loop anew")
+            if runs_time_loop(op)
+            else ("its arguments were looked up earlier", "look the arguments up again")
+        )
+        finding = event.finding(
+            "stale-binding",
+            array,
+            f"{actor(op)} still reads the old array of {array!r}, which the script has replaced",
+            cause=f"{array!r} was replaced in {table} {at(bind)}, but {holder}; "
+            "exchanges, fills and transfers reach only the new array",
+            help=f"assign to {entry}[...] {at(bind)}, which keeps the array, "
+            f"or {anew} after that line",
+        )
+        yield Candidate(finding, (use.buffer,), explains=_CONSEQUENCES)
+
+
+def _after_swaps(events: Sequence[Event]) -> Iterator[Candidate]:
     versions = Counter[Buffer]()
     calls: dict[Buffer, _Call] = {}
     swaps: dict[tuple[int, str], ops.Swap] = {}
@@ -84,4 +124,4 @@ def _candidate(event: Event, use: Use, earlier: _Call, swap: ops.Swap) -> Candid
         "function that uses run_kernel, in place of the kernel",
     )
     buffers = use.buffer, *(each.buffer for each in event.uses)
-    return Candidate(finding, buffers, explains=("stale-ghost", "uninitialized-read"))
+    return Candidate(finding, buffers, explains=_CONSEQUENCES)

@@ -176,7 +176,11 @@ def _exchange_before(read: _StaleRead, history: History) -> str:
     target = f", target=ps.Target.{'CPU' if use.buffer.side is Side.HOST else 'GPU'}"
     target *= use.buffer.handling in history.on_device
     handling = history.handling(op, use.buffer)
-    function = f"{handling}.synchronization_function([{literal(use.array)}]{target})"
+    bind = history.replacement(use, read.event)
+    array = bind.name.array if bind else use.array
+    function = f"{handling}.synchronization_function([{literal(array)}]{target})"
+    if bind:  # from there on, an exchange by that name refreshes the new array
+        return f"call {function}() {just_before(bind)}"
     if runs_time_loop(op):
         return (
             f"add {function} to the time loop, just before the call of {actor(op)} "

@@ -158,6 +158,57 @@ for step in range(3):
 dh.to_cpu("u")
 result = dh.gather_array("u")
 """,
+    "lost-write: a host patch between device steps and their download": """
+dh, decay = grid(GPU), kernel(v.center, u.center / 2, GPU)
+for _ in range(3):
+    dh.run_kernel(decay)
+    dh.swap("u", "v")
+dh.to_cpu("u")  # right
+dh.cpu_arrays["u"][2, 2] = 7.0
+dh.cpu_arrays["u"][3, 3] = 9.0
+dh.to_gpu("u")  # right
+dh.to_cpu("u")
+result = dh.gather_array("u")
+""",
+    "lost-write: a host patch between device steps and save_all": """
+import io
+dh = grid(GPU)
+dh.run_kernel(kernel(u.center, u.center / 2, GPU))
+dh.to_cpu("u")  # right
+dh.cpu_arrays["u"][3, 3] = 5.0
+dh.to_gpu("u")  # right
+dh.save_all(io.BytesIO())
+result = dh.gather_array("u")
+""",
+    "lost-write: a host patch before device steps on other cells": """
+dh = grid(GPU)
+decay = kernel(u.center, u.center / 2, GPU, iteration_slice=ps.make_slice[5:8, 1:5])
+dh.cpu_arrays["u"][2, 2] = 5.0
+dh.to_gpu("u")  # right
+for _ in range(3):
+    dh.run_kernel(decay)
+dh.to_cpu("u")
+result = dh.gather_array("u")
+""",
+    "lost-write: a reset on the host before a download that is needed at other times": """
+dh, decay, result = grid(GPU), kernel(v.center, u.center / 2, GPU), []
+for step in range(3):
+    dh.run_kernel(decay)
+    dh.swap("u", "v")
+    if step == 2:
+        dh.cpu_arrays["u"][...] = 4.0
+        dh.to_gpu("u")  # right
+    dh.to_cpu("u")
+    result.append(dh.gather_array("u").copy())
+""",
+    "stale-ghost: an old array that is passed beside its replacement": """
+dh = grid()
+old = dh.cpu_arrays["u"]
+dh.synchronization_function(["u"])()  # right
+dh.cpu_arrays["u"] = np.zeros_like(old)
+kernel(v.center, mean(u))(u=old, v=dh.cpu_arrays["u"])
+result = dh.gather_array("u")
+""",
     "lost-write: the download in save_all": """
 import io
 dh = grid(GPU)
@@ -197,6 +248,94 @@ def test_inserting_the_calls_where_the_help_says_makes_the_result_right(case):
     wrong = faulty(script)
     assert {error.code for error in wrong.findings.errors} == {case.partition(":")[0]}
     assert_cured(script, with_calls_inserted(wrong.text, wrong.findings.errors))
+
+
+@pytest.mark.parametrize("steps", [3, 4])
+@pytest.mark.parametrize("code", ["lost-write", "stale-device"])
+def test_either_help_alone_cures_a_host_write_between_blocks_of_device_steps(code, steps):
+    script = f"""
+dh, smooth = grid(GPU), kernel(v.center, mean(u), GPU)
+for block in range(3):
+    for _ in range({steps}):
+        dh.synchronization_function(["u"])()
+        dh.run_kernel(smooth)
+        dh.swap("u", "v")
+    dh.to_cpu("u")  # right
+    dh.cpu_arrays["u"][3, 3] = 50 + block
+    dh.to_gpu("u")  # right
+dh.to_cpu("u")
+result = dh.gather_array("u")
+"""
+    wrong = faulty(script)
+    (error,) = (each for each in wrong.findings.errors if each.code == code)
+    assert "do not" not in error.help
+    assert_cured(script, with_calls_inserted(wrong.text, [error]))
+
+
+BOUND_STEPS = """
+def bind():
+    loop = TimeLoop(steps=2)
+    for name in "uv":
+        loop.add_call(dh.synchronization_function([name]), {})
+        loop.add_call(smooth, dh.get_kernel_kwargs(smooth))
+        dh.swap("u", "v")
+    return loop
+"""
+REPLACED_ARRAYS = {
+    "between two runs of a time loop": BOUND_STEPS
+    + """
+dh, smooth = grid(), kernel(v.center, mean(u))
+bound = bind()
+bound.run(4)
+dh.cpu_arrays["u"] = dh.cpu_arrays["u"] * 2
+bound.run(4)
+""",
+    "on the device, after a swap": BOUND_STEPS
+    + """
+dh, smooth = grid(GPU), kernel(v.center, mean(u), GPU)
+dh.swap("u", "v")
+bound = bind()
+bound.run(4)
+dh.gpu_arrays["u"] = dh.gpu_arrays["v"].copy()
+bound.run(4)
+dh.to_cpu("u")
+""",
+    "by the start values": BOUND_STEPS
+    + """
+dh, smooth = ps.create_data_handling((8, 6), True), kernel(v.center, mean(u))
+dh.add_arrays("u, v")
+bound = bind()
+dh.cpu_arrays["u"] = np.asfortranarray(noise(10, 8))
+bound.run(4)
+""",
+    "after the arguments were looked up": """
+dh, smooth = grid(), kernel(v.center, mean(u))
+bind = lambda: dh.get_kernel_kwargs(smooth)[0]
+bound = bind()
+dh.cpu_arrays["u"] = dh.cpu_arrays["u"] * 2
+dh.synchronization_function(["u"])()
+smooth(**bound)
+dh.swap("u", "v")
+""",
+}
+
+
+@pytest.mark.parametrize("case", REPLACED_ARRAYS)
+def test_a_kernel_that_is_bound_to_a_replaced_array_is_cured_in_both_ways_given(case):
+    script = REPLACED_ARRAYS[case] + 'result = dh.gather_array("u")\n'
+    wrong = run(script)
+    (error,) = wrong.findings.errors
+    line, entry = re.search(r"^(dh\S+) = .*\n", script, re.M).group(0, 1)
+    place = wrong.line_of(line.strip())
+    assert (error.code, error.array) == ("stale-binding", "u")
+    assert re.match(f"'u' was replaced in [cg]pu_arrays at {place}, but", error.cause)
+    anew = "build the time loop anew" if "TimeLoop" in script else "look the arguments up again"
+    assert error.help == (
+        f"assign to {entry}[...] at {place}, which keeps the array, or {anew} after that line"
+    )
+    in_place = replaced(script, f"{entry} = ", f"{entry}[...] = ")
+    assert not run(in_place).findings.errors
+    assert_cured(in_place, replaced(script, line, f"{line}bound = bind()\n"))
 
 
 def test_the_cause_tells_the_set_up_from_the_swap_that_renames_the_array():
