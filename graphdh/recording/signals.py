@@ -18,16 +18,26 @@ import _signal  # type: ignore[import-not-found]
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from types import FrameType
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 Handler: TypeAlias = Callable[[int, FrameType | None], object]
 Agree: TypeAlias = Callable[[float], float]
 """Gives the highest of the numbers that the MPI ranks pass. Each of them must call it."""
 
-PENDING: dict[int, Handler] = {}
-"""The handlers that were put off, by signal. As in Python, a repeated signal counts once."""
+
+class _PutOff(NamedTuple):
+    number: int
+    handler: Handler
+    arrived: float
+
+
+PENDING: list[_PutOff] = []
+"""The handlers that were put off, oldest first."""
+_SAME_SIGNAL_SECONDS = 0.05
+"""Repeats of a waiting signal within so long count once, or a rapid timer would leave a backlog."""
 
 _install, _installed = _signal.signal, _signal.getsignal
 _SIGNALS = sorted(_signal.valid_signals())
@@ -75,9 +85,17 @@ class _Wrapped:
         self.handler, self._is_busy = handler, is_busy
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        PENDING[number] = self.handler
+        _put_off(number, self.handler)
         if not self._is_busy():
             run_pending(frame)
+
+
+def _put_off(number: int, handler: Handler) -> None:
+    now = time.monotonic()
+    if not any(
+        each.number == number and now - each.arrived < _SAME_SIGNAL_SECONDS for each in PENDING
+    ):
+        PENDING.append(_PutOff(number, handler, now))
 
 
 def _installed_unwrapped(number: int) -> object:
@@ -94,17 +112,22 @@ def in_main_thread() -> bool:
 
 def run_pending(frame: FrameType | None) -> None:
     """Run the handlers that were put off. One that raises does not cost the others their turn."""
-    for number in list(PENDING)[:1]:
+    while PENDING:
         try:
-            if handler := PENDING.pop(number, None):
-                handler(number, frame)
-        finally:
+            number, handler, _ = PENDING.pop(0)
+        except IndexError:  # A signal that arrived just now has run them.
+            return
+        try:
+            handler(number, frame)
+        except BaseException:
             run_pending(frame)
+            raise
 
 
 def agreed_stop(wanted: bool, agree: Agree) -> bool:
     """Whether any MPI rank wants to interrupt its loop. Ctrl-C on one is Ctrl-C on all."""
-    urgency = agree(2 if signal.SIGINT in PENDING else wanted)
-    if urgency > 1 and callable(handler := signal.getsignal(signal.SIGINT)):
-        PENDING.setdefault(signal.SIGINT, handler)
+    interrupted = any(each.number == signal.SIGINT for each in PENDING)
+    urgency = agree(2 if interrupted else wanted)
+    if urgency > 1 and not interrupted and callable(handler := signal.getsignal(signal.SIGINT)):
+        _put_off(signal.SIGINT, handler)
     return urgency > 0

@@ -4,6 +4,7 @@ import gc
 import random
 import signal
 import sys
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -177,6 +178,15 @@ def test_any_signal_waits_for_the_end_of_a_capture_block(number):
             signal.raise_signal(number)
             counting.step()
     assert seen == [1]
+
+
+def test_signals_that_arrive_apart_each_get_their_call_however_long_they_wait():
+    counting, seen = Counting(), []
+    with handling(signal.SIGUSR1, lambda: seen.append(True)), counting.dh.capture():
+        for _ in range(3):
+            signal.raise_signal(signal.SIGUSR1)
+            time.sleep(0.06)
+    assert len(seen) == 3
 
 
 def test_a_checkpoint_agrees_with_the_counter_of_a_plain_loop():
