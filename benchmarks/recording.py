@@ -39,6 +39,7 @@ def step():
         ("heat.py", 512, 1_000),
         ("cahn_hilliard.py", 32, 10_000),
         ("channel.py", 32, 2_000),
+        ("bare_heat.py", 32, 20_000),
     ):
         run = script, "--size", size, "--steps", steps, "--warmup", 10
         pairs = [

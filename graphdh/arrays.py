@@ -53,18 +53,30 @@ def address_of(array: Array) -> int:
     return int(getattr(memory, name)["data"][0])
 
 
+def base_of(array: object) -> object:
+    """What it is a view of, or None."""
+    return array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+
+
 def root_of(array: object) -> object:
     """The object at the end of the chain of bases, which owns the memory."""
-    while True:
-        base = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
-        if base is None:
-            return array
+    while (base := base_of(array)) is not None:
         array = base
+    return array
 
 
 def may_share_memory(first: Array, second: Array) -> bool:
     one, other = in_host_memory(first), in_host_memory(second)
     return one is not None and other is not None and np.may_share_memory(one, other)
+
+
+def overlap(first: Array, second: Array) -> bool:
+    """Whether they have a byte in common, as interleaved arrays do not. True if hard to tell."""
+    one, other = in_host_memory(first), in_host_memory(second)
+    try:
+        return one is not None and other is not None and np.shares_memory(one, other, 10_000)
+    except np.exceptions.TooHardError:
+        return True
 
 
 def is_ordinary(array: Array) -> bool:

@@ -7,7 +7,8 @@ from typing import Protocol
 
 from graphdh.graph import Graph
 from graphdh.ir.checks.unjudged import unjudged
-from graphdh.ir.ops import Exchange, Launch, Transfer
+from graphdh.ir.coverage import coverage
+from graphdh.ir.ops import Exchange, Transfer
 from graphdh.ir.printer import format_op, format_site
 from graphdh.ir.program import walk
 from graphdh.ir.totals import totals
@@ -62,6 +63,9 @@ def assert_within(recorded: Graph | _Recorded, **budget: int) -> None:
 def _graph(recorded: Graph | _Recorded) -> Graph:
     __tracebackhide__ = True
     graph = recorded if isinstance(recorded, Graph) else recorded.graph()
-    if not any(isinstance(op, Launch) for op, _ in walk(graph.program.body)):
-        raise AssertionError("no kernel call was recorded: make the data handling inside the trace")
+    if coverage(graph.program).is_empty:
+        raise AssertionError(
+            "no kernel call was recorded that can be checked: make the data handling, and call "
+            "the kernels, inside the trace"
+        )
     return graph

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from graphdh.ir.ops import Launch
+from graphdh.ir.ops import Launch, Site
 from graphdh.ir.program import Gap, Program, Unrecorded, walk
 from graphdh.ir.words import counted
 
 _WHERE = {
     Gap.BARE_ARRAYS: "on arrays of no recorded data handling",
+    Gap.EARLIER_CONTAINER: "on a data handling or PatchData from before the trace",
     Gap.CHILD_PROCESS: "in child processes, such as a pool's workers",
     Gap.INNER_TRACE: "in the script's own graphdh.trace()",
 }
@@ -25,7 +26,7 @@ class Coverage:
     """Calls that are recorded, but of kernels that could not be analysed."""
     unrecorded: tuple[Unrecorded, ...]
     is_empty: bool
-    """Whether no rank recorded any kernel call."""
+    """Whether no rank recorded any kernel call, those on an earlier container aside."""
 
     def __str__(self) -> str:
         missed = self.opaque + sum(each.calls or 0 for each in self.unrecorded)
@@ -41,7 +42,7 @@ class Coverage:
         reasons = [
             reason_for(Unrecorded(gap, None, n or None)) for gap, n in self._by_gap().items()
         ]
-        return "; ".join(reasons) or "this process called no kernel on a recorded data handling"
+        return "; ".join(reasons) or "this process called no kernel"
 
     def _by_gap(self) -> Counter[Gap]:
         calls: Counter[Gap] = Counter()
@@ -51,10 +52,16 @@ class Coverage:
 
 
 def coverage(program: Program) -> Coverage:
-    launches = [(op, times) for op, times in walk(program.body) if isinstance(op, Launch)]
-    opaque = sum(times for op, times in launches if op.unseen)
-    checked = sum(times for _, times in launches) - opaque
-    is_empty = not launches and all(coverage(rank).is_empty for rank in program.ranks)
+    calls, unanalysed, earlier = (Counter[Site | None]() for _ in range(3))
+    for op, times in walk(program.body):
+        if isinstance(op, Launch):
+            calls[op.site] += times
+            unanalysed[op.site] += times * bool(op.unseen)
+    for each in program.unrecorded:
+        earlier[each.site] += (each.calls or 0) * (each.gap is Gap.EARLIER_CONTAINER)
+    opaque = (unanalysed - earlier).total()  # so that no call counts twice
+    checked = (calls - earlier).total() - opaque
+    is_empty = not (checked or opaque) and all(coverage(rank).is_empty for rank in program.ranks)
     return Coverage(checked, opaque, program.unrecorded, is_empty)
 
 

@@ -24,6 +24,9 @@ class Gap(StrEnum):
     """A way in which a kernel call escapes a trace."""
 
     BARE_ARRAYS = "bare-arrays"
+    """On a handling of a trace that has ended, or on arrays of a class that graphdh lacks."""
+    EARLIER_CONTAINER = "earlier-container"
+    """These calls are in the program, but their container's exchanges and swaps are not."""
     CHILD_PROCESS = "child-process"
     INNER_TRACE = "inner-trace"
 

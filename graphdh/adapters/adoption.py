@@ -11,26 +11,34 @@ from functools import wraps
 
 from pystencils.datahandling.serial_datahandling import SerialDataHandling
 
+from graphdh.adapters.bare_arrays import BARE_CALLS, BareCalls
 from graphdh.adapters.child_processes import CHILD_PROCESSES
 from graphdh.adapters.data_handling.handling import GraphDataHandling, mixed_with
 from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.adapters.scope import OPEN, Scope
 
 
-def open_trace(scope: Scope) -> None:
-    """From now on, new handlings join this scope."""
+def open_trace(scope: Scope, compares: bool) -> BareCalls:
+    """From now on, new handlings and calls on bare arrays join this scope."""
+    guard = None
     if scope.distributes:
-        from graphdh.adapters.distributed.handling import hold_distribution  # starts MPI
+        # These start MPI.
+        from graphdh.adapters.distributed.bare_calls import HelpersOnly
+        from graphdh.adapters.distributed.handling import hold_distribution
 
         hold_distribution(scope)
+        guard = HelpersOnly(scope.recorder)
     OPEN.append(scope)
+    BARE_CALLS.append(bare := BareCalls(scope.recorder, compares, guard))
     _ADOPTION.acquire()
     CHILD_PROCESSES.acquire()
+    return bare
 
 
-def close_trace(scope: Scope) -> None:
+def close_trace(scope: Scope, bare: BareCalls) -> None:
     CHILD_PROCESSES.release()
     _ADOPTION.release()
+    BARE_CALLS.remove(bare)
     OPEN.remove(scope)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphdh.adapters.boundaries import boundary_patches, lbmpy_boundary_patches
-from graphdh.adapters.kernel_calls import direct_call_patch
+from graphdh.adapters.direct_calls import direct_call_patch
 from graphdh.adapters.kernels.launch import kernel_patches
 from graphdh.adapters.kernels.simulation import SIMULATED_DEVICE, no_gpu_patches
 from graphdh.adapters.patches import Patch, PatchSet

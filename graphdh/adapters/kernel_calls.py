@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial, wraps
+from functools import partial
+from itertools import combinations
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary, ref
 
@@ -17,21 +18,25 @@ import numpy as np
 from pystencils.jit import KernelWrapper
 
 from graphdh.adapters.container import Container
+from graphdh.adapters.earlier_containers import in_earlier_container
 from graphdh.adapters.kernels.launch import Passed, lower_launch
 from graphdh.adapters.kernels.signature import fits
 from graphdh.adapters.kernels.wrapper import Compiled, compiled
-from graphdh.adapters.patches import Patch
-from graphdh.arrays import Array, in_host_memory, is_array
-from graphdh.ir.buffer import Buffer, Origin, Side
+from graphdh.arrays import Array, in_host_memory, is_array, overlap
+from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.ops import View, Window
 from graphdh.ir.region import EMPTY
 from graphdh.recording.call import Call, Scalars, Stock
-from graphdh.recording.gaps import note_bare_call
+from graphdh.recording.gaps import note_unrecorded_calls
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.memory import locate
-from graphdh.recording.recorder import NotCapturable, is_capturing
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+
+ON_BARE_ARRAYS = (
+    "the script can use its own arrays at any time, so calls on them run at once: add the calls to "
+    "a TimeLoop, or keep the arrays in a data handling"
+)
 
 
 class _Bound(NamedTuple):
@@ -56,41 +61,10 @@ class _Recognised(NamedTuple):
 _RECOGNISED: WeakKeyDictionary[Container, InstructionCache[_Recognised]] = WeakKeyDictionary()
 
 
-def direct_call_patch() -> Patch:
-    def wrap(stock: Callable[..., None]) -> Callable[..., None]:
-        @wraps(stock)
-        def call(wrapper: KernelWrapper, /, **keywords: object) -> None:
-            _call_directly(wrapper, keywords)
-
-        return call
-
-    return Patch(KernelWrapper, "__call__", wrap, "direct kernel calls go unseen")
-
-
 def arrays_among(wrapper: KernelWrapper, keywords: Mapping[str, object]) -> dict[str, Array]:
     """What the keywords give for the kernel's fields. Stock will refuse what is no array."""
     given = {name: keywords[name] for name in compiled(wrapper).arrays if name in keywords}
     return cast("dict[str, Array]", given)
-
-
-def _call_directly(wrapper: KernelWrapper, keywords: dict[str, object]) -> None:
-    """`wrapper(**keywords)`, recorded by each recorder that has one of the arrays."""
-    places = map(locate, arrays_among(wrapper, keywords).values())
-    memories = [place.memory for place in places if place]
-    tables = (memory.table() for memory in memories)
-    containers = {each.recorder: each for each in tables if isinstance(each, Container)}
-    if not containers:
-        if is_capturing():
-            raise NotCapturable(
-                "dh.capture() cannot hold a kernel call on no array of the handling"
-            )
-        note_bare_call()
-    action: Callable[[], object] = partial(compiled(wrapper).invoke(wrapper), **keywords)
-    if not any(recorder.is_running_op_on(memories) for recorder in containers):
-        for container in containers.values():
-            instead = action if len(containers) > 1 else None
-            action = partial(call_kernel, container, wrapper, keywords, instead, by_name=False)
-    action()
 
 
 def call_kernel(
@@ -118,20 +92,20 @@ def call_kernel(
             invoke(**named | keywords)
 
     with container.lock:
-        scalars = _scalars(kernel, keywords)
+        scalars = scalars_among(kernel, keywords)
         complete = all(name in given or name in names for name in kernel.arrays)
         if scalars is None or not complete or not all(map(is_array, given.values())):
             recorder.flush()
-            as_written(kernel.invoke(wrapper))  # raises stock's own error
+            as_written(kernel.invoke(wrapper))  # mostly raises stock's own error
+            note_unrecorded_calls(1)
             return None
-        bound = {name: _bind(container, kernel, name, array) for name, array in given.items()}
-        # What steers the footprint is part of the op, as is what a stream cannot hold.
-        fixed = {n: v for n, v in scalars.items() if n in kernel.shaping or _is_huge(v)}
+        bound = {name: bind(container, kernel, name, array) for name, array in given.items()}
+        fixed = fixed_among(kernel, scalars)
         if container not in _RECOGNISED:
             _RECOGNISED[container] = InstructionCache(recorder.epoch)
         call, views, can_wait, reason = _RECOGNISED[container].get_or_make(
             (wrapper, by_name, *bound.items(), *fixed.items()),
-            partial(_recognise, container, wrapper, given, bound, fixed),
+            partial(recognise, container, wrapper, given, bound, fixed),
         )
         plain = not instead and all(isinstance(keywords[n], _NUMBERS) for n in kernel.scalars)
         repeatable = plain and not given
@@ -159,7 +133,7 @@ def comparable(keywords: Mapping[str, object]) -> dict[str, object] | None:
     return found
 
 
-def _scalars(kernel: Compiled, keywords: Mapping[str, object]) -> Scalars | None:
+def scalars_among(kernel: Compiled, keywords: Mapping[str, object]) -> Scalars | None:
     """The kernel's scalars as Python's numbers; None if stock will refuse one."""
     numbers = cast("Scalars", keywords)
     try:
@@ -171,11 +145,16 @@ def _scalars(kernel: Compiled, keywords: Mapping[str, object]) -> Scalars | None
         return None
 
 
-def _is_huge(value: int | float) -> bool:
-    return isinstance(value, int) and value >= 2**63
+def fixed_among(kernel: Compiled, scalars: Scalars) -> Scalars:
+    """Those that are part of the op: what steers the footprint, and what a stream cannot hold."""
+    return {
+        name: value
+        for name, value in scalars.items()
+        if name in kernel.shaping or (type(value) is int and value >= 2**63)
+    }
 
 
-def _bind(container: Container, kernel: Compiled, field: str, array: Array) -> _Bound:
+def bind(container: Container, kernel: Compiled, field: str, array: Array) -> _Bound:
     recorder = container.recorder
     if field in kernel.index_lists:
         found = container.index_list(array, kernel.name or field, kernel.side)
@@ -183,11 +162,11 @@ def _bind(container: Container, kernel: Compiled, field: str, array: Array) -> _
     place = locate(array)
     if place and recorder.buffers.memory(place.memory.buffer) is place.memory:
         return _Bound(place.memory.buffer, place.window, in_container=True)
-    side = Side.HOST if isinstance(array, np.ndarray) else Side.DEVICE
-    return _Bound(*recorder.foreign.buffer(array, container.number, field, side), False)
+    part = recorder.foreign.part(array, container.number, field, kernel.dimensions.get(field))
+    return _Bound(part.buffer, part.window, in_container=False)
 
 
-def _recognise(
+def recognise(
     container: Container,
     wrapper: KernelWrapper,
     given: Mapping[str, Array],
@@ -211,31 +190,49 @@ def _recognise(
 
     op = lower_launch(code, label, passed, fixed, kernel.compiler)
     op = replace(op, obstacles=obstacles, scalars=tuple(fixed.items()))
+    if shared := _overlapping(given, bound):
+        op = replace(op, kernel=replace(op.kernel, opaque=shared))
     on_its_side = all(each.buffer.side is kernel.side for each in passed.values())
+    own = [each.buffer for each in bound.values() if not each.in_container]
+    is_bare = len(own) == len(passed)
+    earlier = is_bare and in_earlier_container(container.recorder, given.values())
     stock = Stock(
         kernel=invoke,
         synchronize=container.synchronizer(kernel.side),
         surely_accepts=on_its_side and fits(code, arrays),
         refusal=_refusal(given, bound),
+        in_earlier_container=earlier,
         foreign_arrays={f: ref(given[f]) for f, each in bound.items() if not each.in_container},
     )
-    own = (each.buffer for each in bound.values() if not each.in_container)
-    views = (container.call(View(b, b.cells)) for b in own if b.origin is Origin.FOREIGN)
+    views = (
+        container.call(View(each, each.cells, held=is_bare))
+        for each in dict.fromkeys(own)
+        if each.origin is Origin.FOREIGN
+    )
     reduces = bound and bound.keys() <= kernel.results
+    reason = None if reduces else stock.refusal or _why_at_once(bound)
     return _Recognised(
         container.call(op, wrapper, stock),
         tuple(views),
         can_wait=bound.keys() <= kernel.index_lists - kernel.writable,
-        reason=None if reduces else stock.refusal or _why_at_once(bound),
+        reason=ON_BARE_ARRAYS if is_bare else reason,
     )
+
+
+def _overlapping(given: Mapping[str, Array], bound: Mapping[str, _Bound]) -> str | None:
+    """Why footprints say too little, if two of the script's arrays overlap and are two buffers."""
+    own = [field for field, each in bound.items() if not each.in_container]
+    for first, second in combinations(own, 2):
+        if bound[first].buffer != bound[second].buffer and overlap(given[first], given[second]):
+            return f"its {first!r} and {second!r} share memory, but are no slices of one array"
+    return None
 
 
 def _refusal(given: Mapping[str, Array], bound: Mapping[str, _Bound]) -> str | None:
     for field, each in bound.items():
         array = given[field]
         retyped = not each.buffer.members and str(array.dtype) != each.buffer.dtype
-        reachable = each.in_container and in_host_memory(array) is not None
-        if retyped or (each.window and not reachable):
+        if retyped or (each.window and in_host_memory(array) is None):
             return f"{field!r} is a view that a compiled loop cannot bind: pass the whole array"
     return None
 

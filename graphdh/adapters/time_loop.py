@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 
 from pystencils.timeloop import TimeLoop
 
+from graphdh.adapters.bare_arrays import BARE_CALLS
 from graphdh.adapters.boundaries import container_of_boundaries
 from graphdh.adapters.container import Container, container_holding, container_of
 from graphdh.adapters.kernel_calls import arrays_among
@@ -209,7 +210,8 @@ class _Run:
                 _REPLAYING[loop] = recorder.lock
                 recorder.catch_up()
                 try:
-                    with recorder.capturing() as body:
+                    bare = BARE_CALLS[-1].in_time_loop() if BARE_CALLS else nullcontext()
+                    with recorder.capturing() as body, bare:
                         self._one_iteration()
                 except Exception as error:
                     # If stock refuses a call, it does so again, after the calls before that one.
@@ -251,7 +253,9 @@ def _containers(function: object, keywords: Mapping[str, object]) -> list[Contai
     if isinstance(function, partial):
         return _containers(function.func, {**function.keywords, **keywords})
     if is_kernel(function):
-        return list(filter(None, map(container_holding, arrays_among(function, keywords).values())))
+        holders = filter(None, map(container_holding, arrays_among(function, keywords).values()))
+        # A guard must see each call on bare arrays.
+        return list(holders) or [each.table for each in BARE_CALLS[-1:] if not each.guard]
     if isinstance(function, Synchronization):
         return [function.container]
     if isinstance(function, FunctionType):

@@ -61,7 +61,9 @@ def _run(arguments: Namespace) -> int:
     with nullcontext() if "pystencils" in sys.modules else _lasting():
         from graphdh.tracing import Trace  # imports pystencils, which a refusal need not wait for
 
-    process, trace = os.getpid(), Trace(options, quiet=True)
+    # A loop on bare arrays can stand alone only if the script is seen not to write them.
+    exports_loop = any(path.lower().endswith((".cpp", ".cu")) for path in arguments.outputs)
+    process, trace = os.getpid(), Trace(options, quiet=True, compares=exports_loop)
     error = _raised(script, trace)
     outcome = partial(_status, error, trace)
     if os.getpid() != process:  # a child that the script forked

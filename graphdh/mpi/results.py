@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from graphdh.ir.buffer import Buffer
 from graphdh.ir.checks.run import ERRORS, NOTES, check
 from graphdh.ir.codec import Decoder, Encoder
+from graphdh.ir.ops import Launch
 from graphdh.ir.printer import format_bytes
-from graphdh.ir.program import Program
+from graphdh.ir.program import Program, walk
+from graphdh.ir.words import counted
 from graphdh.mpi.world import RANK, TRAFFIC, together
 
 
@@ -35,9 +38,18 @@ def summary(program: Program, checked: bool) -> Iterator[str]:
             f"that was rank 0 of {len(totals)}, in a grid of {grids}; all ranks together sent "
             f"{format_bytes(sent)} in {messages:,} messages"
         )
+    launches = ((op, times) for op, times in walk(program.body) if isinstance(op, Launch))
+    whole = sum(times for op, times in launches if _is_bare(op))
+    if program.ranks and whole:
+        yield f"not distributed: each rank made {counted(whole, 'kernel call')} on bare arrays"
     others = [code for code in ERRORS + NOTES if code != "stale-ghost"]
     for finding in () if checked or not program.ranks else check(program, others):
         yield f"warning: the result may differ from a serial run's\n{finding}"
+
+
+def _is_bare(launch: Launch) -> bool:
+    operands = (effect.operand for effect in launch.effects)
+    return all(isinstance(each, Buffer) and not each.block for each in operands)
 
 
 def _encoded(program: Program) -> dict[str, object]:

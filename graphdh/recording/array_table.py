@@ -197,6 +197,7 @@ class ArrayTable:
     def _new_memory(self, buffer: Buffer, array: Array) -> BufferMemory:
         memory = BufferMemory(self, buffer, array, current_site())
         self.recorder.buffers.claim(buffer, memory)
+        self.recorder.foreign.forget_objects()
         return memory
 
     def _bind(self, name: Name, memory: BufferMemory | None) -> None:

@@ -47,6 +47,8 @@ class Stock(NamedTuple):
     """If not, the call first runs at once, so that stock raises at its line."""
     refusal: str | None = None
     """Why the call cannot be replayed, with the remedy."""
+    in_earlier_container: bool = False
+    """For a launch: whether its arrays are those of a stock container from before the trace."""
     foreign_arrays: Mapping[str, Callable[[], Array | None]] = {}
     """For a launch's record: weak references to what the script passed of its own, by field."""
 
@@ -150,7 +152,7 @@ class Call:
             self._cost = seconds + 1e-6
         return self._cost
 
-    def timed(self, action: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+    def timed(self, action: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> T:
         """Run one execution under the clock. Samples thin out as the count grows."""
         synchronize = self.stock.synchronize
         if synchronize:

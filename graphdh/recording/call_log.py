@@ -13,8 +13,10 @@ from threading import get_ident
 from typing import cast
 from weakref import ref
 
+from graphdh.ir.ops import Launch
 from graphdh.ir.rolling import Roller
 from graphdh.recording.call import Call, Items, LoopRun, Symbol
+from graphdh.recording.gaps import note_unrecorded_calls
 from graphdh.recording.gates.expected import ExpectedCalls
 from graphdh.recording.lock import CallLock
 from graphdh.recording.sites import current_site
@@ -55,7 +57,9 @@ class CallLog:
     # Calls that have run. Nothing may be waiting.
 
     def append(self, call: Call) -> None:
-        if self.is_open and not self._roller.follows(call):
+        if not self.is_open:
+            note_unrecorded_calls(isinstance(call.op, Launch))
+        elif not self._roller.follows(call):
             self._roller.append(call)
         call.count += 1
 

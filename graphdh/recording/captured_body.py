@@ -13,7 +13,7 @@ from graphdh.ir.ops import Launch, Swap
 from graphdh.ir.program import Fallback
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, KnownCalls, Scalars
-from graphdh.recording.foreign import IndexList
+from graphdh.recording.foreign import IndexList, whole_of
 from graphdh.recording.memory import BufferMemory, geometry
 
 
@@ -85,7 +85,10 @@ class CapturedBody:
                     "with its own assignment: use a plain, writable array",
                     site,
                 )
-        if beside_threads and (held := [each.buffer.array for each in written if each.leased]):
+        held = [each.buffer.array for each in written if each.leased]
+        changed = {e.operand for call in calls for e in call.op.effects if e.may_write}
+        held += (b.array for b in self.foreign if b in changed and b.origin is Origin.FOREIGN)
+        if beside_threads and held:
             yield Fallback(
                 f"another thread runs while the script holds {held[0]!r}, and must see each "
                 "step: end the thread, or add dh.run_kernel and dh.swap themselves to the loop "
@@ -104,7 +107,8 @@ class CapturedBody:
 def foreign_arrays(
     call: Call, passed: Mapping[str, Array], buffers: Buffers
 ) -> Iterator[tuple[Buffer, Array]]:
-    """Those of the arrays passed to a launch that belong to no container."""
+    """The buffers of a launch that belong to no container, each with all of its cells."""
     for argument in call.op.arguments if passed and isinstance(call.op, Launch) else ():
         if argument.field in passed and not buffers.memory(argument.effect.operand):
-            yield argument.effect.buffer, passed[argument.field]
+            buffer = argument.effect.buffer
+            yield buffer, whole_of(passed[argument.field], buffer, argument.window)

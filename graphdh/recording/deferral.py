@@ -7,7 +7,7 @@ calls therefore run at once, until a stretch of them goes by without an access.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import TypeVarTuple
@@ -27,7 +27,7 @@ from graphdh.recording.foreign import IndexList
 from graphdh.recording.fragment import as_program, net_renaming
 from graphdh.recording.gates.expected import ExpectedCalls
 from graphdh.recording.gates.installation import GATES
-from graphdh.recording.lowering import executions
+from graphdh.recording.lowering import executions, only
 from graphdh.recording.sites import current_site
 from graphdh.recording.snapshot import Replay
 from graphdh.runtime.driver import Driver
@@ -71,6 +71,8 @@ class Deferral:
         """The recorded totals of all that the driver was given."""
         self._lists: dict[IndexList, Array] = {}
         """The index lists that the queue reads, each with its array."""
+        self._already_run: set[Call] = set()
+        """Calls that stand in the queue only to keep their place in the trace."""
         self._short_queues = 0
         self._eager = 0
         """How many of the next calls run at once."""
@@ -110,6 +112,19 @@ class Deferral:
         self._in_between = 0
         if not tally.reported and call.count >= _IN_A_LOOP:
             self._report(tally)
+
+    def note_beside(self, call: Call, reason: str) -> None:
+        """Note a call that runs at once and leaves the queue alone."""
+        tally = self._tallies.get(call)
+        if tally is None:
+            tally = self._tallies[call] = _Tally(Fallback(reason, call.site))
+        tally.calls += 1
+        if not tally.reported and call.count >= _IN_A_LOOP:
+            self._report(tally)
+
+    def leave_out(self, calls: Iterable[Call]) -> None:
+        """These join the queue, but have run already."""
+        self._already_run.update(calls)
 
     def note_host_access(self) -> None:
         self._eager = self._eager and _SHORT
@@ -152,6 +167,10 @@ class Deferral:
 
     def run(self, items: Items, estimate: float) -> None:
         """Run the queue. Its swaps have acted already, and its calls are counted."""
+        if done := self._already_run:
+            estimate -= sum(n * call.cost for call, n in executions(items).items() if call in done)
+            if not (items := only(items, lambda call: call not in done)):
+                return
         times, (lists, self._lists) = executions(items), (self._lists, {})
         insists = self._options.compile == "always" or self._options.strict
         short = times.total() < _SHORT and estimate < _SHORT_SECONDS and not insists

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import TypeAlias
 from weakref import finalize, ref
 
 import numpy as np
 
-from graphdh.arrays import Array, address_of, in_host_memory, memory_of, on_host, root_of
+from graphdh.arrays import Array, address_of, base_of, in_host_memory, is_array, memory_of, on_host
 from graphdh.ir.buffer import Buffer, Origin, Side
 from graphdh.ir.ops import Window
+from graphdh.ir.slicing import slicing
 from graphdh.ir.strides import span
 from graphdh.recording.buffers import Buffers
+from graphdh.recording.foreign_layout import cells_around
 from graphdh.recording.memory import has_elements_of, laid_out_as, lies_in, window_on
+from graphdh.recording.variables import ArrayNames
+from graphdh.runtime.backends.stock import windowed
 
 
 class IndexList:
@@ -67,45 +73,93 @@ def _bytes_of(array: Array) -> bytes:
     return b"" if entries is None else entries.tobytes()
 
 
-class _Claim:
-    """Keeps a buffer from being reused for as long as it lives."""
+class Part:
+    """A buffer of the script's own, or a window on it. Equal ones are one object, quick to hash."""
+
+    __slots__ = ("buffer", "window")
+
+    def __init__(self, buffer: Buffer, window: Window | None) -> None:
+        self.buffer, self.window = buffer, window
 
 
-class _Known(NamedTuple):
-    address: int
-    buffer: Buffer
-    claim: _Claim
+class _Root:
+    """An array that owns its memory. No other gets its buffers for as long as this lives."""
+
+    __slots__ = ("__weakref__", "buffers", "parts", "watch")
+
+    def __init__(self, watch: object) -> None:
+        self.watch = watch
+        """Kept alive so that it reports the array's end."""
+        self.buffers: list[tuple[int, Buffer]] = []
+        """Each with the address of its first cell. A view with other elements needs its own."""
+        self.parts: dict[Hashable, Part] = {}
+        """By a view's address and layout."""
+
+
+_Layout: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], np.dtype[np.generic]]
 
 
 class ForeignArrays:
     """The buffers of one recorder's foreign arrays, which it holds weakly."""
 
     def __init__(self, buffers: Buffers) -> None:
-        self._buffers = buffers
-        self._by_owner: dict[int, list[_Known]] = {}
+        self._buffers, self._names = buffers, ArrayNames()
+        self._roots: dict[int, _Root] = {}
+        self._passed: dict[int, tuple[Part, _Layout, object]] = {}
+        """For each array object, with its layout then, which NumPy lets the script change."""
+        self._parts: dict[tuple[Buffer, Window | None], Part] = {}
         self._lists: dict[int, IndexList] = {}
+        self._in_use: Counter[str] = Counter()
+        """The names of the buffers whose arrays live."""
 
-    def buffer(
-        self, array: Array, container: int, name: str, side: Side
-    ) -> tuple[Buffer, Window | None]:
-        """The buffer that the array is, or is this window on. A new one gets the `name`."""
+    def known(self, array: Array) -> Part | None:
+        """What `part` gave for this very object, if that still holds. Any object may be asked."""
+        passed = self._passed.get(id(array))
+        return (
+            passed[0] if passed and passed[1] == (array.shape, array.strides, array.dtype) else None
+        )
+
+    def forget_objects(self) -> None:
+        """A container has taken in an array of the script's, which may be one of these."""
+        self._passed.clear()
+
+    def part(self, array: Array, container: int, field: str, dimensions: int | None) -> Part:
+        """The buffer that the array is, or is a window on.
+
+        A new buffer is the `container`'s. It is named after the script's variable, or else after
+        the `field` for which the array is passed, which has so many spatial `dimensions`.
+        """
         plain = memory_of(array)
-        root, address = root_of(plain), address_of(plain)
-        # Not every owner of memory can be referred to weakly: bytes, for one.
-        owner = root if hasattr(root, "shape") else plain
-        if id(owner) not in self._by_owner:
-            self._by_owner[id(owner)] = []
-            finalize(owner, self._by_owner.pop, id(owner))
-        for start, buffer, _ in self._by_owner[id(owner)]:
-            window = window_on(buffer, address - start, plain)
-            within = window is None or (_is_dense(buffer) and lies_in(buffer, window))
-            if within and has_elements_of(plain, buffer):
-                return buffer, window
-        like = laid_out_as(plain, Buffer(container, name, side, origin=Origin.FOREIGN))
-        known = _Known(address, self._buffers.unowned(like), _Claim())
-        self._buffers.claim(known.buffer, known.claim)
-        self._by_owner[id(owner)].append(known)
-        return known.buffer, None
+        owner, address = _outermost(plain), address_of(plain)
+        root = self._roots.get(id(owner))
+        if root is None:
+            root = self._roots[id(owner)] = _Root(ref(owner, partial(self._end_root, id(owner))))
+        layout = plain.shape, plain.strides, plain.dtype
+        part = root.parts.get((address, layout))
+        if part is None:
+            found = next(_windows(root, plain, address), None)
+            if found is None:
+                cells = cells_around(plain, owner)
+                side = Side.HOST if isinstance(array, np.ndarray) else Side.DEVICE
+                name = self._names.name(array, field, self._in_use)
+                spatial = dimensions if len(cells.shape) == len(plain.shape) else None
+                like = _buffer_like(container, name, side, cells, spatial, plain.dtype)
+                buffer = self._buffers.unowned(like)
+                self._buffers.claim(buffer, root)
+                self._in_use[name] += 1
+                root.buffers.append((address + cells.offset, buffer))
+                found = buffer, window_on(buffer, -cells.offset, plain)
+            part = self._parts.get(found) or self._parts.setdefault(found, Part(*found))
+            root.parts[address, layout] = part
+        self._passed[id(array)] = part, layout, ref(array, partial(self._passed.pop, id(array)))
+        return part
+
+    def _end_root(self, key: int, _: object) -> None:
+        self._names.forget(key)
+        for _, buffer in self._roots.pop(key).buffers:
+            self._in_use[buffer.array] -= 1
+            if not self._in_use[buffer.array]:
+                del self._in_use[buffer.array]
 
     def known_list(self, array: Array) -> IndexList | None:
         return self._lists.get(id(array))
@@ -124,6 +178,47 @@ class ForeignArrays:
         return found
 
 
-def _is_dense(buffer: Buffer) -> bool:
-    low, high = span(buffer.shape, buffer.strides)
-    return high - low + buffer.itemsize == buffer.nbytes
+def whole_of(view: Array, buffer: Buffer, window: Window | None) -> Array:
+    """All of the buffer on which the view is this window. On a real GPU, just the view."""
+    if window is None or in_host_memory(view) is None:
+        return view
+    return windowed(view, Window(-window.offset, buffer.shape + buffer.value_shape, buffer.strides))
+
+
+def _outermost(array: Array) -> Array:
+    """The last array in the chain of bases. Beyond it may be an owner without cells, like bytes."""
+    base = base_of(array)
+    while base is not None:
+        array, base = base if is_array(base) else array, base_of(base)
+    return array
+
+
+def _windows(root: _Root, view: Array, address: int) -> Iterator[tuple[Buffer, Window | None]]:
+    """The root's buffers that hold every cell of the view, each with the view's place in it."""
+    for start, buffer in root.buffers:
+        window = window_on(buffer, address - start, view)
+        if has_elements_of(view, buffer) and (window is None or _holds(buffer, window)):
+            yield buffer, window
+
+
+def _holds(buffer: Buffer, window: Window) -> bool:
+    shape = buffer.shape + buffer.value_shape
+    low, high = span(shape, buffer.strides)
+    if high - low + buffer.itemsize == buffer.nbytes:  # no gaps between its cells
+        return lies_in(buffer, window)
+    return slicing(shape, buffer.strides, window) is not None
+
+
+@lru_cache(maxsize=256)
+def _buffer_like(
+    container: int,
+    name: str,
+    side: Side,
+    cells: Window,
+    dimensions: int | None,
+    dtype: np.dtype[np.generic],
+) -> Buffer:
+    shape = tuple(map(int, cells.shape))
+    like = laid_out_as(np.empty(0, dtype), Buffer(container, name, side, origin=Origin.FOREIGN))
+    spatial = shape[:dimensions]
+    return replace(like, shape=spatial, value_shape=shape[len(spatial) :], strides=cells.strides)

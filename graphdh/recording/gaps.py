@@ -44,9 +44,10 @@ class GapLog:
 _OPEN: list[GapLog] = []
 
 
-def note_bare_call() -> None:
-    """A kernel has been called, and no recorder has any of its arrays."""
-    _note(Gap.BARE_ARRAYS, calls=1)
+def note_unrecorded_calls(calls: int) -> None:
+    """Kernels have run on a handling whose trace has ended, or on arrays of an unknown class."""
+    if calls:
+        _note(Gap.BARE_ARRAYS, calls)
 
 
 def note_child_process() -> None:

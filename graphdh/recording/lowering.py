@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -29,15 +29,19 @@ def executions(items: Items) -> Counter[Call]:
 
 def of_container(items: Items, container: int) -> Items:
     """The calls that concern one container."""
+    return only(items, lambda call: container in call.containers)
+
+
+def only(items: Items, wanted: Callable[[Call], bool]) -> Items:
     kept: list[Symbol | Repeat[Symbol]] = []
     for item in items:
         if isinstance(item, Repeat):
-            kept += repeated(of_container(item.body, container), item.count, item.steps)
+            kept += repeated(only(item.body, wanted), item.count, item.steps)
         elif isinstance(item, LoopRun):
-            inner = of_container(item.items, container)
+            inner = only(item.items, wanted)
             if inner:
                 kept.append(replace(item, items=inner))
-        elif container in item.containers:
+        elif wanted(item):
             kept.append(item)
     return tuple(kept)
 

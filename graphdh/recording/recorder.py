@@ -7,6 +7,7 @@
                        └─ otherwise ──────────────► run it now, and log it    execution.py
 
 `perform` is for what can never wait, such as a host access. The caller then brings the action.
+`run_beside_queue` is for a kernel on the script's own arrays alone.
 """
 
 from __future__ import annotations
@@ -195,6 +196,33 @@ class Recorder:
         if held:
             self.after_op(held)
         return result
+
+    def run_beside_queue(
+        self,
+        calls: Sequence[Call],
+        kernel: Callable[..., None],
+        keywords: Mapping[str, object],
+        reason: str,
+    ) -> None:
+        """Run a kernel now, and record it as the last of `calls`. `reason` says why it can't wait.
+
+        It must use no container's array. Nothing that is queued can then tell whether it ran first,
+        so the queue goes on waiting.
+        """
+        call, log = calls[-1], self.log
+        if self._defers and not self._at_once:
+            (self._deferral or self.deferral).note_beside(call, reason)
+        if call.count < call.next_sample:
+            kernel(**keywords)
+        else:
+            call.timed(kernel, **keywords)
+        for each in calls:
+            if not log.waiting:
+                log.append(each)
+            elif not (log.expected.loaded and log.expected.takes(each)):
+                log.stop_expecting()
+                self.deferral.leave_out(calls)
+                self._enqueue(each, NO_ARRAYS, self.deferral)
 
     def note(self, call: Call) -> None:
         """Record a call whose work is done apart."""

@@ -19,8 +19,9 @@ from graphdh.ir.checks.run import check, is_silenced
 from graphdh.ir.checks.unseen import MAY_READ_STALE, unrecorded
 from graphdh.ir.checks.waste import WASTE
 from graphdh.ir.checks.wording import at
+from graphdh.ir.coverage import coverage
 from graphdh.ir.printer import format_site
-from graphdh.ir.program import Program, walk
+from graphdh.ir.program import Program
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import Names, resolve
 
@@ -33,7 +34,8 @@ def unjudged(program: Program, ignore: Collection[str] = ()) -> list[str]:
     ignore = list(ignore)
     doubts = [doubt for rank in (program, *program.ranks) for doubt in _doubts(rank, ignore)]
     missed = sum(each.calls or 0 for each in program.unrecorded)
-    if missed > sum(times for op, times in walk(program.body) if isinstance(op, ops.Launch)):
+    covered = coverage(program)
+    if missed > covered.checked + covered.opaque:
         notes = (each.finding for each in unrecorded(program))
         doubts += (_accept(note) for note in notes if not is_silenced(note, ignore))
     return list(dict.fromkeys(doubts))

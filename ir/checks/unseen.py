@@ -17,8 +17,10 @@ from graphdh.ir.program import Gap, Program
 MAY_READ_STALE = "and whether it reads them cannot be seen"
 
 _REMEDIES = {
-    Gap.BARE_ARRAYS: "bare NumPy arrays and PatchData are not recorded: keep the arrays in a data "
-    "handling that is made while graphdh records",
+    Gap.BARE_ARRAYS: "keep the arrays in NumPy arrays, or in a data handling that is made while "
+    "graphdh records",
+    Gap.EARLIER_CONTAINER: "its exchanges and transfers cannot be seen: make it while graphdh "
+    "records",
     Gap.CHILD_PROCESS: "to check their work, run one case in the main process",
     Gap.INNER_TRACE: "call .graph().check() on that trace, or take it out",
 }

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support.command import WORKLOADS
 from support.loops import World, star, weighted_sum
+from support.simulations import diffusion
 
 import graphdh
 from graphdh.exporters.cpp import export
@@ -136,3 +137,27 @@ def test_what_cannot_stand_alone_is_refused_with_its_cause():
     ]:
         with pytest.raises(GraphdhError, match=cause):
             export(world.program(loop))
+
+
+def on_bare_arrays(a, b, steps, between=lambda array: None):
+    for _ in range(steps):
+        between(a)
+        diffusion()(u=a, v=b, rate=0.1)
+        a, b = b, a
+
+
+def test_a_loop_on_bare_arrays_stands_alone_unless_the_script_writes_them_in_it(tmp_path):
+    a, b = (np.asfortranarray(np.random.default_rng(seed).random((9, 7))) for seed in (0, 1))
+    with graphdh.trace(check=True) as trace:
+        diffusion()(u=a, v=b, rate=0.1)
+        a[3, 3] = 5.0  # set-up, between a first call and the loop
+        start = {"a": a.copy("K"), "b": b.copy("K")}
+        on_bare_arrays(a, b, 20)
+    ended = Compiled(written(tmp_path, trace.graph().program)).run(start, 10, threads=1)
+    np.testing.assert_allclose([ended["a"], ended["b"]], [a, b], rtol=1e-12)
+
+    for options, between in (({"check": True}, lambda array: array.fill(1)), ({}, len)):
+        with graphdh.trace(**options) as trace:
+            on_bare_arrays(a, b, 20, between)
+        with pytest.raises(GraphdhError, match="needs Python"):
+            export(trace.graph().program)

@@ -17,10 +17,12 @@ from lbmpy.scenarios import create_lid_driven_cavity
 from pystencils.sympyextensions.random import Philox
 from pystencils.timeloop import TimeLoop
 from support import sketches
+from support.simulations import diffusion
 from support.timetables import predecessors
 
 import graphdh
 from graphdh.codegen.cuda.file import CudaFile
+from graphdh.device import DeviceArray
 from graphdh.exporters import cpp, cuda
 from graphdh.ir import trace_file
 from graphdh.ir.errors import GraphdhError
@@ -337,3 +339,14 @@ def test_a_trace_from_a_real_gpu_needs_no_code_for_the_host():
     program = recording(cavity).program
     bare = changed(program, lambda it: replace(it, kernel=replace(it.kernel, host_source=None)))
     assert cuda.export(bare) == cuda.export(program)
+
+
+def test_a_loop_on_bare_device_arrays_computes_what_the_script_did(tmp_path):
+    a, b = (DeviceArray(np.random.default_rng(seed).random((7, 9)).T) for seed in (0, 1))
+    before = {("a", "device"): a.get(), ("b", "device"): b.get()}
+    with graphdh.trace(check=True, simulate_gpu=True) as trace:
+        for _ in range(20):
+            diffusion(side=ps.Target.CUDA)(u=a, v=b, rate=0.1)
+            a, b = b, a
+    after = run(on_cpu(tmp_path, cuda.export(trace.graph().program)), before, 10)
+    np.testing.assert_allclose([after[key] for key in before], [a.get(), b.get()], rtol=1e-12)

@@ -110,11 +110,15 @@ def test_what_no_comparison_can_judge_fails_until_it_is_accepted(parts, reason):
     assert_clean(graph, ignore=["unseen"])
 
 
-def test_a_trace_whose_kernel_calls_are_mostly_on_other_arrays_is_not_called_clean():
-    bare = "for _ in range({}): smooth(u=np.zeros((4, 4)), v=np.zeros((4, 4)))"
-    assert_clean(run(STEPS.format(**CORRECT | {"after": bare.format(1)})).graph)
-    with pytest.raises(AssertionError, match="keep the arrays in a data handling"):
-        assert_clean(run(STEPS.format(**CORRECT | {"after": bare.format(50)})).graph)
+def test_a_trace_whose_kernel_calls_are_mostly_on_an_earlier_handling_is_not_called_clean():
+    earlier = Heat()
+    with graphdh.trace(check=True) as trace:
+        Heat().run(3)
+        earlier.run(3)
+        assert_clean(trace)
+        earlier.run(1)
+    with pytest.raises(AssertionError, match="make it while graphdh records"):
+        assert_clean(trace)
 
 
 def test_a_kernel_that_was_not_analysed_fails_where_its_arrays_can_go_out_of_date():

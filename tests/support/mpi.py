@@ -67,11 +67,11 @@ def _run(name):
     name, _, mode = name.partition("+")
     fast = {"fast": True, "compile": "always" if mode == "fast" else mode} if mode else {}
     gpu = name.startswith("gpu")
-    with graphdh.trace(mpi=True, simulate_gpu=gpu, **fast) as trace:
-        try:
+    try:
+        with graphdh.trace(mpi=True, simulate_gpu=gpu, **fast) as trace:
             value = getattr(mpi_cases, name)()
-        except graphdh.GraphdhError as error:
-            return {"error": str(error)}
+    except graphdh.GraphdhError as error:
+        return {"error": str(error)}
     graph = trace.graph()
     return {
         "value": value,

@@ -486,3 +486,34 @@ def refusals():
         except graphdh.GraphdhError as error:
             messages[name] = str(error)
     return messages
+
+
+def _halving():
+    x = ps.fields("x: float64[1D]")
+    return _compiled(ps.Assignment(x.center, x.center / 2 + 1))
+
+
+def bare_helpers():
+    """A kernel on the script's own array, before the handling and beside it."""
+    halve, weights = _halving(), np.arange(4.0)
+    halve(x=weights)
+    dh, u, _ = _handling()
+    scale = _compiled(ps.Assignment(u.center, sp.Symbol("weight") * u.center))
+    for _ in range(150):
+        halve(x=weights)
+        dh.run_kernel(scale, weight=weights[1] / 2)
+    loop = TimeLoop(steps=1)
+    loop.add_call(halve, {"x": weights})
+    loop.add_call(scale, dh.get_kernel_kwargs(scale, weight=0.9))
+    loop.run(3)
+    return {"u": dh.gather_array("u"), "weights": weights}
+
+
+def bare_once():
+    _halving()(x=np.ones(4))
+
+
+def bare_for_ever():
+    halve, x = _halving(), np.ones(4)
+    while True:
+        halve(x=x)

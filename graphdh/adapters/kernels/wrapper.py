@@ -25,6 +25,10 @@ class Compiled:
         self.index_lists, self.writable = takes.index_lists, takes.writable
         self.results = frozenset(takes.arrays) - {f.name for f in wrapper.kernel.get_fields()}
         """The arrays that take the results of reductions."""
+        self.dimensions: dict[str, int | None] = {
+            f.name: getattr(f, "spatial_dimensions", None) for f in wrapper.kernel.get_fields()
+        }
+        """How many of each field's axes are spatial, where it says so."""
         self.scalars = scalar_types(wrapper.kernel)
         self.shaping = shaping_scalars(wrapper.kernel)
         self.compiler = compiler_of(wrapper).command

@@ -30,7 +30,10 @@ def time_loop(program: Program) -> Program:
     if not usable:
         op = next(filter(_needs_script, _ops(max(found, key=lambda each: each[0])[2])))
         where = f" at {format_site(op.site)}" if op.site else ""
-        raise NoTimeLoop(f"the time loop needs Python for '{format_op(op)}'{where}: move it out")
+        remedy = "move it out"
+        if isinstance(op, View) and op.held and op.changed is None:
+            remedy += ", or if the loop writes no array, show that by recording with --check"
+        raise NoTimeLoop(f"the time loop needs Python for '{format_op(op)}'{where}: {remedy}")
     _, binds, loop = max(
         usable, key=lambda each: (each[0], not any(op.external for op in _ops(each[2])))
     )

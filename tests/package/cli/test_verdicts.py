@@ -11,10 +11,13 @@ from support.command import graphdh, script
 import graphdh as package
 from graphdh.cli import main
 
-BARE = """
-    a, b = np.ones((8, 6), order="F"), np.ones((8, 6), order="F")
+UNRECORDED = """
+    import graphdh
+    with graphdh.trace():
+        ended = ps.create_data_handling((6, 4))
+        ended.add_array("u"), ended.add_array("v")
     for _ in range(7):
-        smooth(u=a, v=b)
+        ended.run_kernel(smooth)
 """
 
 
@@ -36,7 +39,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_a_check_counts_what_it_saw_and_what_it_did_not(run):
-    status, said = run("--check script.py", BARE + "    step(); step()")
+    status, said = run("--check script.py", UNRECORDED + "    step(); step()")
     assert status == 0
     assert (
         "2 kernel calls checked, 7 not checked (7 on arrays of no recorded data handling)" in said
@@ -45,7 +48,7 @@ def test_a_check_counts_what_it_saw_and_what_it_did_not(run):
 
 @pytest.mark.parametrize("flags", ["--check", "--check --ignore unseen", "--fast --strict"])
 def test_a_run_without_a_recorded_kernel_call_says_why_and_gives_2(run, capsys, flags):
-    status, said = run(f"{flags} -o run.json script.py", BARE)
+    status, said = run(f"{flags} -o run.json script.py", UNRECORDED)
     assert (status, main(["check", "run.json"])) == (2, 2)
     for text in (said, capsys.readouterr().out):
         assert "7 kernel calls ran on arrays of no recorded data handling" in text

@@ -13,13 +13,14 @@ from graphdh.mpi.scaling import Scaling
 
 AS_SERIAL = ["exchanges", "slices", "restarted", "time_loop", "time_loop+fast"]
 AS_SERIAL += ["coordinates", "reductions", "walls_before_the_exchange+auto"]
-AS_SERIAL += ["own_compiler_flags+fast"]
+AS_SERIAL += ["own_compiler_flags+fast", "bare_helpers"]
 OTHERS = ["conventions", "saved", "refusals", "forgotten_exchange", "interrupted+fast", "timed"]
+UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_for_ever": "bare NumPy arrays"}
 
 
 @pytest.fixture(scope="module")
 def results():
-    return mpi.on_ranks(3, AS_SERIAL + OTHERS)
+    return mpi.on_ranks(3, [*AS_SERIAL, *OTHERS, *UNDISTRIBUTED])
 
 
 def values(results, name):
@@ -31,6 +32,11 @@ def test_a_serial_script_gives_the_serial_result_and_no_error(results, name, tmp
     monkeypatch.chdir(tmp_path)
     mpi.assert_same(results[name][0]["value"], mpi.serial(name))
     assert [each["errors"] + each["fallbacks"] for each in results[name]] == [[]] * 3
+
+
+@pytest.mark.parametrize(("name", "words"), UNDISTRIBUTED.items())
+def test_a_program_with_nothing_to_distribute_is_refused_by_name(results, name, words):
+    assert all(words in each["error"] for each in results[name])
 
 
 def test_the_conventions_are_those_of_pystencils_parallel_handling(results):

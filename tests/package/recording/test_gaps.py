@@ -16,18 +16,29 @@ from graphdh.ir.coverage import coverage
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
-def bare_arguments():
-    return {"rate": 0.1} | {name: array.copy("K") for name, array in Heat().dh.cpu_arrays.items()}
-
-
 def unseen(graph):
     return [note for note in graph.check() if note.code == "unseen" and note.array is None]
 
 
-def test_calls_on_bare_arrays_are_counted_by_line_beside_the_recorded_ones(tmp_path):
-    arguments = bare_arguments()
+def from_an_ended_trace():
+    with graphdh.trace():
+        return Heat()
+
+
+@pytest.mark.parametrize(
+    ("make", "where", "recorded"),
+    [
+        (Heat, "a data handling or PatchData from before", 12),
+        (from_an_ended_trace, "arrays of no", 5),
+    ],
+)
+def test_calls_on_an_older_handling_are_counted_by_line_beside_the_checked_ones(
+    make, where, recorded, tmp_path
+):
+    older = make()
     with graphdh.trace(check=True) as trace:
         Heat().run(5)
+        (arguments,) = older.dh.get_kernel_kwargs(older.diffuse, rate=0.1)
         for _ in range(3):
             diffusion()(**arguments)
         loop = TimeLoop(steps=1)
@@ -40,7 +51,8 @@ def test_calls_on_bare_arrays_are_counted_by_line_beside_the_recorded_ones(tmp_p
             ("diffusion()(**arguments)", 3),
             ("loop.run(4)", 4),
         ]
-        assert "3 kernel calls ran on arrays of no" in graph.report()["unseen"][-2]["reason"]
+        assert f"3 kernel calls ran on {where}" in graph.report()["unseen"][-2]["reason"]
+        assert graph.report()["recorded"]["kernel_calls"] == recorded
 
 
 def test_following_the_advice_records_the_calls():
@@ -50,7 +62,7 @@ def test_following_the_advice_records_the_calls():
     with graphdh.trace(check=True) as recorded:
         Heat().run(2)
     (note,) = unseen(missed.graph())
-    assert "a data handling that is made while graphdh records" in note.help
+    assert "make it while graphdh records" in note.help
     assert (note.count, unseen(recorded.graph())) == (2, [])
 
 
