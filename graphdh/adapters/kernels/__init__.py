@@ -12,6 +12,7 @@ and what is needed to generate it again. `signature` reads its parameters. Of a 
 What the other adapters use:
 
 - `launch.lower_launch`, for the op of one call, and `launch.kernel_patches`;
+- `launch.periodic_copies`, to know whether a call is an exchange written as a kernel;
 - `wrapper.compiled`, for what a compiled kernel takes, its name, its compiler and a way to call it;
 - `signature.signature`, and `signature.fits` to know that stock will accept some arrays;
 - `simulation.SIMULATED_DEVICE` and `simulation.no_gpu_patches`;

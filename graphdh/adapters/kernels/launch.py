@@ -13,6 +13,7 @@ from graphdh.adapters.kernels.capture import capture_of, capture_patches
 from graphdh.adapters.kernels.compiler import compiler_patches, own_compiler
 from graphdh.adapters.kernels.cupy_arguments import cupy_argument_patches
 from graphdh.adapters.kernels.errors import Unanalysable
+from graphdh.adapters.kernels.footprint.copies import copies_by_period, only_copies
 from graphdh.adapters.kernels.footprint.effects import footprints
 from graphdh.adapters.kernels.footprint.regions import Footprint, Footprints
 from graphdh.adapters.kernels.footprint.stencil import Stencil
@@ -20,7 +21,7 @@ from graphdh.adapters.kernels.signature import signature
 from graphdh.adapters.kernels.source import built_by, cell_function, host_source, stock_source
 from graphdh.adapters.patches import Patch
 from graphdh.ir.body.formula import formula, operations
-from graphdh.ir.buffer import Buffer, Operand, Side
+from graphdh.ir.buffer import Buffer, Copy, Operand, Side
 from graphdh.ir.kernel import Kernel
 from graphdh.ir.ops import Argument, Effect, Launch, Window
 from graphdh.ir.region import EMPTY
@@ -68,6 +69,17 @@ def lower_launch(
     return Launch(described, tuple(arguments), found.space, found.visits)
 
 
+def periodic_copies(
+    kernel: StockKernel, passed: Mapping[str, Passed], scalars: Mapping[str, int | float]
+) -> Mapping[str, tuple[Copy, ...]] | None:
+    """If all that the call does is copy cells by the domain's length: the copies, for each field.
+
+    An `Exchange` of each field, in any order, then has the same effect as the call. The arguments
+    are as for `lower_launch`, and it never raises.
+    """
+    return _analysis(kernel).copies(passed, scalars)
+
+
 def shaping_scalars(kernel: StockKernel) -> frozenset[str]:
     """The scalar parameters on whose values the kernel's footprint depends."""
     return _analysis(kernel).shaping
@@ -84,6 +96,7 @@ class _Analysis:
     def __init__(self, kernel: StockKernel) -> None:
         self._takes = takes = signature(kernel)
         self._footprints: dict[Hashable, tuple[Footprints, str | None]] = {}
+        self._copies: dict[Hashable, Mapping[str, tuple[Copy, ...]] | None] = {}
         self._described: dict[Hashable, Kernel] = {}
         self._built: dict[tuple[str, ...], Kernel] = {}
         capture = capture_of(kernel)
@@ -140,6 +153,25 @@ class _Analysis:
                 self._footprints.clear()
             found = self._footprints[key] = self._work_out(arrays, steering)
         return found
+
+    def copies(
+        self, passed: Mapping[str, Passed], scalars: Mapping[str, int | float]
+    ) -> Mapping[str, tuple[Copy, ...]] | None:
+        if not (self._stencil and only_copies(self._stencil)):
+            return None
+        given = {field: passed[field] for field in self._takes.arrays}
+        buffers = {field: each.buffer for field, each in given.items()}
+        if any(each.window for each in given.values()) or len(set(buffers.values())) < len(given):
+            return None
+        steering = {name: scalars[name] for name in sorted(self.shaping) if name in scalars}
+        layouts = ((b.shape, b.value_shape, b.strides, b.ghost_layers) for b in buffers.values())
+        if (key := (*steering.items(), *layouts)) not in self._copies:
+            if len(self._copies) >= _KEPT_FOOTPRINTS:
+                self._copies.clear()
+            self._copies[key] = None
+            with suppress(Exception):  # It then stays a kernel call, whose footprint says why.
+                self._copies[key] = copies_by_period(self._stencil, buffers, steering)
+        return self._copies[key]
 
     def _work_out(
         self, arrays: Mapping[str, tuple[Buffer, Window | None]], scalars: Mapping[str, int | float]

@@ -65,6 +65,8 @@ class Touches:
     """The start, stop and step of each counter."""
     position: tuple[Term, ...]
     """The coordinates of the visited cell."""
+    copied: Mapping[Location, Location | None]
+    """For each write, the one location whose value it stores unchanged, if there is one."""
 
 
 def touches(body: Body) -> Touches:
@@ -79,13 +81,15 @@ def touches(body: Body) -> Touches:
         {location: guard for location, guard in guards.items() if guard is not FALSE}
         for guards in (run.reads, run.writes)
     )
-    return Touches(reads, writes, loops, position)
+    return Touches(reads, writes, loops, position, {to: run.copied[to] for to in writes})
 
 
 class _Value(NamedTuple):
     term: Term = UNKNOWN
     reads: Guards = MappingProxyType({})
     """What the value is computed from."""
+    loaded_from: Location | None = None
+    """Set if it is an element of an array, as it stands there."""
 
 
 @dataclass
@@ -93,6 +97,8 @@ class _Run:
     variables: dict[str, _Value]
     reads: Guards = field(default_factory=dict)
     writes: Guards = field(default_factory=dict)
+    copied: dict[Location, Location | None] = field(default_factory=dict)
+    """The runs of all branches share it."""
 
     def use(self, *values: _Value) -> None:
         self.reads = _joined([self.reads, *(value.reads for value in values)])
@@ -104,7 +110,10 @@ class _Run:
                     self.variables[local.name] = self.value(value)
                 case st.Store(target, value):
                     location, indices = self._locate(target)
-                    self.use(self.value(value), *indices)
+                    stored = self.value(value)
+                    self.use(stored, *indices)
+                    if self.copied.setdefault(location, stored.loaded_from) != stored.loaded_from:
+                        self.copied[location] = None
                     self.writes = {**self.writes, location: TRUE}
                 case st.Reduce(_, _, value):
                     self.use(self.value(value))
@@ -118,7 +127,9 @@ class _Run:
     def _branch(self, branch: st.Branch) -> None:
         condition = self.value(branch.condition)
         self.use(condition)
-        then, otherwise = (_Run(dict(self.variables), self.reads, self.writes) for _ in range(2))
+        then, otherwise = (
+            _Run(dict(self.variables), self.reads, self.writes, self.copied) for _ in range(2)
+        )
         then.execute(branch.then)
         otherwise.execute(branch.otherwise)
         self.reads = _chosen(condition.term, then.reads, otherwise.reads)
@@ -176,7 +187,8 @@ class _Run:
         loaded = UNKNOWN
         if location.member and len(indices) == 2 and not node.type.is_float:
             loaded = term("entry", indices[0].term, detail=(location.field, location.member))
-        return _derived(loaded, [*indices, _Value(reads={location: select(written, FALSE, TRUE)})])
+        value = _derived(loaded, [*indices, _Value(reads={location: select(written, FALSE, TRUE)})])
+        return value._replace(loaded_from=None if location.member else location)
 
 
 def _binary(kind: ex.Type, operator: ex.Operator, left: _Value, right: _Value) -> _Value:
