@@ -97,6 +97,21 @@ class Buffer:
     """Under MPI, the part of the domain that it holds. Only unsplit axes count as `periodic`."""
     rank: int = field(default=0, repr=False)
     """Tells apart the buffers of a program's `ranks`."""
+    uneven_layers: tuple[tuple[int, int], ...] = field(default=(), compare=False, repr=False)
+    """Its `margins`, if they differ, as a lattice's do. `ghost_layers` is then 0."""
+    patch: bool = field(default=False, compare=False, repr=False)
+    """Whether it is a `PatchData`'s, which advice must not take for a data handling's."""
+
+    @property
+    def margins(self) -> tuple[tuple[int, int], ...]:
+        """For each spatial axis, the ghost layers below and above the inner cells."""
+        return self.uneven_layers or ((self.ghost_layers, self.ghost_layers),) * len(self.shape)
+
+    @property
+    def inner_ranges(self) -> tuple[range, ...]:
+        """For each spatial axis, the indices of the inner cells."""
+        pairs = zip(self.margins, self.shape, strict=True)
+        return tuple(range(below, n - above) for (below, above), n in pairs)
 
     @property
     def components(self) -> int:
@@ -113,15 +128,13 @@ class Buffer:
     @cached_property
     def inner(self) -> Region:
         """All cells but the ghost layers."""
-        layers = self.ghost_layers
-        return Region.box(range(self.components), *(range(layers, n - layers) for n in self.shape))
+        return Region.box(range(self.components), *self.inner_ranges)
 
     def ghosts(self, direction: tuple[int, ...]) -> Region:
         """The ghost cells at one face, edge or corner, such as (-1, 0) for the face x-."""
-        layers = self.ghost_layers
         axes = (
-            (range(layers), range(layers, n - layers), range(n - layers, n))[step + 1]
-            for step, n in zip(direction, self.shape, strict=True)
+            (range(inner.start), inner, range(inner.stop, n))[step + 1]
+            for step, inner, n in zip(direction, self.inner_ranges, self.shape, strict=True)
         )
         return Region.box(range(self.components), *axes)
 
@@ -134,9 +147,10 @@ class Buffer:
         """
         layers, split = self.ghost_layers, self.block.split if self.block else ()
         mirrored = [wraps or axis in split for axis, wraps in enumerate(self.periodic)]
-        if not layers or not any(mirrored):
+        if not (layers or self.uneven_layers) or not any(mirrored):
             return ()
-        periods = [layers if a in split else n - 2 * layers for a, n in enumerate(self.shape)]
+        inner = enumerate(self.inner_ranges)
+        periods = [layers if axis in split else each.stop - each.start for axis, each in inner]
         copies = []
         for direction in product(*((-1, 0, 1) if each else (0,) for each in mirrored)):
             other = self.block and self.block.neighbour(direction)
@@ -144,7 +158,8 @@ class Buffer:
                 back = [-step * period for step, period in zip(direction, periods, strict=True)]
                 ghosts = self.ghosts(direction)
                 peer = other.rank if other and other != self.block else None
-                copies.append(Copy(ghosts.shifted(back), ghosts, peer))
+                if ghosts or not self.uneven_layers:
+                    copies.append(Copy(ghosts.shifted(back), ghosts, peer))
         return tuple(copies)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from graphdh.ir.ops import Launch, Site
+from graphdh.ir.ops import Exchange, Launch, Site
 from graphdh.ir.program import Gap, Program, Unrecorded, walk
 from graphdh.ir.words import counted
 
@@ -54,7 +54,7 @@ class Coverage:
 def coverage(program: Program) -> Coverage:
     calls, unanalysed, earlier = (Counter[Site | None]() for _ in range(3))
     for op, times in walk(program.body):
-        if isinstance(op, Launch):
+        if isinstance(op, Launch) or (isinstance(op, Exchange) and op.is_kernel_call):
             calls[op.site] += times
             unanalysed[op.site] += times * bool(op.unseen)
     for each in program.unrecorded:

@@ -193,6 +193,10 @@ class Exchange(_OnTarget):
 
     copies: tuple[Copy, ...]
     itemsize: int = 8
+    kernel: str | None = None
+    """The name of the script's kernel that makes the copies, if one does."""
+    is_kernel_call: bool = False
+    """Whether it counts as that kernel's call. Of one call's exchanges, the first does."""
 
     @property
     def nbytes(self) -> int:

@@ -97,7 +97,8 @@ def _head(op: ops.Op) -> str:
             peers = sorted({copy.peer for copy in op.copies if copy.peer is not None})
             ranks = f" with rank{'s' * (len(peers) > 1)} {', '.join(map(str, peers))}"
             size = format_bytes(op.nbytes)
-            return f"exchange {format_operand(target)} ({size}){ranks * bool(peers)}"
+            by = f" by kernel {format_text(op.kernel)}" if op.kernel else ""
+            return f"exchange {format_operand(target)} ({size}){ranks * bool(peers)}{by}"
         case ops.Launch(kernel):
             return f"{'opaque ' * bool(kernel.opaque)}kernel {format_text(kernel.name)}{_flow(op)}"
         case ops.View(target):

@@ -31,6 +31,7 @@ def counts(body: Iterable[Node]) -> Counter[str]:
             total["uploads" if op.upload else "downloads"] += times
             total["transfer_bytes"] += times * op.nbytes
         elif isinstance(op, Exchange):
+            total["kernel_calls"] += times * op.is_kernel_call
             total["exchanges"] += times
             total["exchange_bytes"] += times * op.nbytes
         elif isinstance(op, Swap):

@@ -14,6 +14,7 @@ from pystencils.datahandling.serial_datahandling import SerialDataHandling
 from graphdh.adapters.bare_arrays import BARE_CALLS, BareCalls
 from graphdh.adapters.child_processes import CHILD_PROCESSES
 from graphdh.adapters.data_handling.handling import GraphDataHandling, mixed_with
+from graphdh.adapters.patch_data.hooks import patch_data_patches
 from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.adapters.scope import OPEN, Scope
 
@@ -62,5 +63,8 @@ def _adopting(stock: Callable[..., None]) -> Callable[..., None]:
 
 
 _ADOPTION = PatchSet(
-    lambda: [Patch(SerialDataHandling, "__init__", _adopting, "nothing is traced")]
+    lambda: [
+        Patch(SerialDataHandling, "__init__", _adopting, "nothing is traced"),
+        *patch_data_patches(),
+    ]
 )

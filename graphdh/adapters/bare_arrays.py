@@ -117,7 +117,7 @@ class BareArrays(Container):
     ) -> tuple[Call, ...]:
         given = arrays_among(wrapper, keywords)
         bound = {field: bind(self, compiled(wrapper), field, each) for field, each in given.items()}
-        found = recognise(self, wrapper, given, bound, fixed)
+        found = recognise(self, wrapper, {}, given, bound, fixed)
         if self._writes:
             return *self._writes.views(found.call, parts), found.call
         return *found.views, found.call
@@ -155,7 +155,7 @@ class BareCalls:
         if self.guard:
             self.guard.before_call()
         if not self.table.run(wrapper, keywords):
-            call_kernel(self.table, wrapper, keywords, by_name=False)
+            call_kernel(self.table, wrapper, keywords, named={})
 
     @contextmanager
     def in_time_loop(self) -> Iterator[None]:

@@ -63,7 +63,7 @@ def lbmpy_boundary_patches() -> Iterator[Patch]:
     if not (module and owner and getattr(owner.__call__, "__globals__", None) is vars(module)):
         return
 
-    def conditions(handling: BoundaryHandling) -> Conditions | None:
+    def conditions(handling: BoundaryHandling, **_: object) -> Conditions | None:
         """None if the script has put code of its own between the two."""
         order = type(handling).__mro__
         below = next(each for each in order[order.index(owner) + 1 :] if "__call__" in vars(each))
@@ -108,7 +108,7 @@ def _lists(handling: BoundaryHandling) -> dict[Boundary, Array]:
     return lists
 
 
-def _conditions(handling: BoundaryHandling) -> Conditions:
+def _conditions(handling: BoundaryHandling, **_: object) -> Conditions:
     names = [name for name in ("_dirty", "_prev_timestep") if hasattr(handling, name)]
     return Conditions([(handling, name) for name in names], list(_lists(handling).values()))
 

@@ -44,5 +44,5 @@ def _call_directly(wrapper: KernelWrapper, keywords: dict[str, object]) -> None:
     if not any(recorder.is_running_op_on(memories) for recorder in containers):
         for container in containers.values():
             instead = action if len(containers) > 1 else None
-            action = partial(call_kernel, container, wrapper, keywords, instead, by_name=False)
+            action = partial(call_kernel, container, wrapper, keywords, instead, named={})
     action()

@@ -15,16 +15,17 @@ from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary, ref
 
 import numpy as np
+from pystencils.codegen import Kernel as StockKernel
 from pystencils.jit import KernelWrapper
 
 from graphdh.adapters.container import Container
 from graphdh.adapters.earlier_containers import in_earlier_container
-from graphdh.adapters.kernels.launch import Passed, lower_launch
+from graphdh.adapters.kernels.launch import Passed, lower_launch, periodic_copies
 from graphdh.adapters.kernels.signature import fits
 from graphdh.adapters.kernels.wrapper import Compiled, compiled
 from graphdh.arrays import Array, in_host_memory, is_array, overlap
-from graphdh.ir.buffer import Buffer, Origin
-from graphdh.ir.ops import View, Window
+from graphdh.ir.buffer import Buffer, Name, Origin
+from graphdh.ir.ops import Exchange, Launch, View, Window
 from graphdh.ir.region import EMPTY
 from graphdh.recording.call import Call, Scalars, Stock
 from graphdh.recording.gaps import note_unrecorded_calls
@@ -73,14 +74,14 @@ def call_kernel(
     keywords: dict[str, object],
     instead: Callable[[], object] | None = None,
     *,
-    by_name: bool = True,
+    named: Mapping[str, Name] | None = None,
 ) -> Call | None:
-    """Call a kernel with `keywords` and, if `by_name`, the container's arrays for the other fields.
+    """Call a kernel with `keywords` and, for the other fields, the arrays that are `named`.
 
-    `instead` stands in for the kernel itself. Returns the call if it can be submitted again.
+    By default those are the container's, by the fields' names. `instead` stands in for the
+    kernel itself. Returns the call if it can be submitted again.
     """
     kernel, recorder = compiled(wrapper), container.recorder
-    names = container.names[kernel.side] if by_name else {}
     keywords = container.unwrapped(keywords)
     given = arrays_among(wrapper, keywords)
 
@@ -88,10 +89,14 @@ def call_kernel(
         if instead:
             instead()
         elif invoke:
-            named = {name: names[name].array for name in kernel.arrays if name in names}
-            invoke(**named | keywords)
+            invoke(**{field: memory.array for field, memory in names.items()} | keywords)
 
     with container.lock:
+        if named is None:
+            named = {field: container.name(field, kernel.side) for field in kernel.arrays}
+        names = {
+            f: memory for f, name in named.items() if (memory := recorder.buffers.memory(name))
+        }
         scalars = scalars_among(kernel, keywords)
         complete = all(name in given or name in names for name in kernel.arrays)
         if scalars is None or not complete or not all(map(is_array, given.values())):
@@ -104,8 +109,8 @@ def call_kernel(
         if container not in _RECOGNISED:
             _RECOGNISED[container] = InstructionCache(recorder.epoch)
         call, views, can_wait, reason = _RECOGNISED[container].get_or_make(
-            (wrapper, by_name, *bound.items(), *fixed.items()),
-            partial(recognise, container, wrapper, given, bound, fixed),
+            (wrapper, *named.values(), *bound.items(), *fixed.items()),
+            partial(recognise, container, wrapper, named, given, bound, fixed),
         )
         plain = not instead and all(isinstance(keywords[n], _NUMBERS) for n in kernel.scalars)
         repeatable = plain and not given
@@ -169,19 +174,19 @@ def bind(container: Container, kernel: Compiled, field: str, array: Array) -> _B
 def recognise(
     container: Container,
     wrapper: KernelWrapper,
+    named: Mapping[str, Name],
     given: Mapping[str, Array],
     bound: Mapping[str, _Bound],
     fixed: Scalars,
 ) -> _Recognised:
     kernel = compiled(wrapper)
-    names, passed, arrays = container.names[kernel.side], {}, dict(given)
+    passed, arrays = {}, dict(given)
     for field in kernel.arrays:
         if each := bound.get(field):
             passed[field] = Passed(each.buffer, each.buffer, True, each.window)
-        else:
-            name = container.name(field, kernel.side)
-            passed[field] = Passed(name, names[field].buffer, False, None)
-            arrays[field] = names[field].array
+        elif memory := container.recorder.buffers.memory(named[field]):
+            passed[field] = Passed(named[field], memory.buffer, False, None)
+            arrays[field] = memory.array
     grids = [each for each in passed.values() if each.buffer.origin is not Origin.INDEX_LIST]
     whole = grids and not any(each.window for each in grids)
     obstacles = container.obstacles_of(grids[0].buffer.shape) if whole else EMPTY
@@ -203,6 +208,7 @@ def recognise(
         refusal=_refusal(given, bound),
         in_earlier_container=earlier,
         foreign_arrays={f: ref(given[f]) for f, each in bound.items() if not each.in_container},
+        exchanges=_as_exchanges(code, op, passed, fixed),
     )
     views = (
         container.call(View(each, each.cells, held=is_bare))
@@ -226,6 +232,18 @@ def _overlapping(given: Mapping[str, Array], bound: Mapping[str, _Bound]) -> str
         if bound[first].buffer != bound[second].buffer and overlap(given[first], given[second]):
             return f"its {first!r} and {second!r} share memory, but are no slices of one array"
     return None
+
+
+def _as_exchanges(
+    code: StockKernel, op: Launch, passed: Mapping[str, Passed], fixed: Scalars
+) -> tuple[Exchange, ...]:
+    """A `PatchData` has no exchange of its own, so its scripts make the copies with kernels."""
+    on_patches = all(each.buffer.patch for each in passed.values())
+    copies = (on_patches and periodic_copies(code, passed, fixed)) or {}
+    return tuple(
+        Exchange(passed[field].operand, each, passed[field].buffer.itemsize, op.kernel.name, not n)
+        for n, (field, each) in enumerate(copies.items())
+    )
 
 
 def _refusal(given: Mapping[str, Array], bound: Mapping[str, _Bound]) -> str | None:

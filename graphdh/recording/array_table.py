@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from math import copysign
 from sys import _getframe
 from threading import get_ident
 from typing import ParamSpec, TypeVar, cast
@@ -82,6 +83,24 @@ class ArrayTable:
             self.recorder.submit(call)
             return True
 
+    def submit_again(self, call: Call, scalars: Mapping[str, object]) -> bool:
+        """Submit a kernel call anew; False unless `scalars` are its own, each of the same kind."""
+        last = call.scalars
+        if scalars or last:
+            if scalars.keys() != last.keys():
+                return False
+            same = True
+            for name, value in scalars.items():
+                before = last[name]
+                if isinstance(before, float) and isinstance(value, float):
+                    same = same and value == before and copysign(1, value) == copysign(1, before)
+                elif not (type(before) is type(value) is int and value == before):
+                    return False  # A new integer must first be cast to the parameter's type.
+            if not same:
+                self.recorder.assign(call, cast("Scalars", scalars))
+        self.recorder.submit(call)
+        return True
+
     def resubmit_from_library(self, subject: Hashable) -> bool:
         """The same for a call without scalars, with any frames of libraries in between."""
         if call := self._last_calls.get(subject):
@@ -150,13 +169,13 @@ class ArrayTable:
 
     # Taking arrays in
 
-    def allocate(self, name: Name, array: Array, is_empty: bool = False) -> None:
-        """Take over an array that nothing else refers to."""
+    def allocate(self, name: Name, array: Array, may_move: bool = False) -> None:
+        """Take over an array that nothing else refers to. With `may_move`, zeros may replace it."""
         recorder = self.recorder
         with self.lock:
             recorder.catch_up()
             buffer = recorder.buffers.new(self._buffer_for(name, array, Origin.HANDLING))
-            if is_empty and recorder.options.fast:
+            if may_move and recorder.options.fast:
                 array = staggered(array, len(self.names[name.side]), buffer)
             self._bind(name, self._new_memory(buffer, array))
             recorder.log.append(self.call(Allocate(name, buffer)))

@@ -17,7 +17,7 @@ from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from graphdh.arrays import Array
 from graphdh.ir.buffer import Name
-from graphdh.ir.ops import Launch, Op, Site, Swap
+from graphdh.ir.ops import Exchange, Launch, Op, Site, Swap
 from graphdh.ir.rates import moved_bytes
 from graphdh.ir.rolling import Repeat
 from graphdh.recording.buffers import Buffers, Names
@@ -51,6 +51,8 @@ class Stock(NamedTuple):
     """For a launch: whether its arrays are those of a stock container from before the trace."""
     foreign_arrays: Mapping[str, Callable[[], Array | None]] = {}
     """For a launch's record: weak references to what the script passed of its own, by field."""
+    exchanges: tuple[Exchange, ...] = ()
+    """For a launch that only makes periodic copies: what stands for it in a program."""
 
 
 PLAIN = Stock()

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from graphdh.arrays import Array
 from graphdh.ir.buffer import Buffer, Name
 from graphdh.ir.ops import Bind, Launch, Swap
+from graphdh.ir.periodicity import with_periodicity
 from graphdh.ir.program import Program
 from graphdh.ir.renaming import Renaming, extend
 from graphdh.ir.rolling import Repeat
@@ -56,4 +57,5 @@ def as_program(
         memory = buffers.names(name.handling, name.side)[undo.get(name, name).array]
         arrays[memory.buffer] = memory.array
         binds.append(Bind(name, memory.buffer))
-    return Program((*binds, *lower(items, first))), Resources(arrays, kernels, array_handler)
+    body = with_periodicity((*binds, *lower(items, first)))
+    return Program(body), Resources(arrays, kernels, array_handler)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphdh.ir.column import Column, Scalar
-from graphdh.ir.ops import Loop, Node, Op
+from graphdh.ir.ops import Exchange, Loop, Node, Op
 from graphdh.ir.rolling import Repeat, occurrences, repeated
 from graphdh.recording.call import Call, Items, LoopRun, ScalarStream, Symbol
 
@@ -52,6 +52,11 @@ def lower(items: Items, first: Mapping[Call, int] | None = None) -> tuple[Node, 
     return tuple(_Lowering(first).nodes(items, ()))
 
 
+def _as_exchanges(op: Op, exchanges: tuple[Exchange, ...]) -> list[Exchange]:
+    seconds = op.seconds and op.seconds / max(len(exchanges), 1)
+    return [replace(each, site=op.site, seconds=seconds) for each in exchanges]
+
+
 class _Lowering:
     def __init__(self, first: Mapping[Call, int] | None) -> None:
         self._first = first
@@ -70,7 +75,8 @@ class _Lowering:
             elif isinstance(item, LoopRun):
                 yield from self.nodes(item.items, loops)
             else:
-                yield self._op(item, tuple(each[item] for each in loops))
+                op = self._op(item, tuple(each[item] for each in loops))
+                yield from _as_exchanges(op, item.stock.exchanges) or (op,)
                 self._done[item] += 1
 
     def _op(self, call: Call, strides: tuple[int, ...]) -> Op:

@@ -190,13 +190,13 @@ def lies_in(buffer: Buffer, window: Window) -> bool:
 
 
 def staggered(empty: Array, number: int, buffer: Buffer) -> Array:
-    """An array like `empty`, placed to suit the cache. A pinned or aligned one stays as it is."""
+    """Zeros in the layout of `empty`, placed to suit the cache. A pinned or aligned array stays."""
     root = root_of(empty)
     if not (type(empty) is np.ndarray and type(root) is np.ndarray and root.flags.owndata):
         return empty
     if empty.dtype.kind != "f" or not PAGE < root.nbytes == empty.nbytes:
         return empty
-    block = np.empty(empty.nbytes + PAGE, np.uint8)
+    block = np.zeros(empty.nbytes + PAGE, np.uint8)
     spatial = buffer.strides[: len(buffer.shape)]
     offset = stagger(address_of(block), number, spatial, buffer.ghost_layers * buffer.itemsize)
     return np.ndarray(empty.shape, empty.dtype, block, offset, empty.strides)
@@ -224,4 +224,4 @@ def _elements(dtype: np.dtype[np.generic]) -> tuple[str, int, tuple[tuple[str, s
 def geometry(buffer: Buffer) -> tuple[object, ...]:
     """Equal for two buffers if every op treats them alike."""
     layout = buffer.dtype, buffer.members, buffer.strides
-    return buffer.shape, buffer.value_shape, buffer.ghost_layers, buffer.periodic, *layout
+    return buffer.shape, buffer.value_shape, buffer.ghost_layers, buffer.uneven_layers, *layout

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from graphdh.ir.ops import Site
+from graphdh.ir.periodicity import with_periodicity
 from graphdh.ir.program import Fallback, Program, Unrecorded
 from graphdh.ir.totals import counts
 from graphdh.options import Options
@@ -48,7 +49,7 @@ class Snapshot:
         return replace(self, items=of_container(self.items, container), whole=False)
 
     def program(self, title: str = "") -> Program:
-        body = lower(self.items)
+        body = with_periodicity(lower(self.items))
         executed = counts(body)
         executed["native_kernel_calls"] = 0
         if self.replay:

@@ -70,7 +70,8 @@ bool applies(PyObject *shortcut, PyObject *function, PyObject *const *values, Py
     for (Py_ssize_t n = 0; n < size(item(shortcut, ATTRIBUTES)); ++n) {
         PyObject *check = item(item(shortcut, ATTRIBUTES), n);
         PyObject *object = item(check, 0) == Py_None ? values[0] : item(check, 0);
-        if (Reference(PyObject_GetAttr(object, item(check, 1))) != item(check, 2)) return false;
+        const Reference value = PyObject_GetAttr(object, item(check, 1));
+        if (!value || !is_same(value, item(check, 2))) return false;
     }
     for (Py_ssize_t n = 0; n < size(item(shortcut, CONTENTS)); ++n) {
         PyObject *check = item(item(shortcut, CONTENTS), n);

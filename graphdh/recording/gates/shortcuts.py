@@ -55,10 +55,10 @@ def allow_gate(
 ) -> F:
     """Declare that what the method submits depends only on its arguments, and on `conditions`.
 
-    That function gets the method's object, and gives None if the method must run each time.
+    That function gets the method's arguments, and gives None if the method must run each time.
     """
     GATED_PLACES.add((owner, name))
-    _CONDITIONS[method] = conditions or (lambda _: Conditions())
+    _CONDITIONS[method] = conditions or (lambda *_, **__: Conditions())
     return method
 
 
@@ -104,8 +104,10 @@ def _shortcut(
 ) -> Shortcut | bool:
     """False if there can be none, so that the gate stops asking."""
     owner, *arguments = given
-    conditions, by_keyword = _CONDITIONS[method](owner), given[len(given) - len(keywords) :]
-    if not (conditions and all(isinstance(value, _IMMUTABLE) for value in by_keyword)):
+    positional = len(given) - len(keywords)
+    by_keyword = dict(zip(keywords, given[positional:], strict=True))
+    conditions = _CONDITIONS[method](*given[:positional], **by_keyword)
+    if not (conditions and all(isinstance(value, _IMMUTABLE) for value in by_keyword.values())):
         return False
     arrays = map(in_host_memory, conditions.arrays)
     dense = [each for each in arrays if each is not None and each.flags.c_contiguous]

@@ -1,0 +1,9 @@
+"""`ps.grids.PatchData` and the operators of `ps.flow`, on which `lbmpy.lattice` builds too.
+
+    data[u], .data, .args ──► entries ──► table ──► recorder
+    operator(data) ─────────► operators ────┘
+
+A `PatchData` keeps its class. Only its dictionary is replaced, by `entries`, so every method of
+stock's is right on it without a hook. What `hooks` adds is to record allocations, swaps, copies
+and operators as what they are, and not as views that the script takes.
+"""

@@ -1,0 +1,73 @@
+"""The arrays of one `PatchData`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from graphdh.adapters.container import Container
+from graphdh.arrays import Array, address_of, on_host
+from graphdh.ir.buffer import Buffer, Name, Side
+from graphdh.ir.ops import Fill, Window
+from graphdh.ir.slicing import slicing
+from graphdh.recording.recorder import Recorder
+
+
+class PatchTable(Container):
+    def __init__(self, recorder: Recorder, dimensions: int) -> None:
+        self._keys: dict[str, object] = {}
+        """The field or symbol that each array is stored under."""
+        self._dimensions = dimensions
+        super().__init__(recorder, self._keys)
+
+    def name_for(self, key: object, label: str, array: Array) -> Name:
+        """The same at each asking. Keys of one label, such as on cells and vertices, get two."""
+        unique, number = label, 1
+        while self._keys.setdefault(unique, key) != key:
+            number += 1
+            unique = f"{label} ({number})"
+        return self.name(unique, Side.HOST if isinstance(array, np.ndarray) else Side.DEVICE)
+
+    def allocate_uniform(self, name: Name, array: Array, is_zero: bool) -> None:
+        """Take over a new array that holds zeros, or else the one value of a reduction."""
+        with self.lock:
+            self.allocate(name, array, may_move=is_zero)
+            value = 0 if is_zero else on_host(array).item()
+            cells = self.names[name.side][name.array].buffer.cells
+            self.recorder.log.append(self.call(Fill(name, cells, scalars=(("value", value),))))
+
+    def describe(self, buffer: Buffer) -> Buffer:
+        field, count = self._keys[buffer.array], self._dimensions
+        if not hasattr(field, "get_buffer_spec") or len(buffer.shape) < count:
+            return replace(buffer, patch=True)
+        margins = _margins(field, buffer)[:count]
+        widths = {width for pair in margins for width in pair}
+        even = len(widths) == 1
+        return replace(
+            buffer,
+            shape=buffer.shape[:count],
+            value_shape=buffer.shape[count:],
+            ghost_layers=min(widths) if even else 0,
+            uneven_layers=() if even else margins,
+            patch=True,
+        )
+
+
+def _margins(field: object, buffer: Buffer) -> tuple[tuple[int, int], ...]:
+    """The layers that the field's view leaves out, below and above on each axis."""
+    none = ((0, 0),) * len(buffer.shape)
+    if not hasattr(field, "view_ndarray"):
+        return none
+    outline = as_strided(np.empty(1, np.uint8), buffer.shape, buffer.strides)  # Never read.
+    try:
+        view = field.view_ndarray(outline)
+    except (IndexError, ValueError):  # The script has stored an array that does not fit the field.
+        return none
+    window = Window(address_of(view) - address_of(outline), view.shape, view.strides)
+    found = view.size and slicing(buffer.shape, buffer.strides, window)
+    if not found or view.ndim != len(buffer.shape):
+        return none
+    sizes = zip(found.origin, view.shape, buffer.shape, strict=True)
+    return tuple((start, whole - start - inner) for start, inner, whole in sizes)

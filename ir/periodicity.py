@@ -1,0 +1,64 @@
+"""Which arrays are periodic, in a program whose kernels make the periodic copies.
+
+A `PatchData` declares no periodicity. An array shows it by being wrapped: along each axis on which
+a kernel ever copies its cells by the domain's length, it is periodic from its allocation on. So is
+every array that trades names with it. Other arrays of the container are not, since their ghost
+cells may be walls.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from graphdh.ir.buffer import Buffer, Operand
+from graphdh.ir.ops import Allocate, Bind, Exchange, Loop, Node, Swap
+from graphdh.ir.program import walk
+
+
+def with_periodicity(body: tuple[Node, ...]) -> tuple[Node, ...]:
+    """The body with `periodic` set on each buffer that kernels wrap."""
+    wrapped = _wrapped_axes(body)
+
+    def declared(buffer: Buffer) -> Buffer:
+        if buffer not in wrapped:
+            return buffer
+        return replace(
+            buffer, periodic=tuple(a in wrapped[buffer] for a in range(len(buffer.shape)))
+        )
+
+    def rewritten(nodes: tuple[Node, ...]) -> Iterator[Node]:
+        for node in nodes:
+            if isinstance(node, Loop):
+                yield replace(node, body=tuple(rewritten(node.body)))
+            elif isinstance(node, Allocate | Bind) and node.buffer:
+                yield replace(node, buffer=declared(node.buffer))
+            elif any(isinstance(effect.operand, Buffer) for effect in node.effects):
+                yield node.rebound(lambda it: declared(it) if isinstance(it, Buffer) else it)
+            else:
+                yield node
+
+    return tuple(rewritten(body)) if wrapped else body
+
+
+def _wrapped_axes(body: tuple[Node, ...]) -> dict[Operand, set[int]]:
+    linked: dict[Operand, set[Operand]] = {}
+    pending: list[tuple[Operand, int]] = []
+    for op, _ in walk(body):
+        pair: tuple[Operand, ...] = ()
+        if isinstance(op, Swap):
+            pair = op.first, op.second
+        elif isinstance(op, Allocate | Bind) and op.buffer:
+            pair = op.name, op.buffer
+        elif isinstance(op, Exchange) and op.kernel:
+            steps = (step for copy in op.copies for step in enumerate(copy.offset[1:]))
+            pending += {(op.target, axis) for axis, step in steps if step}
+        for operand in pair:
+            linked.setdefault(operand, set()).update(pair)
+    wrapped: dict[Operand, set[int]] = {}
+    while pending:
+        operand, axis = pending.pop()
+        if axis not in wrapped.setdefault(operand, set()):
+            wrapped[operand].add(axis)
+            pending += ((other, axis) for other in linked.get(operand, ()))
+    return wrapped
