@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, lru_cache
+from itertools import chain, repeat, zip_longest
 from typing import ClassVar, Self, TypeAlias
 
 from graphdh.ir.buffer import Buffer, Copy, Name, Operand, Side
@@ -240,6 +241,14 @@ class Argument:
     """Cells beyond the array that the kernel certainly reaches, in the coordinates it sees."""
     points: tuple[Access, ...] = ()
     """Over an index list: the distinct accesses that its entries make, from the entry's cell."""
+    stripped: tuple[tuple[int, int], ...] = ()
+    """For each spatial axis, the cells below and above that stock's wrapper takes off the array, as
+    it does with the ghost layers of `ps.flow`'s fields. The kernel's code indexes what is left."""
+
+    @property
+    def first_cell(self) -> tuple[int, ...]:
+        """The index in the array of the cell that the kernel's code knows as 0; () stands for 0."""
+        return tuple(below for below, _ in self.stripped)
 
 
 @dataclass(frozen=True)
@@ -249,7 +258,9 @@ class Launch(BaseOp):
     kernel: Kernel
     arguments: tuple[Argument, ...]
     space: tuple[range, ...] | None = None
-    """The box of cells visited; None if an index list names them, or if it is unknown."""
+    """The box of cells visited; None if an index list names them, or if it is unknown.
+
+    It is in the coordinates of the arguments with most ghost layers: see `origin` and `shift`."""
     visits: int = 0
     """How many cells, or entries of the index list, it visits."""
     obstacles: Region = EMPTY
@@ -258,6 +269,23 @@ class Launch(BaseOp):
     @cached_property
     def effects(self) -> tuple[Effect, ...]:
         return tuple(argument.effect for argument in self.arguments)
+
+    @cached_property
+    def origin(self) -> tuple[int, ...]:
+        """The cell of `space` for which the kernel's counters are 0; () stands for 0."""
+        cells = (argument.first_cell for argument in self.arguments) if self.space else ()
+        return tuple(map(max, zip_longest(*cells, fillvalue=0)))
+
+    @property
+    def counters(self) -> tuple[range, ...]:
+        """The values that the kernel's counters take over `space`, if that is known."""
+        pairs = zip(self.space or (), chain(self.origin, repeat(0)), strict=False)
+        return tuple(range(axis.start - by, axis.stop - by, axis.step) for axis, by in pairs)
+
+    def shift(self, argument: Argument) -> tuple[int, ...]:
+        """From a visited cell to the same cell of this argument; () if they have the same index."""
+        steps = [a - b for a, b in zip_longest(argument.first_cell, self.origin, fillvalue=0)]
+        return tuple(steps) if any(steps) else ()
 
     @property
     def unseen(self) -> str | None:

@@ -17,14 +17,10 @@ class Slicing:
     """None for an axis of length 1 that the buffer lacks."""
     steps: tuple[int, ...]
 
-    def shifts(self, dimensions: int) -> bool:
-        """Whether the first `dimensions` indices differ from the buffer's by constants alone."""
-        same = tuple(range(dimensions)), (1,) * dimensions
-        return (self.axes[:dimensions], self.steps[:dimensions]) == same
-
     def keeps(self, dimensions: int) -> bool:
         """Whether the first `dimensions` indices mean the same in the view and in the buffer."""
-        return self.shifts(dimensions) and not any(self.origin[:dimensions])
+        same = (0,) * dimensions, tuple(range(dimensions)), (1,) * dimensions
+        return (self.origin[:dimensions], self.axes[:dimensions], self.steps[:dimensions]) == same
 
 
 def slicing(shape: Sequence[int], strides: Sequence[int], window: Window) -> Slicing | None:

@@ -173,6 +173,11 @@ def _launch_fault(op: ops.Launch) -> str | None:
     for window in (argument.window for argument in op.arguments if argument.window):
         if len(window.shape) != len(window.strides) or min(window.shape, default=0) < 0:
             return "is given a view whose shape is negative or does not match its strides"
+    for argument in (argument for argument in op.arguments if argument.stripped):
+        if min(map(min, argument.stripped)) < 0 or len(space) not in (0, len(argument.stripped)):
+            return (
+                "strips a negative number of cells off an array, or along other axes than its own"
+            )
     arrays, scalars = _taken(op.kernel)
     if any(a.field in scalars for a in op.arguments) or any(n in arrays for n, _ in op.scalars):
         return "passes an array for a scalar, or a scalar for an array"

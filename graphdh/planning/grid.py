@@ -8,6 +8,8 @@ from graphdh.ir.buffer import Buffer
 
 # Shorter rows are never cut, so that a kernel's inner loop keeps constant bounds.
 _LONG_ROW = 512
+_WIDEST_RIM = 8
+"""The ghost layers, at both ends together, that a ring has room for on a patch."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Grid:
 
 
 def grid_of(buffer: Buffer) -> Grid:
-    shape = buffer.shape
+    shape = tuple(map(len, buffer.inner_ranges)) if buffer.patch else buffer.shape
     axes = sorted(range(len(shape)), key=lambda axis: -abs(buffer.strides[axis]))
     cut = 2 if len(axes) > 2 or (len(axes) == 2 and shape[axes[1]] >= _LONG_ROW) else 1
     return Grid(tuple(_ring(buffer, axis) for axis in axes[:cut]), tuple(axes[cut:]))
@@ -45,6 +47,12 @@ def grid_of(buffer: Buffer) -> Grid:
 
 def _ring(buffer: Buffer, axis: int) -> Ring:
     extent = buffer.shape[axis]
+    if buffer.patch:
+        # Any ring will do for a kernel, and an exchange needs only the right period. So all fields
+        # of a patch get the same one, whatever their ghost layers, and are tiled together. A patch
+        # does not declare where it is periodic, and where it is not, joining the ends does no harm.
+        period = max(len(buffer.inner_ranges[axis]), 1)
+        return Ring(axis, max(extent, period + _WIDEST_RIM), 0, period)
     wraps = any(buffer.periodic[axis : axis + 1]) and extent > 2 * buffer.ghost_layers
     layers = buffer.ghost_layers if wraps else 0
     return Ring(axis, extent, layers, max(extent - 2 * layers, 1))

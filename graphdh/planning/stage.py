@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import TypeAlias
 
 from graphdh.ir.buffer import Buffer, Side
@@ -80,9 +81,15 @@ class Stage(AccessPattern):
         if not (self.is_known and source and source.partial):
             return None
         fields = [buffer for buffer in (*self.written, *self.buffers) if not self.by_entry(buffer)]
-        if not (fields and fields[0].shape and self._visits_within(op, fields[0].shape)):
+        if not (fields and fields[0].shape):
             return None
-        return grid_of(fields[0]) if are_independent(self) else None
+        grid = grid_of(fields[0])
+        # `space` counts the ghost layers of the field that has most, and this may be another.
+        room = zip_longest(fields[0].shape, op.origin, fillvalue=0)
+        extents = dict(enumerate(map(sum, room))) | {ring.axis: ring.extent for ring in grid.rings}
+        if not self._visits_within(op, tuple(extents.values())):
+            return None
+        return grid if are_independent(self) else None
 
     def _visits_within(self, op: Launch, shape: tuple[int, ...]) -> bool:
         if self.index_list is None:

@@ -34,7 +34,8 @@ def visited(launch: Launch, argument: Argument) -> Region | None:
     space = launch.space
     if space is None or len(space) != len(argument.effect.buffer.shape):
         return None
-    return Region.box(*space)
+    cells = Region.box(*space)
+    return cells.shifted(shift) if (shift := launch.shift(argument)) else cells
 
 
 def obstacles(launch: Launch, argument: Argument) -> Region:

@@ -56,6 +56,8 @@ def _skipped(launch: ops.Launch, argument: ops.Argument) -> tuple[Region, int]:
     buffer, space = argument.effect.buffer, launch.space
     if not space or len(space) != len(buffer.shape) or buffer.origin is not Origin.HANDLING:
         return EMPTY, 0
+    if any(each.stripped for each in launch.arguments):
+        return EMPTY, 0  # ps.flow sweeps all inner cells, however far a stencil reaches
     layers = buffer.ghost_layers
     margins = {n - axis.stop for axis, n in zip(space, buffer.shape, strict=True)}
     margins |= {axis.start for axis in space}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -46,7 +46,7 @@ class AccessPattern:
         """
         if isinstance(self.op, Launch):
             return [
-                access
+                _shifted(access, self.op.shift(argument))
                 for argument in self.op.arguments
                 if argument.effect.buffer == buffer
                 for access in argument.points or self.op.kernel.stencil
@@ -105,3 +105,9 @@ class AccessPattern:
             cells = self.cells(buffer, write=True).projected()
             writers += [cells.shifted([-step for step in each]) for each in offsets if each]
         return Region.union(writers)
+
+
+def _shifted(access: Access, shift: tuple[int, ...]) -> Access:
+    if not shift or access.offset is None:
+        return access
+    return replace(access, offset=tuple(a + b for a, b in zip(access.offset, shift, strict=False)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from pystencils.codegen import Kernel as StockKernel
@@ -17,10 +18,12 @@ from graphdh.adapters.kernels.footprint.copies import copies_by_period, only_cop
 from graphdh.adapters.kernels.footprint.effects import footprints
 from graphdh.adapters.kernels.footprint.regions import Footprint, Footprints
 from graphdh.adapters.kernels.footprint.stencil import Stencil
-from graphdh.adapters.kernels.signature import signature
+from graphdh.adapters.kernels.footprint.views import stripped
+from graphdh.adapters.kernels.signature import parities, signature, stable_name
 from graphdh.adapters.kernels.source import built_by, cell_function, host_source, stock_source
 from graphdh.adapters.patches import Patch
 from graphdh.ir.body.formula import formula, operations
+from graphdh.ir.body.substitution import with_scalars
 from graphdh.ir.buffer import Buffer, Copy, Operand, Side
 from graphdh.ir.kernel import Kernel
 from graphdh.ir.ops import Argument, Effect, Launch, Window
@@ -54,19 +57,26 @@ def lower_launch(
     of its `shaping_scalars`. `compiler` is the command that built it, by default that of its own
     JIT. It never raises: what cannot be analysed becomes a barrier.
     """
-    analysis = _analysis(kernel)
-    found, opaque = analysis.footprints(passed, scalars)
+    analysis = _analysis(kernel, scalars)
+    found, opaque, rims = analysis.footprints(passed, scalars)
     arguments = []
     for field, cells in found.of.items():
         given = passed[field]
         reads, writes = (cells.must_read, cells.may_read), (cells.must_write, cells.may_write)
         effect = Effect(given.operand, *reads, *writes)
-        arguments.append(
-            Argument(field, effect, given.bound, given.window, cells.outside, cells.points)
-        )
+        seen = given.window, cells.outside, cells.points, rims[field] or ()
+        arguments.append(Argument(field, effect, given.bound, *seen))
     command = own_compiler(kernel).command if compiler is None else compiler
     described = analysis.describe(kernel, name, opaque, command)
-    return Launch(described, tuple(arguments), found.space, found.visits)
+    if None in rims.values():  # Generated code could not take the view that stock's wrapper takes.
+        described = replace(described, host_source=None, cell_function=None)
+    launch = Launch(described, tuple(arguments), found.space, found.visits)
+    if found.space and any(launch.origin):
+        pairs = zip(found.space, launch.origin, strict=True)
+        return replace(
+            launch, space=tuple(range(a.start + n, a.stop + n, a.step) for a, n in pairs)
+        )
+    return launch
 
 
 def periodic_copies(
@@ -77,12 +87,12 @@ def periodic_copies(
     An `Exchange` of each field, in any order, then has the same effect as the call. The arguments
     are as for `lower_launch`, and it never raises.
     """
-    return _analysis(kernel).copies(passed, scalars)
+    return _analysis(kernel, scalars).copies(passed, scalars)
 
 
 def shaping_scalars(kernel: StockKernel) -> frozenset[str]:
     """The scalar parameters on whose values the kernel's footprint depends."""
-    return _analysis(kernel).shaping
+    return _analysis(kernel, {}).shaping
 
 
 def kernel_patches() -> list[Patch]:
@@ -90,19 +100,35 @@ def kernel_patches() -> list[Patch]:
     return [*capture_patches(), *compiler_patches(), *cupy_argument_patches()]
 
 
-class _Analysis:
-    """All that is worked out once for a kernel. It must not keep the kernel alive."""
+class _Found(NamedTuple):
+    footprints: Footprints
+    opaque: str | None
+    """The reason, if they are no more than a bound."""
+    rims: Mapping[str, tuple[tuple[int, int], ...] | None]
+    """What `views.stripped` says of each array."""
 
-    def __init__(self, kernel: StockKernel) -> None:
+
+class _Analysis:
+    """All that is worked out once for a kernel. It must not keep the kernel alive.
+
+    A lattice's parity decides which population lies in which component. With `parity` given, the
+    kernel is described as one whose components are fixed, like each of the two that lbmpy makes for
+    in-place streaming on a data handling. Only then can it be seen that its cells are independent.
+    """
+
+    def __init__(self, kernel: StockKernel, parity: Mapping[str, int]) -> None:
         self._takes = takes = signature(kernel)
-        self._footprints: dict[Hashable, tuple[Footprints, str | None]] = {}
+        self._footprints: dict[Hashable, _Found] = {}
         self._copies: dict[Hashable, Mapping[str, tuple[Copy, ...]] | None] = {}
         self._described: dict[Hashable, Kernel] = {}
         self._built: dict[tuple[str, ...], Kernel] = {}
         capture = capture_of(kernel)
-        self._kernel = Kernel(kernel.name, takes.side, body=capture.body)
+        if parity and capture.body:
+            capture = replace(capture, body=with_scalars(capture.body, parity))
+        self._fields = {field.name: field for field in kernel.get_fields()}
+        self._kernel = Kernel(stable_name(kernel), takes.side, body=capture.body)
         self._stencil: Stencil | None = None
-        self.shaping: frozenset[str] = frozenset()
+        self.shaping = frozenset(parities(kernel))
         try:
             stencil = Stencil(kernel, capture.known_body())
             self._kernel = replace(
@@ -113,7 +139,8 @@ class _Analysis:
                 bytes_per_cell=stencil.bytes_per_cell,
                 chosen_sweep=stencil.body.chosen_sweep,
             )
-            self._stencil, self.shaping = stencil, stencil.shaping_scalars & set(takes.scalars)
+            self._stencil = stencil
+            self.shaping |= stencil.shaping_scalars & set(takes.scalars)
         except Exception as error:
             self._kernel = replace(self._kernel, opaque=_reason(error))
 
@@ -123,7 +150,8 @@ class _Analysis:
         if (key := (name, opaque, compiler)) not in self._described:
             if compiler not in self._built:
                 self._built[compiler] = _with_code(self._kernel, kernel, compiler)
-            title = name or (self._made_up_name() if kernel.name == "kernel" else kernel.name)
+            own = self._kernel.name
+            title = name or (self._made_up_name() if own == "kernel" else own)
             self._described[key] = replace(self._built[compiler], name=title, opaque=opaque)
         return self._described[key]
 
@@ -135,8 +163,7 @@ class _Analysis:
 
     def footprints(
         self, passed: Mapping[str, Passed], scalars: Mapping[str, int | float]
-    ) -> tuple[Footprints, str | None]:
-        """The footprints of a call, and the reason if they are no more than a bound."""
+    ) -> _Found:
         arrays = {
             field: (passed[field].buffer, passed[field].window) for field in self._takes.arrays
         }
@@ -151,7 +178,8 @@ class _Analysis:
         if (found := self._footprints.get(key)) is None:
             if len(self._footprints) >= _KEPT_FOOTPRINTS:
                 self._footprints.clear()
-            found = self._footprints[key] = self._work_out(arrays, steering)
+            rims = {f: _rim(*given, self._fields.get(f)) for f, given in arrays.items()}
+            found = self._footprints[key] = _Found(*self._work_out(arrays, steering), rims)
         return found
 
     def copies(
@@ -164,7 +192,7 @@ class _Analysis:
         if any(each.window for each in given.values()) or len(set(buffers.values())) < len(given):
             return None
         steering = {name: scalars[name] for name in sorted(self.shaping) if name in scalars}
-        layouts = ((b.shape, b.value_shape, b.strides, b.ghost_layers) for b in buffers.values())
+        layouts = ((b.shape, b.value_shape, b.strides, b.margins) for b in buffers.values())
         if (key := (*steering.items(), *layouts)) not in self._copies:
             if len(self._copies) >= _KEPT_FOOTPRINTS:
                 self._copies.clear()
@@ -192,13 +220,25 @@ class _Analysis:
         return Footprints(bounds), opaque
 
 
-_ANALYSES: WeakKeyDictionary[StockKernel, _Analysis] = WeakKeyDictionary()
+_ANALYSES: WeakKeyDictionary[StockKernel, dict[Hashable, _Analysis]] = WeakKeyDictionary()
 
 
-def _analysis(kernel: StockKernel) -> _Analysis:
-    if kernel not in _ANALYSES:
-        _ANALYSES[kernel] = _Analysis(kernel)
-    return _ANALYSES[kernel]
+def _analysis(kernel: StockKernel, scalars: Mapping[str, int | float]) -> _Analysis:
+    names = parities(kernel) if scalars else ()
+    parity = {name: int(scalars[name]) for name in names if scalars.get(name) in (0, 1)}
+    analyses = _ANALYSES.setdefault(kernel, {})
+    if (key := tuple(parity.items())) not in analyses:
+        analyses[key] = _Analysis(kernel, parity)
+    return analyses[key]
+
+
+def _rim(
+    buffer: Buffer, window: Window | None, field: object
+) -> tuple[tuple[int, int], ...] | None:
+    try:
+        return stripped(buffer, window, field)
+    except Exception:  # The array does not suit the field, and stock will say so.
+        return None
 
 
 def _with_code(described: Kernel, kernel: StockKernel, compiler: tuple[str, ...]) -> Kernel:
@@ -208,10 +248,10 @@ def _with_code(described: Kernel, kernel: StockKernel, compiler: tuple[str, ...]
         described = replace(
             described,
             source=built_by(stock, compiler) if on_host else stock,
-            cell_function=cell_function(kernel, stock),
+            cell_function=cell_function(kernel, described.body, stock),
         )
         # A device kernel has a compiler for the host only if the device is simulated.
-        if (on_host or compiler) and (native := host_source(kernel, stock)):
+        if (on_host or compiler) and (native := host_source(kernel, described.body, stock)):
             described = replace(described, host_source=built_by(native, compiler))
     return described
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -45,6 +46,18 @@ def signature(kernel: Kernel) -> Signature:
             p.argument for c, p in pairs if p.role is Role.DATA and not c.dtype.base_type.const
         ),
     )
+
+
+def stable_name(kernel: Kernel) -> str:
+    """Its name, or "kernel" where `ps.flow` made one up from a hash that each process changes."""
+    return "kernel" if re.fullmatch(r"flowgraph_[0-9a-f]{6}", kernel.name) else str(kernel.name)
+
+
+def parities(kernel: Kernel) -> tuple[str, ...]:
+    """The scalars that say in which half of its in-place streaming each of its lattices is."""
+    symbols = (getattr(field, "timestep_symbol", None) for field in kernel.get_fields())
+    names = {symbol.name for symbol in symbols if symbol is not None}
+    return tuple(each.name for each in kernel.parameters if each.name in names)
 
 
 def scalar_types(kernel: Kernel) -> dict[str, np.dtype[np.generic]]:

@@ -14,8 +14,7 @@ from dataclasses import replace
 from pystencils.codegen import Kernel
 from pystencils.include import get_pystencils_include_path
 
-from graphdh.adapters.kernels.capture import capture_of
-from graphdh.adapters.kernels.signature import parameters
+from graphdh.adapters.kernels.signature import parameters, stable_name
 from graphdh.adapters.kernels.simulation import host_version
 from graphdh.ir.body import expressions as ex
 from graphdh.ir.body.statements import Declare, Reduce, parts
@@ -33,21 +32,18 @@ def stock_source(kernel: Kernel) -> Source:
     from graphdh.adapters.kernels.printer import Printer
 
     printer = Printer()
-    code = printer(kernel)
+    name = stable_name(kernel)
+    code = printer(kernel).replace(kernel.name, name, 1)
     headers = kernel.required_headers - (set() if printer.uses_runtime else {_RUNTIME})
     taken = parameters(kernel)
-    return Source(kernel.name, code, taken, tuple(sorted(headers)), threaded=printer.threaded)
+    return Source(name, code, taken, tuple(sorted(headers)), threaded=printer.threaded)
 
 
-def host_source(kernel: Kernel, stock: Source) -> Source | None:
+def host_source(kernel: Kernel, body: Body | None, stock: Source) -> Source | None:
     """What a native loop runs on the host, for a GPU kernel too. None if there is nothing.
 
     It is `partial` for a kernel without reductions that visits a box or an index list.
     """
-    # Stock's wrapper hands such a field's code a view that no `Window` tells of.
-    if any(hasattr(field, "view_ndarray") for field in kernel.get_fields()):
-        return None
-    body = capture_of(kernel).body
     if body and not body.reductions and (each := _from_body(body, stock)):
         return replace(each, parameters=(*each.parameters, *_loop_parameters(body)))
     if kernel.target.is_cpu():
@@ -56,8 +52,7 @@ def host_source(kernel: Kernel, stock: Source) -> Source | None:
     return on_host and stock_source(on_host)
 
 
-def cell_function(kernel: Kernel, stock: Source) -> CellFunction | None:
-    body = capture_of(kernel).body
+def cell_function(kernel: Kernel, body: Body | None, stock: Source) -> CellFunction | None:
     if not (kernel.target.is_gpu() and body and (source := _from_body(body, stock))):
         return None
     axes = tuple(sweep.counter.axis for sweep in reversed(body.sweeps))

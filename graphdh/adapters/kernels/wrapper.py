@@ -11,7 +11,7 @@ from pystencils.jit import KernelWrapper
 from graphdh.adapters.kernels.compiler import compiler_of
 from graphdh.adapters.kernels.launch import shaping_scalars
 from graphdh.adapters.kernels.naming import name_on_stack
-from graphdh.adapters.kernels.signature import scalar_types, signature
+from graphdh.adapters.kernels.signature import scalar_types, signature, stable_name
 
 _STOCK_CALL = KernelWrapper.__call__
 
@@ -33,7 +33,7 @@ class Compiled:
         self.shaping = shaping_scalars(wrapper.kernel)
         self.compiler = compiler_of(wrapper).command
         self.name: str | None = None
-        self._named = wrapper.kernel.name != "kernel"
+        self._named = stable_name(wrapper.kernel) != "kernel"
         self._bare = getattr(wrapper, "_view_mappings", None) == {} and hasattr(
             wrapper, "_invocable"
         )

@@ -71,12 +71,15 @@ def call(
         ranges[0] = ("entries.start", "entries.stop", "1")
     elif source.partial:
         cut = [ring.axis for ring in stage.grid.rings] if stage.grid else []
-        for axis, span in enumerate(op.space or ()):
+        for axis, (span, cells) in enumerate(zip(op.counters, op.space or (), strict=True)):
             step = "1" if span.step == 1 else spell.number(span.step)
             ranges[axis] = (spell.number(span.start), spell.number(span.stop), step)
             if axis in cut:
                 name, bounds = "xyz"[axis], ", ".join(ranges[axis])
-                lines.append(f"const Range {name} = clip({bounds}, {_PARTS[cut.index(axis)]});")
+                part = _PARTS[cut.index(axis)]
+                if by := cells.start - span.start:  # The counters start at the first inner cell.
+                    part = f"{{{part}.start - {by}, {part}.stop - {by}}}"
+                lines.append(f"const Range {name} = clip({bounds}, {part});")
                 ranges[axis] = (f"{name}.start", f"{name}.stop", step)
     values = [_value(op, each, ranges, strides, spell) for each in source.parameters]
     invocation = _wrapped(f"{namespace}::{source.function}(", [*counters, *values])
@@ -121,13 +124,15 @@ def _value(
         case Role.DATA | Role.SHAPE | Role.STRIDE:
             argument = next(each for each in op.arguments if each.field == parameter.argument)
             buffer, window = argument.effect.buffer, argument.window
-            if role is Role.DATA:
-                return spell.address(buffer, window.offset if window else 0)
             shape = window.shape if window else buffer.shape + buffer.value_shape
             steps = window.strides if window else strides.get(buffer, buffer.strides)
+            if role is Role.DATA:
+                skipped = sum(n * step for n, step in zip(argument.first_cell, steps, strict=False))
+                return spell.address(buffer, skipped + (window.offset if window else 0))
             if axis >= len(shape):  # pystencils gives a scalar field a value axis of length 1.
                 return "1"
-            value = shape[axis] if role is Role.SHAPE else steps[axis] // buffer.itemsize
+            rim = sum(map(sum, argument.stripped[axis : axis + 1]))
+            value = shape[axis] - rim if role is Role.SHAPE else steps[axis] // buffer.itemsize
             return "1" if role is Role.STRIDE and value == 1 else spell.number(value)
         case _:
             assert_never(role)

@@ -43,7 +43,7 @@ def counter_ranges(launch: Launch) -> dict[str, range]:
         return {"_entry": range(launch.visits)}
     if sorted(function.axes) != list(range(len(launch.space or ()))):
         raise CannotExport(f"'{describe(launch)}' does not give each thread a cell of its own")
-    return {counter_name(axis): (launch.space or ())[axis] for axis in function.axes}
+    return {counter_name(axis): launch.counters[axis] for axis in function.axes}
 
 
 def cell_code(launch: Launch) -> str:

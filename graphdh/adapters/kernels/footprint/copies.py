@@ -22,10 +22,9 @@ from graphdh.adapters.kernels.footprint.grid import Grid
 from graphdh.adapters.kernels.footprint.stencil import Stencil, component
 from graphdh.adapters.kernels.footprint.terms import UNKNOWN, Term, all_of, applied, number
 from graphdh.adapters.kernels.footprint.touches import Location
-from graphdh.adapters.kernels.footprint.views import seen_window
+from graphdh.adapters.kernels.footprint.views import seen_window, stripped
 from graphdh.ir.buffer import Buffer, Copy
 from graphdh.ir.region import EMPTY, Region
-from graphdh.ir.slicing import slicing
 
 
 def only_copies(stencil: Stencil) -> bool:
@@ -44,20 +43,18 @@ def copies_by_period(
 ) -> dict[str, tuple[Copy, ...]] | None:
     """For a kernel that `only_copies`, the copies within each field, if they are an exchange."""
     seen = {name: seen_window(b, None, stencil.fields.get(name)) for name, b in buffers.items()}
-    shapes = {name: b.shape + b.value_shape for name, b in buffers.items()}
-    seen_shapes = {name: window.shape if window else shapes[name] for name, window in seen.items()}
-    grid = Grid(stencil.touches.loops, seen_shapes, scalars, {})
+    shapes = {name: w.shape if (w := seen[name]) else b.shape for name, b in buffers.items()}
+    grid = Grid(stencil.touches.loops, shapes, scalars, {})
     found = {}
     for name in sorted({to.field for to in stencil.touches.copied}):
-        buffer, dimensions = buffers[name], len(buffers[name].shape)
-        origin, periods = (0,) * dimensions, [n - 2 * buffer.ghost_layers for n in buffer.shape]
-        if window := seen[name]:
-            view = slicing(shapes[name], buffer.strides, window)
-            if not (view and view.shifts(len(shapes[name]))) or any(view.origin[dimensions:]):
-                return None
-            origin, periods = view.origin[:dimensions], list(window.shape[:dimensions])
-        if stencil.dimensions(name) != dimensions:
+        buffer = buffers[name]
+        rim = stripped(buffer, None, stencil.fields.get(name))
+        if rim is None or stencil.dimensions(name) != len(buffer.shape):
             return None
+        origin = [below for below, _ in rim]
+        periods = [
+            n - sum(ends) for n, ends in zip(buffer.shape, rim or buffer.margins, strict=True)
+        ]
         moved: dict[tuple[int, ...], Region] = {}
         for shift, cells in _moves(stencil, grid, name, buffer):
             by_period = (abs(by) in (0, n) for by, n in zip(shift, (0, *periods), strict=False))

@@ -14,7 +14,7 @@ from graphdh.adapters.kernels.footprint.regions import Footprint, Footprints
 from graphdh.adapters.kernels.footprint.stencil import Stencil, component
 from graphdh.adapters.kernels.footprint.terms import TRUE, Term, number
 from graphdh.adapters.kernels.footprint.touches import Guards, Location
-from graphdh.adapters.kernels.footprint.views import index_in_buffer, seen_window
+from graphdh.adapters.kernels.footprint.views import index_in_buffer, seen_window, stripped
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Window
 from graphdh.ir.region import EMPTY, Region
@@ -64,6 +64,7 @@ class _Array:
     def __init__(self, stencil: Stencil, name: str, buffer: Buffer, window: Window | None) -> None:
         self.stencil, self.name, self.buffer = stencil, name, buffer
         self.window = seen_window(buffer, window, stencil.fields.get(name))
+        self._is_only_stripped = not window and stripped(buffer, None, stencil.fields.get(name))
         whole = buffer.shape + buffer.value_shape
         self.slicing = self.window and slicing(whole, buffer.strides, self.window)
         self.shape = self.window.shape if self.window else whole
@@ -71,7 +72,10 @@ class _Array:
 
     @property
     def unshifted(self) -> bool:
-        return not self.window or bool(self.slicing and self.slicing.keeps(self.dimensions))
+        """Whether the kernel's indices are the buffer's, but for what `Argument.stripped` says."""
+        if self._is_only_stripped or not self.window:
+            return True
+        return bool(self.slicing and self.slicing.keeps(self.dimensions))
 
     def entries(self) -> Iterator[tuple[str, NDArray[np.generic]]]:
         """The integer members of an index list, as far as they are known."""

@@ -25,4 +25,5 @@ class Footprint(NamedTuple):
 class Footprints:
     of: Mapping[str, Footprint]
     space: tuple[range, ...] | None = None
+    """As `Launch.counters`."""
     visits: int = 0

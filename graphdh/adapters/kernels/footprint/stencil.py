@@ -93,12 +93,9 @@ class Stencil:
     def shaping_scalars(self) -> frozenset[str]:
         """Those in loop bounds, and those that shift a relative access or choose a component.
 
-        A step counter is none of these: it indexes a time series, or acts through `t % 2`. A
-        lattice's parity acts like that too, but it only ever is 0 or 1.
+        A step counter is none of these: it indexes a time series, or acts through `t % 2`.
         """
         names = {name for loop in self.touches.loops for bound in loop for name in bound.scalars}
-        lattices = (field for field in self.fields.values() if hasattr(field, "timestep_symbol"))
-        names.update(lattice.timestep_symbol.name for lattice in lattices)
         for location, _, _ in self._touched:
             for axis, index in enumerate(location.indices or ()):
                 if index.counters or axis >= self.dimensions(location.field):

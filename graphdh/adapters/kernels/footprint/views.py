@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,3 +33,21 @@ def seen_window(buffer: Buffer, window: Window | None, field: object) -> Window 
     outline = as_strided(np.empty(1, np.uint8), whole.shape, whole.strides)  # Never read.
     view = field.view_ndarray(outline)
     return Window(whole.offset + view.ctypes.data - outline.ctypes.data, view.shape, view.strides)
+
+
+def stripped(
+    buffer: Buffer, window: Window | None, field: object
+) -> tuple[tuple[int, int], ...] | None:
+    """As `Argument.stripped`. None if the field's view is more than the array less its rim."""
+    if not hasattr(field, "view_ndarray") or not hasattr(field, "get_iteration_limits"):
+        return None if hasattr(field, "view_ndarray") else ()
+    shape = window.shape if window else buffer.shape + buffer.value_shape
+    dimensions = field.get_iteration_limits().rank
+    # The array's own strides may be anything, and these tell every index from the offset.
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    view = seen_window(buffer, Window(0, shape, strides), field)
+    if not (view and all(view.shape)) or view.strides != strides:
+        return None
+    first = map(int, np.unravel_index(view.offset, shape))
+    ends = [(at, n - at - kept) for at, n, kept in zip(first, shape, view.shape, strict=True)]
+    return None if any(map(any, ends[dimensions:])) else tuple(ends[:dimensions])

@@ -48,7 +48,8 @@ class Workspace:
             return False
         self._strides = strides
         for number, (buffer, block) in enumerate(zip(strides, self._blocks, strict=True)):
-            start, first_inner = block.ctypes.data, buffer.ghost_layers * buffer.itemsize
+            below, _ = buffer.margins[grid_of(buffer).axes[-1]]
+            start, first_inner = block.ctypes.data, below * buffer.itemsize
             spatial = strides[buffer][: len(buffer.shape)]
             self._copies[buffer] = start + stagger(start, number, spatial, first_inner)
         return True
