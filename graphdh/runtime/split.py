@@ -17,7 +17,7 @@ from itertools import groupby
 from time import perf_counter
 from typing import NamedTuple, TypeAlias
 
-from graphdh.ir.ops import BaseOp, Launch, Loop, Node
+from graphdh.ir.ops import BaseOp, Exchange, Launch, Loop, Node, Op
 from graphdh.ir.program import Fallback, walk
 from graphdh.planning.messages import Message
 from graphdh.planning.plan import Plan, is_open
@@ -128,14 +128,18 @@ class Split:
         self.codes.append(backend.compile(stretch))
         return self.codes[-1]
 
-    def _is_native(self, launch: Launch) -> bool:
+    def _is_native(self, op: Op) -> bool:
         if self._whole:
             return True
-        stretch = Stretch(self._plan, (launch,))
-        return not self._plan.communicates(launch) and bool(self._first(self._compiling, stretch))
+        stretch = Stretch(self._plan, (op,))
+        return not self._plan.communicates(op) and bool(self._first(self._compiling, stretch))
 
     def _native_calls(self, body: Iterable[Node]) -> int:
-        return sum(n for op, n in walk(body) if isinstance(op, Launch) and self._is_native(op))
+        return sum(n for op, n in walk(body) if _calls_kernel(op) and self._is_native(op))
+
+
+def _calls_kernel(op: Op) -> bool:
+    return isinstance(op, Launch) or (isinstance(op, Exchange) and op.is_kernel_call)
 
 
 def _acts(stage: Node | Message) -> bool:

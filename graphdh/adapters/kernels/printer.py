@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from pystencils.backend.ast import PsAstNode
 from pystencils.backend.ast import expressions as ex
-from pystencils.backend.ast.structural import PsPragma
+from pystencils.backend.ast.structural import PsComment, PsPragma
 from pystencils.backend.emission import CAstPrinter
 from pystencils.backend.emission.base_printer import LR, Ops, PrinterCtx
 from pystencils.types import PsShortArrayType
+
+from graphdh.adapters.kernels.signature import without_hashes
 
 _ARITHMETIC = {
     ex.PsAdd: ("+", Ops.Add),
@@ -18,7 +20,10 @@ _ARITHMETIC = {
 
 
 class Printer(CAstPrinter):  # type: ignore[misc]
-    """Prints the same text. Stock tries twenty abstract classes on each of the commonest nodes."""
+    """Prints the same text, but for the hashes in `ps.flow`'s comments.
+
+    Stock tries twenty abstract classes on each of the commonest nodes.
+    """
 
     threaded = False
     """Whether it has printed an OpenMP directive that starts threads."""
@@ -31,6 +36,8 @@ class Printer(CAstPrinter):  # type: ignore[misc]
             return str(node.symbol.name)
         if kind is ex.PsConstantExpr:
             return str(self._constant_literal(node.constant))
+        if kind is PsComment:
+            return without_hashes(super().visit(node, pc))
         if kind not in _ARITHMETIC:
             self._note(node)
             return str(super().visit(node, pc))

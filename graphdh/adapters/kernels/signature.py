@@ -49,8 +49,13 @@ def signature(kernel: Kernel) -> Signature:
 
 
 def stable_name(kernel: Kernel) -> str:
-    """Its name, or "kernel" where `ps.flow` made one up from a hash that each process changes."""
-    return "kernel" if re.fullmatch(r"flowgraph_[0-9a-f]{6}", kernel.name) else str(kernel.name)
+    """Its name, the same in every process; "kernel" if it has none."""
+    return without_hashes(kernel.name) or "kernel"
+
+
+def without_hashes(text: str) -> str:
+    """`ps.flow` names a graph or a node after its `hash()`, which changes with each process."""
+    return re.sub(r"(?:_|\b)(?:flowgraph|subgraph|equationsblock|cases)_[0-9a-f]{6}\b", "", text)
 
 
 def parities(kernel: Kernel) -> tuple[str, ...]:
