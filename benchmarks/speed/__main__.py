@@ -35,7 +35,7 @@ class Case(NamedTuple):
 
     @property
     def cells(self):
-        return self.size**self.dim * (3 if self.script == "channel" else 1)
+        return self.size**self.dim * (3 if self.script.endswith("channel") else 1)
 
 
 CASES = {
@@ -50,6 +50,12 @@ CASES = {
     "shear_layer-32^3": Case("shear_layer", 32, 3, 1_000, 304),
     "shear_layer-128^3": Case("shear_layer", 128, 3, 60, 304),
 }
+if find_spec("lbmpy.lattice"):  # These need version 2.1 of pystencils and lbmpy.
+    CASES |= {
+        "patch_heat-32": Case("patch_heat", 32, 2, 40_000, 16),
+        "patch_heat-2048": Case("patch_heat", 2048, 2, 400, 16),
+        "lattice_channel-32": Case("lattice_channel", 32, 2, 8_000, 144),
+    }
 GROUPS = ("stock", "graphdh", "capture", "numba", "devito")
 OURS = ("graphdh", "capture")
 
@@ -113,7 +119,7 @@ def print_table(results):
     print(f"memory bandwidth (triad, all threads): {bandwidth / 1e9:.1f} GB/s")
     print("times as fast as the faster stock run; GB/s is what graphdh would need without reuse\n")
     heads = "".join(f"{group:>9}" for group in GROUPS[1:])
-    print(f"{'case':18}{'stock µs':>10}{heads}{'GB/s':>7}  graphdh's rounds")
+    print(f"{'case':20}{'stock µs':>10}{heads}{'GB/s':>7}  graphdh's rounds")
     for name, case in CASES.items():
         rounds = results["cases"].get(name, [])
         if not (own := ratios(rounds, "graphdh")):
@@ -123,7 +129,7 @@ def print_table(results):
         cells = "".join(f"{statistics.median(r):9.2f}" if r else " " * 9 for r in found)
         traffic = case.cells * case.bytes_per_cell / ours / 1e9
         spread = f"{len(own)}: {min(own):.2f} to {max(own):.2f}"
-        print(f"{name:18}{stock * 1e6:10.1f}{cells}{traffic:7.0f}  {spread}")
+        print(f"{name:20}{stock * 1e6:10.1f}{cells}{traffic:7.0f}  {spread}")
 
 
 def print_against_baseline(results):
@@ -132,7 +138,7 @@ def print_against_baseline(results):
         for group in OURS:
             if found := [r[group] / r[key] for r in rounds if (key := f"baseline {group}") in r]:
                 spread = f"{min(found):.2f} to {max(found):.2f}"
-                print(f"{name:18}{group:9}{statistics.median(found):6.2f}  {spread}")
+                print(f"{name:20}{group:9}{statistics.median(found):6.2f}  {spread}")
 
 
 def plot(results, path):

@@ -1,9 +1,11 @@
 """Compares --fast with stock pystencils, cell by cell, on random programs under random strategies.
 
-    python benchmarks/speed/differential.py [--programs N] [--runs N] [--seed N] [--lbm]
+    python benchmarks/speed/differential.py [--programs N] [--runs N] [--seed N] [KIND]
 
-A program has its own stencils, rank, layout and dtype. Each run of it has its own shape,
-periodicity, step count and strategy. With --lbm the programs are lbmpy's, with boundaries.
+A program has its own stencils, dimensions, layout and dtype. Each run of it has its own shape,
+periodicity, step count and strategy. Programs are on a data handling, unless KIND is --lbm for
+lbmpy's steps with boundaries, --patch for operators on a PatchData, or --lattice for lbmpy's
+lattices. Of the last two, a third run on the simulated device.
 """
 
 import argparse
@@ -15,6 +17,7 @@ from functools import partial
 import numpy as np
 import pystencils as ps
 import sympy as sp
+from patch_programs import lattice_program, patch_program
 
 import graphdh
 
@@ -32,8 +35,12 @@ def random_strategy(draw):
     return ",".join(f"{name}={draw.choice(values)}" for name, values in options.items())
 
 
+def arrays_of(dh):
+    return lambda: {name: dh.cpu_arrays[name] for name in dh.array_names}
+
+
 def stencil_program(draw):
-    """Returns a function that sets a run up, and gives its handling and how to advance it."""
+    """Returns a function that sets a run up, and gives how to get its arrays and to advance it."""
     dim, layers, values = draw.choice((2, 3)), draw.choice((1, 1, 2)), draw.choice((1, 3))
     dtype, layout = draw.choice(("float64", "float32")), draw.choice(("fzyx", "zyxf", "numpy"))
     index = f"({values})" * (values > 1)
@@ -77,7 +84,7 @@ def stencil_program(draw):
         pairs = [draw.sample("abc", 2) for _ in range(draw.randrange(3))]
         calls += [lambda t, pair=pair: dh.swap(*pair) for pair in pairs]
         draw.shuffle(calls)
-        return dh, lambda steps: [call(t) for t in range(steps) for call in calls]
+        return arrays_of(dh), lambda steps: [call(t) for t in range(steps) for call in calls]
 
     return set_up
 
@@ -107,38 +114,50 @@ def lbm_program(draw):
         set_boundary(
             bc.NoSlip(), mask_callback=lambda x, y, *z: np.hypot(x - at[0], y - at[1]) < 1.4
         )
-        return flow.data_handling, flow.run
+        return arrays_of(flow.data_handling), flow.run
 
     return set_up
 
 
 def state(set_up, seed, steps):
-    dh, advance = set_up(random.Random(seed))
+    arrays, advance = set_up(random.Random(seed))
     noise = np.random.default_rng(0)
-    for name in dh.array_names:
-        if dh.cpu_arrays[name].dtype.kind == "f":
-            dh.cpu_arrays[name][...] = 1e-3 * noise.random(dh.cpu_arrays[name].shape)
+    for array in arrays().values():
+        if array.dtype.kind == "f":
+            values = (1e-3 * noise.random(array.shape)).astype(array.dtype)
+            if isinstance(array, np.ndarray):
+                array[...] = values
+            else:
+                array.set(values)
+    del array  # A view that is held would keep calls from being deferred.
     for count in steps:
         advance(count)
-        arrays = {name: dh.cpu_arrays[name].copy() for name in dh.array_names}
-    return arrays
+        found = {
+            name: array.copy() if isinstance(array, np.ndarray) else array.get()
+            for name, array in arrays().items()
+        }
+    return found
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name, default in (("programs", 20), ("runs", 25), ("seed", 0)):
         parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--lbm", action="store_true")
+    for kind in (lbm_program, patch_program, lattice_program):
+        flag = "--" + kind.__name__.removesuffix("_program")
+        parser.add_argument(flag, dest="kind", action="store_const", const=kind)
     args = parser.parse_args()
     native = total = 0
     for program in range(args.seed, args.seed + args.programs):
         draw = random.Random(program)
-        set_up = (lbm_program if args.lbm else stencil_program)(draw)
+        set_up = (args.kind or stencil_program)(draw)
         for run in range(args.runs):
             steps = [draw.randint(2, 50) for _ in range(draw.randint(1, 2))]
             os.environ["GRAPHDH_STRATEGY"] = strategy = random_strategy(draw)
             states = []
-            for context in (nullcontext(), graphdh.trace(fast=True, compile="always")):
+            device = {"simulate_gpu": True} if getattr(set_up, "on_device", False) else {}
+            plain = graphdh.trace(**device) if device else nullcontext()
+            for context in (plain, graphdh.trace(fast=True, compile="always", **device)):
                 with context as trace:
                     states.append(state(set_up, run, steps))
             for name, stock in states[0].items():

@@ -140,8 +140,7 @@ def _first_wrong(mine: HostArray, stock: HostArray, buffer: Buffer) -> str | Non
     if mine.dtype.kind == "f":
         # -Ofast may round the same arithmetic differently. Ghost cells may hold anything, so the
         # inner cells set the scale.
-        layers = buffer.ghost_layers
-        inner = np.abs(stock[tuple(slice(layers, n - layers) for n in buffer.shape)])
+        inner = np.abs(stock[tuple(slice(axis.start, axis.stop) for axis in buffer.inner_ranges)])
         tolerance = float(np.finfo(mine.dtype).eps) ** 0.6
         scale = float(np.max(inner, where=np.isfinite(inner), initial=0))
         with np.errstate(all="ignore"):

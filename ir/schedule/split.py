@@ -65,7 +65,7 @@ def _interior(launch: Launch, space: Box, exchanged: Mapping[Buffer, Region]) ->
         # the step of a strided sweep.
         for axis, ghosts in enumerate(touched.bounds()[1:]):
             cells, reach = axes[axis], [offset[axis] for offset in offsets]
-            first, stop = buffer.ghost_layers, buffer.shape[axis] - buffer.ghost_layers
+            first, stop = buffer.inner_ranges[axis].start, buffer.inner_ranges[axis].stop
             if ghosts.start < first:
                 cells = cells[bisect_left(cells, first - min(reach)) :]
             if ghosts.stop > stop:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.command import WORKLOADS
+from support.flow import lattice_program, needs_flow, tensor_program
 from support.loops import World, star, weighted_sum
 from support.simulations import diffusion
 
@@ -104,6 +105,16 @@ def test_a_saved_trace_with_boundaries_runs_as_stock_does(tmp_path, monkeypatch)
     for name in arrays:
         np.testing.assert_allclose(result[name], stock[name], rtol=0, atol=1e-17)
     assert result["velocity"].max() > 1e-5
+
+
+@needs_flow
+@pytest.mark.parametrize("program", [tensor_program, lattice_program])
+def test_a_loop_on_the_fields_of_a_patch_runs_as_stock_does(program, tmp_path):
+    world, loop = program(seed=3)
+    loop = Loop(12, loop.body)  # After an even number of swaps, each name has its own array.
+    stock, compiled = world.stock(loop), Compiled(written(tmp_path, world.program(loop)))
+    compiled.run({b.array: array for b, array in world.arrays.items()}, loop.count, threads=2)
+    world.assert_holds(stock)
 
 
 def test_each_op_stands_under_its_line_and_host_reads_are_left_out():

@@ -5,7 +5,7 @@ import json
 import shutil
 import subprocess
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from lbmpy.scenarios import create_lid_driven_cavity
 from pystencils.sympyextensions.random import Philox
 from pystencils.timeloop import TimeLoop
 from support import sketches
+from support.flow import needs_flow, patch_of, storing
 from support.simulations import diffusion
 from support.timetables import predecessors
 
@@ -103,6 +104,35 @@ def box():
             dh.swap("u", "v")
 
     return [dh], advance, 11
+
+
+def patch():
+    """Fields with different ghost layers, a periodic copy, a wall, and counters as values."""
+    box = patch_of(7, 5)
+    u, v = (ps.grids.TensorField(name, box.cells, ghost_layers=1) for name in "uv")
+    heat = ps.grids.TensorField("heat", box.cells)
+    place = ps.tcast(ps.DEFAULTS.spatial_counters[1], "float64")
+    on = partial(storing, target=CUDA)
+    operators = [
+        on((u[-1, 0](), u[6, 0]()), (u[7, 0](), u()), ispace=box.cells[0:1, :]),
+        on((u[0, 1](), 1 - u()), ispace=box.cells[:, -1:]),
+        on((v(), (u[-1, 0]() + u[1, 0]() + u[0, 1]() + place * heat()) / 4)),
+    ]
+    data = ps.grids.PatchData(box, fields=[u, v, heat], target=CUDA)
+    for seed, field in enumerate((u, v, heat)):
+        data[field].set(np.random.default_rng(seed).random(data[field].shape))
+
+    def advance():
+        for _ in range(11):
+            for operator in operators:
+                operator(data)
+            data.swap(u, v)
+
+    class Arrays:
+        cpu_arrays = property(lambda _: {})
+        gpu_arrays = property(lambda _: {field.name: data[field] for field in (u, v, heat)})
+
+    return [Arrays()], advance, 11
 
 
 @dataclass
@@ -197,7 +227,9 @@ def assert_equals_stock(library, recorded, *counts):
         np.testing.assert_allclose(array, recorded.after[key], rtol=0, atol=1e-12, err_msg=str(key))
 
 
-SCENARIOS = pytest.mark.parametrize("scenario", [coupled, cavity, box])
+SCENARIOS = pytest.mark.parametrize(
+    "scenario", [coupled, cavity, box, pytest.param(patch, marks=needs_flow)]
+)
 
 
 @SCENARIOS

@@ -1,7 +1,8 @@
-"""Fragments built by hand around the operators of `ps.flow`, which pystencils 2.0 lacks."""
+"""Fragments built by hand around the operators of `ps.flow`."""
 
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 from itertools import product
 
 import numpy as np
@@ -14,7 +15,8 @@ from graphdh.adapters.kernels.footprint.views import stripped
 from graphdh.adapters.kernels.launch import Passed, lower_launch, periodic_copies
 from graphdh.ir.ops import Exchange, Loop
 
-needs_flow = pytest.mark.skipif(not hasattr(ps, "flow"), reason="needs pystencils 2.1")
+needs_flow = pytest.mark.skipif(not find_spec("lbmpy.lattice"), reason="needs version 2.1")
+"""Before it, operators took no slices, and there were no lattices."""
 
 
 def built(operator):

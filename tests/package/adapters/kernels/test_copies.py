@@ -13,6 +13,8 @@ from graphdh.ir.buffer import Copy
 from graphdh.ir.ops import Exchange
 from graphdh.ir.region import Region
 
+pytestmark = needs_flow
+
 CELLS = (6, 4)
 
 
@@ -32,7 +34,6 @@ def fields(names="u", values=(), layers=1):
     return patch.cells, *made
 
 
-@needs_flow
 def test_a_slice_that_copies_both_ends_of_an_axis_is_two_copies():
     cells, u = fields()
     kernel = stores((u[-1, 0](), u[5, 0]()), (u[6, 0](), u()), ispace=cells[0:1, :])
@@ -42,7 +43,6 @@ def test_a_slice_that_copies_both_ends_of_an_axis_is_two_copies():
     assert_is_exchange(world, kernel)
 
 
-@needs_flow
 def test_corners_components_thick_halos_and_several_fields_are_copied_as_the_kernel_does():
     cells, u, v = fields("uv", (3,), layers=2)
     kernel = stores(
@@ -56,7 +56,6 @@ def test_corners_components_thick_halos_and_several_fields_are_copied_as_the_ker
     assert_is_exchange(FlowWorld(CELLS, u), diagonal)
 
 
-@needs_flow
 @pytest.mark.parametrize(
     ("stencil", "periodic", "layout"),
     [("D2Q9", (True, True), "fzyx"), ("D3Q27", (True, False, True), "numpy")],
@@ -94,7 +93,6 @@ NEAR_MISSES = {
 }
 
 
-@needs_flow
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_a_kernel_that_does_anything_else_is_no_exchange(name):
     cells, u, v = fields("uv", (2,))
@@ -104,7 +102,6 @@ def test_a_kernel_that_does_anything_else_is_no_exchange(name):
     assert FlowWorld(CELLS, u, v).copies(operator) is None
 
 
-@needs_flow
 def test_a_kernel_written_for_another_length_is_no_exchange():
     cells, u = fields()
     kernel = stores((u[6, 0](), u()), ispace=cells[0:1, :])
