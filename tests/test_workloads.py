@@ -16,6 +16,8 @@ ON_THE_CPU = sorted({path.stem for path in WORKLOADS.glob("*.py")} - {"harness",
 @pytest.fixture
 def final_state(tmp_path, monkeypatch):
     def run(name):
+        if name.startswith(("patch_", "lattice_")):
+            pytest.importorskip("lbmpy.lattice", reason="needs pystencils and lbmpy 2.1")
         monkeypatch.syspath_prepend(WORKLOADS)
         out = tmp_path / "state.npy"
         monkeypatch.setattr(

@@ -84,6 +84,7 @@ def legible(text: str) -> str:
 
 _QUIET_KINDS = {
     "exchange": "empty exchange",
+    "fill": "starting value",
     "bind": "rebinding",
     "custom data": "custom allocation",
 }
@@ -107,6 +108,8 @@ def _facts(nodes: list[dict[str, Any]]) -> Iterable[str]:
         yield f"{op.source.side} → {op.target.side}"
     elif node["side"] == Side.DEVICE:
         yield "device"
+    if isinstance(op, ops.Exchange) and op.kernel:
+        yield legible(op.kernel)
     if isinstance(op, ops.Launch) and op.visits:
         yield (
             counted(op.visits, "cell")

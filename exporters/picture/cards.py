@@ -75,10 +75,16 @@ def deal(graph: Graph) -> list[Item]:
     busy = {loop for node in working for loop in node["loops"]}
     used = {(e.operand.handling, e.operand.array) for node in working for e in node["op"].effects}
 
+    # A `PatchData` fills an array only as it allocates it.
+    allocated = (node["op"].buffer for node in nodes if node["kind"] == "allocate")
+    starting = {(each.handling, each.array) for each in allocated if each.patch}
+
     def kind_of(index: int) -> str:
         op, kind = nodes[index]["op"], str(nodes[index]["kind"])
         if kind == "allocate":
             return ARRAYS
+        if kind == "fill" and (op.target.handling, op.target.array) in starting:
+            return QUIET
         aside = kind == "view" and (op.target.handling, op.target.array) not in used
         idling = kind == "swap" and not busy.issuperset(nodes[index]["loops"])
         return QUIET if aside or idling or is_quiet(op) else kind

@@ -166,15 +166,18 @@ class Leases:
         """Why calls on this memory cannot wait, at the line that gave it to the script."""
         name, taken = memory.buffer.array, memory.oldest_lease
         if memory.buffer.origin is Origin.FOREIGN:
+            entry = "data[field]" if memory.buffer.patch else f"dh.cpu_arrays[{name!r}]"
             return Fallback(
                 f"{name!r} is an array of the script's own, so calls on it run at once: copy its "
-                f"values instead, with dh.cpu_arrays[{name!r}][...] = values",
+                f"values instead, with {entry}[...] = values",
                 memory.site,
             )
         if memory.exposed or taken is None:
             why, cure = "was made read-only", "leave it writable"
             if in_host_memory(memory.array) is None:
                 why, cure = "was once taken from gpu_arrays", "use to_cpu and to_gpu instead"
+                if memory.buffer.patch:
+                    why, cure = "was once taken as a CuPy array", "set it with an operator instead"
             reason = f"{name!r} {why}, so calls on it run at once: {cure}"
             return Fallback(reason, self.open[memory].site)
         cure = "keep a copy instead, or delete the view before the loop"

@@ -45,6 +45,7 @@ class History:
         for use in event.uses:
             if isinstance(op, ops.Exchange):
                 keys += ("exchange", use.buffer), ("exchange", use.buffer.handling, use.array)
+                keys += [("wrap", use.buffer.handling)] * bool(op.kernel)
             elif use.effect.must_write and not isinstance(op, ops.Transfer):
                 keys.append(("write", use.buffer))
                 sweeps = isinstance(op, ops.Launch) and op.space is not None
@@ -104,6 +105,10 @@ class History:
     def last_exchange_by_name(self, use: Use, before: Event, since: Event | None) -> Event | None:
         """Of whichever buffer then bore that name, on either side."""
         return self._last(("exchange", use.buffer.handling, use.array), before, since)
+
+    def wraps(self, handling: int) -> list[Event]:
+        """The exchanges that the script's kernels make in one container, at any time."""
+        return [self._events[position] for position in self._positions.get(("wrap", handling), ())]
 
     def allocation(self, buffer: Buffer) -> ops.Allocate | None:
         return self._allocations.get(buffer)

@@ -21,15 +21,31 @@ def out_of_bounds(events: Sequence[Event], history: History) -> Iterator[Candida
         for argument, use in zip(event.op.arguments, event.uses, strict=True):
             if argument.outside:
                 shape = argument.window.shape if argument.window else use.buffer.shape
+                reached = argument.outside.projected().bounds()
+                remedy = _remedy(event.op, reached, shape)
+                if argument.stripped:
+                    remedy = _remedy_for_flow(argument.stripped, reached, shape)
                 finding = event.finding(
                     "out-of-bounds",
                     use.array,
                     f"{actor(event.op)} reaches outside {use.array!r}",
                     cause=f"the array it is given has the shape {shape}",
                     cells=f"cells reached: {argument.outside.projected()}",
-                    help=_remedy(event.op, argument.outside.projected().bounds(), shape),
+                    help=remedy,
                 )
                 yield Candidate(finding, (use.buffer,))
+
+
+def _remedy_for_flow(
+    margins: Sequence[tuple[int, int]], reached: Box, shape: tuple[int, ...]
+) -> str:
+    """`ps.flow` counts from the first inner cell, and its sweep does not grow with the array."""
+    lengths = (n - below - above for n, (below, above) in zip(shape, margins, strict=False))
+    reach = max(max(-axis.start, axis.stop - n) for axis, n in zip(reached, lengths, strict=False))
+    return (
+        f"give the field {counted(reach, 'ghost layer')}, or leave the outermost cells out of the "
+        "operator's ispace"
+    )
 
 
 def _remedy(launch: ops.Launch, reached: Box, shape: tuple[int, ...]) -> str:

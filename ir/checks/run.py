@@ -33,6 +33,7 @@ from graphdh.ir.checks.unseen import unrecorded, unseen
 from graphdh.ir.checks.unused_array import unused_array
 from graphdh.ir.checks.waste import REPEATED_WORK, WASTE, waste
 from graphdh.ir.checks.wording import describe_handlings
+from graphdh.ir.checks.wrapping import never_wrapped
 from graphdh.ir.checks.wrong_side_swap import wrong_side_swap
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.passes.changes import Change
@@ -52,9 +53,10 @@ CHECKS = (
     uninitialized_read,
     unused_array,
     unseen,
+    never_wrapped,
 )
 ERRORS = tuple(code for each in CHECKS for code in each.errors)
-NOTES = (*WASTE, *(code for each in CHECKS for code in each.notes))
+NOTES = (*WASTE, *dict.fromkeys(code for each in CHECKS for code in each.notes))
 _COMMENT = re.compile(r"#\s*graphdh:\s*ignore(?![\w-])\s*(?:\[(?P<entries>[^\]]*)\]?)?")
 
 

@@ -26,6 +26,7 @@ from graphdh.ir.checks.wording import (
     literal,
     runs_time_loop,
 )
+from graphdh.ir.checks.wrapping import wrap_again
 from graphdh.ir.region import Region
 
 
@@ -137,6 +138,10 @@ def _explained(read: _StaleRead, history: History) -> tuple[str, str, str | None
     written = writer and writer.use_of(buffer)
 
     own = history.last_exchange(buffer, event, writer)
+    if buffer.patch:
+        since = f"the periodic copies {at(own.op)} leave these cells out" if own else None
+        since = since or "its periodic copies have not been made since"
+        return f"{cause} and {since}", wrap_again(event, use, cells, history), None
     if own and written:
         exchanged = own.uses[0]
         if written.effect.must_write & exchanged.effect.must_write - buffer.inner:
@@ -173,6 +178,8 @@ def _copy_inward(where: str) -> str:
 
 def _exchange_before(read: _StaleRead, history: History) -> str:
     op, use = read.event.op, read.use
+    if use.buffer.patch:
+        return wrap_again(*read, history)
     target = f", target=ps.Target.{'CPU' if use.buffer.side is Side.HOST else 'GPU'}"
     target *= use.buffer.handling in history.on_device
     handling = history.handling(op, use.buffer)

@@ -26,8 +26,9 @@ def unused_array(events: Sequence[Event], history: History) -> Iterator[Candidat
         if isinstance(op, ops.Allocate) and op.buffer.origin is Origin.HANDLING:
             allocations.setdefault((op.name.handling, op.name.array), []).append(op)
         elif isinstance(op, ops.Fill | ops.Transfer | ops.Exchange):
-            if op.site and op.site.within not in _ON_ALL_ARRAYS:
-                use = event.uses[0]
+            use = event.uses[0]
+            starts_it = use.buffer.patch and isinstance(op, ops.Fill)
+            if op.site and op.site.within not in _ON_ALL_ARRAYS and not starts_it:
                 lines.setdefault((use.buffer.handling, use.array), {})[format_site(op.site)] = None
         else:
             for use in event.uses:

@@ -75,11 +75,12 @@ def face(axis: int, step: int) -> str:
 
 def describe_handlings(buffers: Sequence[Buffer]) -> str:
     """Tells arrays of one name apart, given one buffer from each of their handlings."""
+    kind = "container" if any(each.patch for each in buffers) else "data handling"
     if len(buffers) > 1:
-        return "in " + _listed("data handling", [str(each.handling + 1) for each in buffers])
+        return "in " + _listed(kind, [str(each.handling + 1) for each in buffers])
     (buffer,) = buffers
-    size = " × ".join(str(n - 2 * buffer.ghost_layers) for n in buffer.shape)
-    return f"in the {ordinal(buffer.handling + 1)} data handling, of {size} cells"
+    size = " × ".join(str(axis.stop - axis.start) for axis in buffer.inner_ranges)
+    return f"in the {ordinal(buffer.handling + 1)} {kind}, of {size} cells"
 
 
 def literal(text: str) -> str:
@@ -129,8 +130,8 @@ def _by_axis(direction: tuple[int, ...]) -> tuple[object, ...]:
 
 
 def _depth(part: Region, buffer: Buffer, axis: int, step: int) -> int:
-    extent, layers = part.bounds()[axis + 1], buffer.ghost_layers
-    return layers - extent.start if step < 0 else extent.stop - (buffer.shape[axis] - layers)
+    extent, inner = part.bounds()[axis + 1], buffer.inner_ranges[axis]
+    return inner.start - extent.start if step < 0 else extent.stop - inner.stop
 
 
 def _listed(noun: str, items: Sequence[str]) -> str:

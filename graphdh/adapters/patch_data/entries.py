@@ -19,7 +19,7 @@ _NO_KEY = object()
 class Entry:
     """What one key holds: an array of the table, or else a `value`."""
 
-    __slots__ = ("array", "key", "label", "number", "value")
+    __slots__ = ("array", "flips", "key", "label", "number", "value")
 
     def __init__(self, key: object) -> None:
         self.key = key
@@ -30,6 +30,8 @@ class Entry:
         self.value: object = None
         self.number: int | float | None = None
         """The value as Python's own number, if it is one. Gates compare this."""
+        self.flips: dict[object, tuple[object, int | float | None]] = {}
+        """For a lattice's parity: the value and number that `Advance` makes of each number."""
 
 
 class Entries(MutableMapping[object, object]):
@@ -97,6 +99,7 @@ class Entries(MutableMapping[object, object]):
         if before:
             table.replace(before, None)
         table.recorder.end_epoch()  # Operators may now find their arguments elsewhere.
+        entry.flips.clear()
         entry.array, entry.value = name, None if name else value
         entry.number = _plain(value) if isinstance(value, _NUMBERS) else None
         self._entries[key] = self._by_id[id(key)] = entry

@@ -8,6 +8,7 @@ from functools import partial, wraps
 from pystencils.flow import Operator
 from pystencils.grids import PatchData
 
+from graphdh.adapters.patch_data.advance import ADVANCE, advance_class
 from graphdh.adapters.patch_data.entries import Entries, entries_of
 from graphdh.adapters.patch_data.operators import recording_operator
 from graphdh.adapters.patch_data.table import PatchTable
@@ -64,6 +65,8 @@ def _allocating(
             return
         with entries.allocating(key):
             stock(data, *arguments, **keywords)
+        if OPEN and advance_class():
+            OPEN[-1].hooks.hold(ADVANCE)
 
     return add
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from graphdh.adapters.container import Container
-from graphdh.arrays import Array, address_of, on_host
+from graphdh.adapters.kernels.footprint.views import stripped
+from graphdh.arrays import Array, on_host
 from graphdh.ir.buffer import Buffer, Name, Side
-from graphdh.ir.ops import Fill, Window
-from graphdh.ir.slicing import slicing
+from graphdh.ir.ops import Fill
 from graphdh.recording.recorder import Recorder
 
 
@@ -42,7 +41,13 @@ class PatchTable(Container):
         field, count = self._keys[buffer.array], self._dimensions
         if not hasattr(field, "get_buffer_spec") or len(buffer.shape) < count:
             return replace(buffer, patch=True)
-        margins = _margins(field, buffer)[:count]
+        try:
+            margins = stripped(buffer, None, field) or ((0, 0),)
+        except (
+            IndexError,
+            ValueError,
+        ):  # The script has stored an array that the field can't view.
+            margins = ((0, 0),)
         widths = {width for pair in margins for width in pair}
         even = len(widths) == 1
         return replace(
@@ -53,21 +58,3 @@ class PatchTable(Container):
             uneven_layers=() if even else margins,
             patch=True,
         )
-
-
-def _margins(field: object, buffer: Buffer) -> tuple[tuple[int, int], ...]:
-    """The layers that the field's view leaves out, below and above on each axis."""
-    none = ((0, 0),) * len(buffer.shape)
-    if not hasattr(field, "view_ndarray"):
-        return none
-    outline = as_strided(np.empty(1, np.uint8), buffer.shape, buffer.strides)  # Never read.
-    try:
-        view = field.view_ndarray(outline)
-    except (IndexError, ValueError):  # The script has stored an array that does not fit the field.
-        return none
-    window = Window(address_of(view) - address_of(outline), view.shape, view.strides)
-    found = view.size and slicing(buffer.shape, buffer.strides, window)
-    if not found or view.ndim != len(buffer.shape):
-        return none
-    sizes = zip(found.origin, view.shape, buffer.shape, strict=True)
-    return tuple((start, whole - start - inner) for start, inner, whole in sizes)

@@ -19,6 +19,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # faults comp
 @pytest.fixture
 def record(monkeypatch, device):
     def record(script, *arguments):
+        if script.stem.startswith(("patch_", "lattice_")):
+            pytest.importorskip("lbmpy.lattice", reason="needs pystencils and lbmpy 2.1")
         monkeypatch.setattr(sys, "argv", [str(script), *arguments])
         monkeypatch.syspath_prepend(script.parent)
         try:
@@ -62,6 +64,12 @@ def test_a_d3q19_exchange_shrinks_to_the_populations_that_stream_in(record):
     before, after = totals(graph)
     assert before["exchange_bytes"] >= 3.5 * after["exchange_bytes"]
     assert {note.code for note in graph.check()} == {"oversized-exchange"}
+
+
+@pytest.mark.parametrize("name", ["patch_heat", "patch_poisson", "lattice_channel"])
+def test_a_correct_program_on_patches_has_no_finding(name, record):
+    graph = record(EXAMPLES / "workloads" / f"{name}.py", "--steps=30")
+    assert list(graph.check()) == []
 
 
 def test_slip_walls_and_cells_inside_an_obstacle_raise_no_alarm(record):
