@@ -19,8 +19,9 @@ def nested(depth, count=1):
     return ops.Loop(count, (nested(depth - 1, count),)) if depth else fill(U)
 
 
-def through(window):
-    return ops.Launch(Kernel("k"), (ops.Argument("u", ops.Effect(U), window=window),))
+def through(window=None, stripped=(), space=None):
+    argument = ops.Argument("u", ops.Effect(U), window=window, stripped=stripped)
+    return ops.Launch(Kernel("k"), (argument,), space)
 
 
 def listing(dtype, offset):
@@ -56,6 +57,8 @@ def test_a_sound_program_passes():
         (ops.Launch(Kernel("k"), (), (range(1),) * 9), "sweeps past the limit"),
         (through(ops.Window(0, (2, 2), (8,))), "does not match its strides"),
         (through(ops.Window(0, (-2,), (8,))), "shape is negative"),
+        (through(stripped=((1, -1),)), "strips a negative number"),
+        (through(stripped=((1, 1),), space=(range(2),) * 2), "along other axes"),
         (listing("object", 0), "no plain value"),
         (listing("int32", 5), "no plain value"),
     ],

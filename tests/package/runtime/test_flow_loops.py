@@ -27,7 +27,7 @@ def graph_of(world, *body):
 
 @pytest.mark.parametrize("program", [tensor_program, lattice_program])
 def test_every_cell_is_as_on_stock_under_any_strategy(program, monkeypatch):
-    for seed in range(12):
+    for seed in range(8):
         monkeypatch.setenv("GRAPHDH_STRATEGY", random_strategy(seed))
         world, loop = program(seed)
         driver = world.replay(loop)

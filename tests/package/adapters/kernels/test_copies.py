@@ -58,7 +58,7 @@ def test_corners_components_thick_halos_and_several_fields_are_copied_as_the_ker
 
 @pytest.mark.parametrize(
     ("stencil", "periodic", "layout"),
-    [("D2Q9", (True, True), "fzyx"), ("D3Q27", (True, False, True), "numpy")],
+    [("D2Q9", (True, True), "fzyx"), ("D3Q15", (True, False, True), "numpy")],
 )
 def test_the_periodic_streams_of_a_lattice_are_exchanges_for_either_parity(
     stencil, periodic, layout

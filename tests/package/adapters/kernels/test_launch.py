@@ -12,6 +12,7 @@ import sympy as sp
 from pystencils.backend.kernelcreation import SparseIterationSpace
 from support.command import HEAT
 from support.devices import hooked
+from support.flow import FlowWorld, generated, lattice_kernels, needs_flow, storing
 from support.kernels import CASES, A, T, U, V, X, Y, plain
 
 from graphdh.adapters.kernels.launch import Passed, lower_launch, shaping_scalars
@@ -199,3 +200,40 @@ print(trace.graph(), dh.max("u"))
     assert result.stderr.count("so all kernels are barriers") == 1, result.stderr
     assert "opaque kernel smooth u, v -> v" in result.stdout
     assert result.stdout.endswith(" 1.0\n")
+
+
+@needs_flow
+def test_a_flow_kernel_visits_cells_that_count_the_thickest_ghost_layers():
+    thick, bare = (ps.grids.TensorField(n, 2, ghost_layers=g) for n, g in (("t", 2), ("b", 0)))
+    operator = generated(storing((bare(), thick[-2, 1]()), ispace=(slice(1, None), slice(None))))
+    launch = FlowWorld((5, 4), thick, bare).call(operator)
+    assert launch.space == (range(3, 7), range(2, 6))
+    assert launch.counters == (range(1, 5), range(4))
+    assert {each.field: (each.stripped, launch.shift(each)) for each in launch.arguments} == {
+        "t": (((2, 2), (2, 2)), ()),
+        "b": (((0, 0), (0, 0)), (-2, -2)),
+    }
+
+
+@needs_flow
+def test_a_lattice_kernel_has_fixed_components_for_each_parity_and_open_ones_for_other_times():
+    f, collide, _ = lattice_kernels("D2Q9", "fzyx")
+    assert shaping_scalars(collide.kernel) == {"t_f"}
+
+    def components_read_at(offset, time):
+        stencil = FlowWorld((4, 3), f).call(collide, t_f=time).kernel.stencil
+        return [each.component for each in stencil if each.offset == offset and not each.write]
+
+    south_west, north_east = (f.stencil.index(each) for each in ((-1, -1), (1, 1)))
+    found = [components_read_at((1, 1), time) for time in (0, 1, 2)]
+    assert found == [[south_west], [north_east], [None]]
+
+
+@needs_flow
+def test_the_hashes_that_name_flow_graphs_and_nodes_are_in_no_name_and_no_code():
+    f, collide, (_, wall, _) = lattice_kernels("D2Q9", "fzyx")
+    for kernel, name in ((collide, "collide"), (wall, "update_f")):
+        made_up = kernel.kernel.name[-6:]
+        described = FlowWorld((4, 3), f).call(kernel, t_f=0).kernel
+        assert int(made_up, 16) and made_up in kernel.code
+        assert described.name == name and made_up not in repr(described)
