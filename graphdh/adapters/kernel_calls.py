@@ -7,7 +7,7 @@ reads.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -30,7 +30,7 @@ from graphdh.ir.region import EMPTY
 from graphdh.recording.call import Call, Scalars, Stock
 from graphdh.recording.gaps import note_unrecorded_calls
 from graphdh.recording.instructions import InstructionCache
-from graphdh.recording.memory import locate
+from graphdh.recording.memory import BufferMemory, locate
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
@@ -201,14 +201,16 @@ def recognise(
     own = [each.buffer for each in bound.values() if not each.in_container]
     is_bare = len(own) == len(passed)
     earlier = is_bare and in_earlier_container(container.recorder, given.values())
+    on_patches = all(each.buffer.patch for each in passed.values())
     stock = Stock(
         kernel=invoke,
+        bind=partial(_on_memories, wrapper, op) if on_patches and not bound else None,
         synchronize=container.synchronizer(kernel.side),
         surely_accepts=on_its_side and fits(code, arrays),
         refusal=_refusal(given, bound),
         in_earlier_container=earlier,
         foreign_arrays={f: ref(given[f]) for f, each in bound.items() if not each.in_container},
-        exchanges=_as_exchanges(code, op, passed, fixed),
+        exchanges=_as_exchanges(code, op, passed, fixed) if on_patches else (),
     )
     views = (
         container.call(View(each, each.cells, held=is_bare))
@@ -234,12 +236,18 @@ def _overlapping(given: Mapping[str, Array], bound: Mapping[str, _Bound]) -> str
     return None
 
 
+def _on_memories(
+    wrapper: KernelWrapper, op: Launch, memories: Sequence[BufferMemory]
+) -> Callable[..., None]:
+    arrays = {a.field: memory.array for a, memory in zip(op.arguments, memories, strict=True)}
+    return partial(compiled(wrapper).on_arrays(wrapper, arrays), **dict(op.scalars))
+
+
 def _as_exchanges(
     code: StockKernel, op: Launch, passed: Mapping[str, Passed], fixed: Scalars
 ) -> tuple[Exchange, ...]:
     """A `PatchData` has no exchange of its own, so its scripts make the copies with kernels."""
-    on_patches = all(each.buffer.patch for each in passed.values())
-    copies = (on_patches and periodic_copies(code, passed, fixed)) or {}
+    copies = periodic_copies(code, passed, fixed) or {}
     return tuple(
         Exchange(passed[field].operand, each, passed[field].buffer.itemsize, op.kernel.name, not n)
         for n, (field, each) in enumerate(copies.items())

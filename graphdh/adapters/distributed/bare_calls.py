@@ -31,7 +31,8 @@ class HelpersOnly:
         # One container is that of the bare arrays.
         if SIZE > 1 and self._calls and self._buffers.containers < 2:
             raise NotDistributable(
-                "under MPI, kernels on bare NumPy arrays cannot be distributed: each rank would "
-                "compute all of them. Keep the arrays in a data handling, or run without --mpi. "
-                "If these calls only prepare a data handling, create it before them"
+                "under MPI, kernels on bare NumPy arrays, a PatchData or a lattice cannot be "
+                "distributed: each rank would compute all of them. Keep the arrays in a data "
+                "handling, or run without --mpi. If these calls only prepare a data handling, "
+                "create it before them"
             )

@@ -5,17 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from types import FrameType
 
+from pystencils.flow import Operator
+
 from graphdh.recording.variables import running_frames, script_variables, variables_of
 
 _SAYS_NOTHING = frozenset(
-    ("", "kernel", "func", "function", "f", "fn", "k", "op", "kernel_function")
+    ("", "kernel", "func", "function", "f", "fn", "k", "op", "operator", "kernel_function")
 )
 
 
 def name_on_stack(wrapper: object) -> str | None:
     """The name that the running code has for a kernel; an outer one beats a parameter."""
     for name, value in _candidates(running_frames()):
-        if value is wrapper and name.strip("_") not in _SAYS_NOTHING:
+        has_it = value is wrapper or (
+            type(value) is Operator and vars(value).get("_func") is wrapper
+        )
+        if has_it and name.strip("_") not in _SAYS_NOTHING:
             return name.strip("_")
     return None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -12,6 +12,7 @@ from graphdh.adapters.kernels.compiler import compiler_of
 from graphdh.adapters.kernels.launch import shaping_scalars
 from graphdh.adapters.kernels.naming import name_on_stack
 from graphdh.adapters.kernels.signature import scalar_types, signature, stable_name
+from graphdh.arrays import Array
 
 _STOCK_CALL = KernelWrapper.__call__
 
@@ -47,6 +48,14 @@ class Compiled:
     def invoke(self, wrapper: KernelWrapper) -> Callable[..., None]:
         """Calls the kernel, past the hook."""
         return wrapper._invocable if self._bare else partial(_STOCK_CALL, wrapper)
+
+    def on_arrays(self, wrapper: KernelWrapper, arrays: Mapping[str, Array]) -> Callable[..., None]:
+        """As `invoke`, for these arrays. The views that stock takes at each call are taken once."""
+        fields = getattr(wrapper, "_view_mappings", None)
+        if fields is None or not hasattr(wrapper, "_invocable"):
+            return partial(_STOCK_CALL, wrapper, **arrays)
+        views = {n: fields[n].view_ndarray(a) if n in fields else a for n, a in arrays.items()}
+        return partial(wrapper._invocable, **views)
 
 
 _COMPILED: WeakKeyDictionary[KernelWrapper, Compiled] = WeakKeyDictionary()

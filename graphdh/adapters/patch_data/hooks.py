@@ -37,9 +37,11 @@ def _adopting(stock: Callable[..., None]) -> Callable[..., None]:
     @wraps(stock)
     def initialize(data: PatchData, /, *arguments: object, **keywords: Iterable[object]) -> None:
         # A script's own patch over this one can keep it in after the last trace has ended.
-        fields = keywords.pop("fields", ()) if OPEN else ()
+        # Under MPI it stays stock's, and the rules for bare arrays say whether its kernels may run.
+        adopts = OPEN and not OPEN[-1].distributes
+        fields = keywords.pop("fields", ()) if adopts else ()
         stock(data, *arguments, **keywords)
-        if OPEN:
+        if adopts:
             data._data = Entries(PatchTable(OPEN[-1].recorder, data.dimensionality), data._data)
         for field in fields:
             data.add_field(field)

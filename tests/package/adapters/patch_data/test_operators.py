@@ -143,6 +143,14 @@ def test_a_container_from_before_the_trace_may_be_among_the_arguments(options):
     assert executed(trace)["kernel_calls"] == 15
 
 
+def test_an_operator_without_a_name_gets_that_of_its_variable():
+    with graphdh.trace() as trace:
+        data = Strip().data
+        smooth = ps.flow.Operator(ps.flow.Flowgraph(diffusion().graph.bottom))
+        smooth(data)
+    assert "kernel smooth u -> v" in str(trace.graph())
+
+
 def test_a_subclass_that_computes_its_args_is_asked_for_them():
     class Damped(ps.grids.PatchData):
         @property
