@@ -36,7 +36,7 @@ def test_a_workload_gives_stocks_result_recorded_and_fast(name, final_state):
     with graphdh.trace() as trace:
         assert (final_state(name) == stock).all()
     assert executed(trace)["kernel_calls"] == len(calls)
-    replays = name != "bare_heat"  # NumPy fills its ghost layers between any two calls.
-    with graphdh.trace(fast=True, compile="always", strict=replays) as trace:
+    replays = name not in ("bare_heat", "patch_poisson")  # These use an array in every step.
+    with graphdh.trace(fast=True, compile="always" if replays else "auto", strict=replays) as trace:
         np.testing.assert_allclose(final_state(name), stock, rtol=0, atol=1e-12)
     assert (executed(trace)["native_kernel_calls"] >= 0.9 * len(calls)) == replays
