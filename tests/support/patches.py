@@ -89,10 +89,8 @@ def _channel_operators():
     rule = lattice.Collide(f, LBMConfig(stencil=stencil, relaxation_rate=1.2))
     collide = ps.flow.Operator(rule)
     walls = [
-        ps.flow.Operator(
-            lattice.GridAlignedHBB(f, (0, side), name=name), ispace=PATCH.cells[:, layer]
-        )
-        for name, side, layer in [("south", -1, slice(0, 1)), ("north", 1, slice(-1, None))]
+        ps.flow.Operator(lattice.GridAlignedHBB(f, (0, side)), ispace=PATCH.cells[:, layer])
+        for side, layer in [(-1, slice(0, 1)), (1, slice(-1, None))]
     ]
     wrap = lattice.PeriodicStream(f, (True, False))
     with hooked():

@@ -143,14 +143,6 @@ def test_a_container_from_before_the_trace_may_be_among_the_arguments(options):
     assert executed(trace)["kernel_calls"] == 15
 
 
-def test_an_operator_without_a_name_gets_that_of_its_variable():
-    with graphdh.trace() as trace:
-        data = Strip().data
-        smooth = ps.flow.Operator(ps.flow.Flowgraph(diffusion().graph.bottom))
-        smooth(data)
-    assert "kernel smooth u -> v" in str(trace.graph())
-
-
 def test_a_subclass_that_computes_its_args_is_asked_for_them():
     class Damped(ps.grids.PatchData):
         @property
@@ -282,3 +274,11 @@ def test_a_lattice_passes_the_gates_and_keeps_its_parity_across_odd_runs(in_pyth
     expected, expected_parity = run()
     np.testing.assert_allclose(states, expected, rtol=0, atol=1e-14)
     assert repr(parity) == repr(expected_parity)
+
+
+def test_an_operator_without_a_name_gets_that_of_its_variable():
+    with graphdh.trace() as trace:
+        channel = Channel()
+        south = channel.walls[0]
+        south(channel.data)
+    assert "kernel south f -> f" in str(trace.graph())
