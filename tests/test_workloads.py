@@ -16,6 +16,8 @@ ON_THE_CPU = sorted({path.stem for path in WORKLOADS.glob("*.py")} - {"harness",
 @pytest.fixture
 def final_state(tmp_path, monkeypatch):
     def run(name):
+        if name.startswith(("patch_", "lattice_")):
+            pytest.importorskip("lbmpy.lattice", reason="needs pystencils and lbmpy 2.1")
         monkeypatch.syspath_prepend(WORKLOADS)
         out = tmp_path / "state.npy"
         monkeypatch.setattr(
@@ -34,6 +36,7 @@ def test_a_workload_gives_stocks_result_recorded_and_fast(name, final_state):
     with graphdh.trace() as trace:
         assert (final_state(name) == stock).all()
     assert executed(trace)["kernel_calls"] == len(calls)
-    with graphdh.trace(fast=True, compile="always", strict=True) as trace:
+    replays = name not in ("bare_heat", "patch_poisson")  # These use an array in every step.
+    with graphdh.trace(fast=True, compile="always" if replays else "auto", strict=replays) as trace:
         np.testing.assert_allclose(final_state(name), stock, rtol=0, atol=1e-12)
-    assert executed(trace)["native_kernel_calls"] >= 0.9 * len(calls)
+    assert (executed(trace)["native_kernel_calls"] >= 0.9 * len(calls)) == replays

@@ -17,7 +17,7 @@ from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from graphdh.arrays import Array
 from graphdh.ir.buffer import Name
-from graphdh.ir.ops import Launch, Op, Site, Swap
+from graphdh.ir.ops import Exchange, Launch, Op, Site, Swap
 from graphdh.ir.rates import moved_bytes
 from graphdh.ir.rolling import Repeat
 from graphdh.recording.buffers import Buffers, Names
@@ -47,8 +47,12 @@ class Stock(NamedTuple):
     """If not, the call first runs at once, so that stock raises at its line."""
     refusal: str | None = None
     """Why the call cannot be replayed, with the remedy."""
+    in_earlier_container: bool = False
+    """For a launch: whether its arrays are those of a stock container from before the trace."""
     foreign_arrays: Mapping[str, Callable[[], Array | None]] = {}
     """For a launch's record: weak references to what the script passed of its own, by field."""
+    exchanges: tuple[Exchange, ...] = ()
+    """For a launch that only makes periodic copies: what stands for it in a program."""
 
 
 PLAIN = Stock()
@@ -150,7 +154,7 @@ class Call:
             self._cost = seconds + 1e-6
         return self._cost
 
-    def timed(self, action: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
+    def timed(self, action: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> T:
         """Run one execution under the clock. Samples thin out as the count grows."""
         synchronize = self.stock.synchronize
         if synchronize:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from graphdh.ir.column import Column, Scalar
-from graphdh.ir.ops import Loop, Node, Op
+from graphdh.ir.ops import Exchange, Loop, Node, Op
 from graphdh.ir.rolling import Repeat, occurrences, repeated
 from graphdh.recording.call import Call, Items, LoopRun, ScalarStream, Symbol
 
@@ -29,15 +29,19 @@ def executions(items: Items) -> Counter[Call]:
 
 def of_container(items: Items, container: int) -> Items:
     """The calls that concern one container."""
+    return only(items, lambda call: container in call.containers)
+
+
+def only(items: Items, wanted: Callable[[Call], bool]) -> Items:
     kept: list[Symbol | Repeat[Symbol]] = []
     for item in items:
         if isinstance(item, Repeat):
-            kept += repeated(of_container(item.body, container), item.count, item.steps)
+            kept += repeated(only(item.body, wanted), item.count, item.steps)
         elif isinstance(item, LoopRun):
-            inner = of_container(item.items, container)
+            inner = only(item.items, wanted)
             if inner:
                 kept.append(replace(item, items=inner))
-        elif container in item.containers:
+        elif wanted(item):
             kept.append(item)
     return tuple(kept)
 
@@ -46,6 +50,11 @@ def lower(items: Items, first: Mapping[Call, int] | None = None) -> tuple[Node, 
     """The ops of a whole trace, with their times; or of a fragment of one, in which each call's
     first execution has the index given in `first`."""
     return tuple(_Lowering(first).nodes(items, ()))
+
+
+def _as_exchanges(op: Op, exchanges: tuple[Exchange, ...]) -> list[Exchange]:
+    seconds = op.seconds and op.seconds / max(len(exchanges), 1)
+    return [replace(each, site=op.site, seconds=seconds) for each in exchanges]
 
 
 class _Lowering:
@@ -66,7 +75,8 @@ class _Lowering:
             elif isinstance(item, LoopRun):
                 yield from self.nodes(item.items, loops)
             else:
-                yield self._op(item, tuple(each[item] for each in loops))
+                op = self._op(item, tuple(each[item] for each in loops))
+                yield from _as_exchanges(op, item.stock.exchanges) or (op,)
                 self._done[item] += 1
 
     def _op(self, call: Call, strides: tuple[int, ...]) -> Op:

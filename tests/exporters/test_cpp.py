@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.command import WORKLOADS
+from support.flow import lattice_program, needs_flow, tensor_program
 from support.loops import World, star, weighted_sum
+from support.simulations import diffusion
 
 import graphdh
 from graphdh.exporters.cpp import export
@@ -105,6 +107,16 @@ def test_a_saved_trace_with_boundaries_runs_as_stock_does(tmp_path, monkeypatch)
     assert result["velocity"].max() > 1e-5
 
 
+@needs_flow
+@pytest.mark.parametrize("program", [tensor_program, lattice_program])
+def test_a_loop_on_the_fields_of_a_patch_runs_as_stock_does(program, tmp_path):
+    world, loop = program(seed=3)
+    loop = Loop(12, loop.body)  # After an even number of swaps, each name has its own array.
+    stock, compiled = world.stock(loop), Compiled(written(tmp_path, world.program(loop)))
+    compiled.run({b.array: array for b, array in world.arrays.items()}, loop.count, threads=2)
+    world.assert_holds(stock)
+
+
 def test_each_op_stands_under_its_line_and_host_reads_are_left_out():
     world, step = heat()
     read = HostCall("max", (Effect.exact(world.name("u"), world.buffers["u"].inner),))
@@ -136,3 +148,27 @@ def test_what_cannot_stand_alone_is_refused_with_its_cause():
     ]:
         with pytest.raises(GraphdhError, match=cause):
             export(world.program(loop))
+
+
+def on_bare_arrays(a, b, steps, between=lambda array: None):
+    for _ in range(steps):
+        between(a)
+        diffusion()(u=a, v=b, rate=0.1)
+        a, b = b, a
+
+
+def test_a_loop_on_bare_arrays_stands_alone_unless_the_script_writes_them_in_it(tmp_path):
+    a, b = (np.asfortranarray(np.random.default_rng(seed).random((9, 7))) for seed in (0, 1))
+    with graphdh.trace(check=True) as trace:
+        diffusion()(u=a, v=b, rate=0.1)
+        a[3, 3] = 5.0  # set-up, between a first call and the loop
+        start = {"a": a.copy("K"), "b": b.copy("K")}
+        on_bare_arrays(a, b, 20)
+    ended = Compiled(written(tmp_path, trace.graph().program)).run(start, 10, threads=1)
+    np.testing.assert_allclose([ended["a"], ended["b"]], [a, b], rtol=1e-12)
+
+    for options, between in (({"check": True}, lambda array: array.fill(1)), ({}, len)):
+        with graphdh.trace(**options) as trace:
+            on_bare_arrays(a, b, 20, between)
+        with pytest.raises(GraphdhError, match="needs Python"):
+            export(trace.graph().program)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -45,6 +46,23 @@ def signature(kernel: Kernel) -> Signature:
             p.argument for c, p in pairs if p.role is Role.DATA and not c.dtype.base_type.const
         ),
     )
+
+
+def stable_name(kernel: Kernel) -> str:
+    """Its name, the same in every process; "kernel" if it has none."""
+    return without_hashes(kernel.name) or "kernel"
+
+
+def without_hashes(text: str) -> str:
+    """`ps.flow` names a graph or a node after its `hash()`, which changes with each process."""
+    return re.sub(r"(?:_|\b)(?:flowgraph|subgraph|equationsblock|cases)_[0-9a-f]{6}\b", "", text)
+
+
+def parities(kernel: Kernel) -> tuple[str, ...]:
+    """The scalars that say in which half of its in-place streaming each of its lattices is."""
+    symbols = (getattr(field, "timestep_symbol", None) for field in kernel.get_fields())
+    names = {symbol.name for symbol in symbols if symbol is not None}
+    return tuple(each.name for each in kernel.parameters if each.name in names)
 
 
 def scalar_types(kernel: Kernel) -> dict[str, np.dtype[np.generic]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -11,7 +11,8 @@ from pystencils.jit import KernelWrapper
 from graphdh.adapters.kernels.compiler import compiler_of
 from graphdh.adapters.kernels.launch import shaping_scalars
 from graphdh.adapters.kernels.naming import name_on_stack
-from graphdh.adapters.kernels.signature import scalar_types, signature
+from graphdh.adapters.kernels.signature import scalar_types, signature, stable_name
+from graphdh.arrays import Array
 
 _STOCK_CALL = KernelWrapper.__call__
 
@@ -25,11 +26,15 @@ class Compiled:
         self.index_lists, self.writable = takes.index_lists, takes.writable
         self.results = frozenset(takes.arrays) - {f.name for f in wrapper.kernel.get_fields()}
         """The arrays that take the results of reductions."""
+        self.dimensions: dict[str, int | None] = {
+            f.name: getattr(f, "spatial_dimensions", None) for f in wrapper.kernel.get_fields()
+        }
+        """How many of each field's axes are spatial, where it says so."""
         self.scalars = scalar_types(wrapper.kernel)
         self.shaping = shaping_scalars(wrapper.kernel)
         self.compiler = compiler_of(wrapper).command
         self.name: str | None = None
-        self._named = wrapper.kernel.name != "kernel"
+        self._named = stable_name(wrapper.kernel) != "kernel"
         self._bare = getattr(wrapper, "_view_mappings", None) == {} and hasattr(
             wrapper, "_invocable"
         )
@@ -43,6 +48,14 @@ class Compiled:
     def invoke(self, wrapper: KernelWrapper) -> Callable[..., None]:
         """Calls the kernel, past the hook."""
         return wrapper._invocable if self._bare else partial(_STOCK_CALL, wrapper)
+
+    def on_arrays(self, wrapper: KernelWrapper, arrays: Mapping[str, Array]) -> Callable[..., None]:
+        """As `invoke`, for these arrays. The views that stock takes at each call are taken once."""
+        fields = getattr(wrapper, "_view_mappings", None)
+        if fields is None or not hasattr(wrapper, "_invocable"):
+            return partial(_STOCK_CALL, wrapper, **arrays)
+        views = {n: fields[n].view_ndarray(a) if n in fields else a for n, a in arrays.items()}
+        return partial(wrapper._invocable, **views)
 
 
 _COMPILED: WeakKeyDictionary[KernelWrapper, Compiled] = WeakKeyDictionary()
