@@ -79,6 +79,7 @@ class Deferral:
         self._in_between = 0
         """The calls since the last access or refused call that were too few to be replayed."""
         self._tallies: dict[Hashable, _Tally] = {}
+        self._beside: dict[Call, _Tally] = {}
 
     def reconfigure(self, options: Options) -> None:
         self._options = options
@@ -115,12 +116,10 @@ class Deferral:
 
     def note_beside(self, call: Call, reason: str) -> None:
         """Note a call that runs at once and leaves the queue alone."""
-        tally = self._tallies.get(call)
+        tally = self._beside.get(call)
         if tally is None:
-            tally = self._tallies[call] = _Tally(Fallback(reason, call.site))
+            tally = self._beside[call] = _Tally(Fallback(reason, call.site))
         tally.calls += 1
-        if not tally.reported and call.count >= _IN_A_LOOP:
-            self._report(tally)
 
     def leave_out(self, calls: Iterable[Call]) -> None:
         """These join the queue, but have run already."""
@@ -206,7 +205,12 @@ class Deferral:
 
     def account(self, recorded: Items) -> Replay:
         driver = self.driver
-        for tally in self._tallies.values():
+        # Beside a container, such calls are helpers, which `strict` does not hold against its loop.
+        if not (self._options.strict and self._buffers.containers > 1):
+            for call, tally in self._beside.items():
+                if call.count > _IN_A_LOOP:
+                    driver.fallbacks.report(tally.cause, strict=False)
+        for tally in (*self._tallies.values(), *self._beside.values()):
             driver.fallbacks.charge(tally.cause, tally.calls)
             tally.calls = 0
         correction = Counter(driver.executed)

@@ -496,6 +496,8 @@ def _halving():
 def bare_helpers():
     """A kernel on the script's own array, before the handling and beside it."""
     halve, weights = _halving(), np.arange(4.0)
+    for _ in range(150):
+        halve(x=np.ones(4))
     halve(x=weights)
     dh, u, _ = _handling()
     scale = _compiled(ps.Assignment(u.center, sp.Symbol("weight") * u.center))
@@ -524,7 +526,7 @@ def on_a_patch():
     count(ps.grids.PatchData(patch, fields=[f]))
 
 
-def bare_for_ever():
+def bare_loop():
     halve, x = _halving(), np.ones(4)
-    while True:
+    for _ in range(200):
         halve(x=x)

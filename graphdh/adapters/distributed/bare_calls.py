@@ -7,16 +7,22 @@ distributed and not be.
 
 from __future__ import annotations
 
+import sys
+
 from graphdh.mpi.decomposition import NotDistributable
-from graphdh.mpi.world import SIZE
+from graphdh.mpi.world import RANK, SIZE
 from graphdh.recording.recorder import Recorder
 
-_SET_UP_CALLS = 100
-"""So many may come before the first data handling, as to compute an initial state."""
+_USUAL_SET_UP_CALLS = 100
+"""After so many with no data handling the user is told, rather than at the end of a long run."""
+_REFUSAL = (
+    "under MPI, kernels on bare NumPy arrays, a PatchData or a lattice cannot be distributed: "
+    "each rank computes all of them. Keep the arrays in a data handling, or run without --mpi"
+)
 
 
 class HelpersOnly:
-    """Refuses the calls on bare arrays of a trace that has no data handling."""
+    """Refuses a trace that ends with no data handling. Until then, its calls may be set-up."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._buffers = recorder.buffers
@@ -24,15 +30,13 @@ class HelpersOnly:
 
     def before_call(self) -> None:
         self._calls += 1
-        if self._calls > _SET_UP_CALLS:
-            self.at_end()
+        if self._calls == _USUAL_SET_UP_CALLS and RANK == 0 and self._has_only_bare_calls():
+            print(f"graphdh: warning: {_REFUSAL}", file=sys.stderr)
 
     def at_end(self) -> None:
+        if self._has_only_bare_calls():
+            raise NotDistributable(_REFUSAL)
+
+    def _has_only_bare_calls(self) -> bool:
         # One container is that of the bare arrays.
-        if SIZE > 1 and self._calls and self._buffers.containers < 2:
-            raise NotDistributable(
-                "under MPI, kernels on bare NumPy arrays, a PatchData or a lattice cannot be "
-                "distributed: each rank would compute all of them. Keep the arrays in a data "
-                "handling, or run without --mpi. If these calls only prepare a data handling, "
-                "create it before them"
-            )
+        return SIZE > 1 and self._calls > 0 and self._buffers.containers < 2

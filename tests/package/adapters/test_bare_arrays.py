@@ -372,3 +372,14 @@ def test_a_captured_step_refuses_a_call_on_bare_arrays(joins_the_trace):
         smoothing()(src=a, dst=b, rate=0.5)
         with pytest.raises(graphdh.GraphdhError, match="no array of the handling"), dh.capture():
             smoothing()(src=a, dst=b, rate=0.5)
+
+
+def test_strict_allows_a_helper_kernel_before_and_beside_a_handling():
+    with graphdh.trace(fast=True, compile="always", strict=True) as trace:
+        swapped(10)
+        heat = Heat()
+        for _ in range(10):
+            swapped(2)
+            heat.run(5)
+    assert fallbacks(trace) == []
+    assert_same(heat, Heat().run(50))

@@ -15,7 +15,7 @@ AS_SERIAL = ["exchanges", "slices", "restarted", "time_loop", "time_loop+fast"]
 AS_SERIAL += ["coordinates", "reductions", "walls_before_the_exchange+auto"]
 AS_SERIAL += ["own_compiler_flags+fast", "bare_helpers"]
 OTHERS = ["conventions", "saved", "refusals", "forgotten_exchange", "interrupted+fast", "timed"]
-UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_for_ever": "bare NumPy arrays"}
+UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_loop": "bare NumPy arrays"}
 UNDISTRIBUTED["on_a_patch"] = "PatchData"
 
 
