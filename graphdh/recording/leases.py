@@ -180,15 +180,11 @@ class Leases:
                     why, cure = "was once taken as a CuPy array", "set it with an operator instead"
             reason = f"{name!r} {why}, so calls on it run at once: {cure}"
             return Fallback(reason, self.open[memory].site)
-        if taken.site.via:  # as by `get_kernel_kwargs`
-            return Fallback(
-                "the script still holds the arrays that this line returned, so calls on them run "
-                "at once: delete them, and any finished TimeLoop that was given them",
-                taken.site,
-            )
         cure = "keep a copy instead, or delete the view before the loop"
         if taken.writable:
             cure = "take it again wherever you write to it; to read it later, keep a copy instead"
+        if taken.site.via:  # as by `get_kernel_kwargs`, whose result a loop may have kept
+            cure += "; delete any finished TimeLoop that was given it"
         return Fallback(
             f"the script still holds the {taken.name!r} that it took here, so calls on that memory "
             f"run at once, under whichever name a swap gives it: {cure}",

@@ -327,8 +327,9 @@ def test_a_plain_loop_is_a_fallback_that_counts_its_calls():
         swapped(20)
     (fallback,) = trace.graph().program.fallbacks
     assert (fallback.calls, "TimeLoop" in fallback.reason) == (20, True)
-    with pytest.raises(graphdh.GraphdhError, match="TimeLoop"), graphdh.trace(**NATIVE):
+    with graphdh.trace(**NATIVE) as strict:  # The command then exits with 1.
         swapped(20)
+    assert fallbacks(strict) == [fallback.reason]
 
 
 @pytest.mark.parametrize("steps", [3, 700])

@@ -81,7 +81,6 @@ def masked_in_time_loop(heat, cured):
 CASES = [
     (kept_snapshot, "still holds the 'u' that it took here", "snapshot = "),
     (kept_for_writing, "take it again wherever you write", "source = "),
-    (finished_time_loop, "any finished TimeLoop", "loop.add_call(self.diffuse"),
     (own_array, "copy its values instead", 'heat.dh.cpu_arrays["u"] = values'),
     (frequent_access, "every few hundred steps", "heat.dh.max"),
     (passed_arrays, "leave it to dh.run_kernel", "heat.diffuse("),
@@ -110,6 +109,12 @@ def test_following_the_advice_ends_the_fallback(script, advice, line):
     fallbacks, totals = run(script, cured=True)
     assert fallbacks == ()
     assert totals["native_kernel_calls"] >= totals["kernel_calls"] - 1
+
+
+def test_deleting_a_finished_time_loop_ends_the_fallbacks_of_its_arrays():
+    fallbacks, _ = run(finished_time_loop, cured=False)
+    assert ["delete any finished TimeLoop" in each.reason for each in fallbacks] == [True, True]
+    assert run(finished_time_loop, cured=True)[0] == ()
 
 
 def test_a_loop_beside_a_thread_is_native_once_it_holds_no_array():
