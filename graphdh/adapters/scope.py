@@ -23,6 +23,7 @@ class Scope:
     def admit(self, options: Options) -> None:
         """A container with these options joins."""
         self.recorder.add_options(options)
+        self.hooks.follow_imports()
         if options.simulate_gpu:
             self.hooks.simulate_device()
 

@@ -72,6 +72,18 @@ def test_the_gates_of_a_fast_trace_go_too():
     assert changes(before) == []
 
 
+def test_lbmpy_is_patched_although_it_is_imported_after_the_trace_began(monkeypatch):
+    gc.collect()
+    stock = vars(LatticeBoltzmannBoundaryHandling)["__call__"]
+    with monkeypatch.context() as before_the_import:
+        before_the_import.delitem(sys.modules, "lbmpy.advanced_streaming.communication")
+        with graphdh.trace():
+            assert vars(LatticeBoltzmannBoundaryHandling)["__call__"] is stock
+            before_the_import.undo()
+            ps.create_data_handling(SHAPE)
+            assert vars(LatticeBoltzmannBoundaryHandling)["__call__"] is not stock
+
+
 def test_a_handling_takes_its_hooks_with_it():
     before = libraries()
     dh = graphdh.GraphDataHandling(SHAPE)
