@@ -10,7 +10,9 @@ from support.spies import spying
 
 import graphdh
 
-ON_THE_CPU = sorted({path.stem for path in WORKLOADS.glob("*.py")} - {"harness", "naive_gpu"})
+ON_THE_GPU = {"naive_gpu", "gpu_shear"}
+ON_THE_CPU = sorted({path.stem for path in WORKLOADS.glob("*.py")} - {"harness", *ON_THE_GPU})
+NOT_REPLAYED = {"bare_heat", "patch_poisson", "kept_array", "receiver", "wind_tunnel"}
 
 
 @pytest.fixture
@@ -36,7 +38,7 @@ def test_a_workload_gives_stocks_result_recorded_and_fast(name, final_state):
     with graphdh.trace() as trace:
         assert (final_state(name) == stock).all()
     assert executed(trace)["kernel_calls"] == len(calls)
-    replays = name not in ("bare_heat", "patch_poisson")  # These use an array in every step.
+    replays = name not in NOT_REPLAYED
     with graphdh.trace(fast=True, compile="always" if replays else "auto", strict=replays) as trace:
         np.testing.assert_allclose(final_state(name), stock, rtol=0, atol=1e-12)
     assert (executed(trace)["native_kernel_calls"] >= 0.9 * len(calls)) == replays

@@ -35,7 +35,7 @@ class Case(NamedTuple):
 
     @property
     def cells(self):
-        return self.size**self.dim * (3 if self.script.endswith("channel") else 1)
+        return self.size**self.dim * (3 if self.script.endswith(("channel", "tunnel")) else 1)
 
 
 CASES = {
@@ -49,11 +49,21 @@ CASES = {
     "cavity-1024": Case("cavity", 1024, 2, 300, 144),
     "shear_layer-32^3": Case("shear_layer", 32, 3, 1_000, 304),
     "shear_layer-128^3": Case("shear_layer", 128, 3, 60, 304),
+    "kept_array-64": Case("kept_array", 64, 2, 20_000, 24),
+    "kept_array-2048": Case("kept_array", 2048, 2, 400, 24),
+    "wind_tunnel-40": Case("wind_tunnel", 40, 2, 8_000, 160),
+    "wind_tunnel-400": Case("wind_tunnel", 400, 2, 400, 160),
+    "two_phase-64": Case("two_phase", 64, 2, 4_000, 304),
+    "two_phase-1024": Case("two_phase", 1024, 2, 60, 304),
+    "receiver-64": Case("receiver", 64, 2, 20_000, 24),
+    "receiver-1024": Case("receiver", 1024, 2, 1_000, 24),
+    "bare_heat-2048": Case("bare_heat", 2048, 2, 400, 16),
 }
 if find_spec("lbmpy.lattice"):  # These need version 2.1 of pystencils and lbmpy.
     CASES |= {
         "patch_heat-32": Case("patch_heat", 32, 2, 40_000, 16),
         "patch_heat-2048": Case("patch_heat", 2048, 2, 400, 16),
+        "patch_poisson-512": Case("patch_poisson", 512, 2, 1_000, 24),
         "lattice_channel-32": Case("lattice_channel", 32, 2, 8_000, 144),
     }
 GROUPS = ("stock", "graphdh", "capture", "numba", "devito")
