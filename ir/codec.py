@@ -247,7 +247,8 @@ class Decoder:
 def _fields(kind: type) -> dict[str, tuple[object, object]]:
     """Each field's type and default."""
     hints = get_type_hints(kind)
-    return {f.name: (hints[f.name], f.default) for f in dataclasses.fields(kind) if f.init}
+    saved = (f for f in dataclasses.fields(kind) if f.init and f.metadata.get("saved", True))
+    return {f.name: (hints[f.name], f.default) for f in saved}
 
 
 @cache

@@ -92,6 +92,8 @@ class BaseOp:
     site: Site | None = field(default=None, compare=False)
     seconds: float | None = field(default=None, compare=False)
     """The measured time of one execution."""
+    number: int | None = field(default=None, compare=False, repr=False, metadata={"saved": False})
+    """Its position in the program that `numbered` was given. Its copies keep it."""
 
     external: ClassVar[bool] = False
     """Whether it deals with the script or with files, so that it stays, and stays in order."""

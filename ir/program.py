@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import count
 
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op, Site
@@ -74,3 +75,24 @@ def walk(body: Iterable[Node], times: int = 1) -> Iterator[tuple[Op, int]]:
             yield from walk(node.body, times * node.count)
         else:
             yield node, times
+
+
+def numbered(program: Program) -> Program:
+    """The same program, in which each op's `number` is its position in `walk`.
+
+    Unrolling, passes and schedules copy ops and move them about. The number leads back from a copy.
+    """
+    numbers = count()
+
+    def visit(node: Node) -> Node:
+        if isinstance(node, Loop):
+            return replace(node, body=tuple(map(visit, node.body)))
+        number = next(numbers)
+        return node if node.number == number else replace(node, number=number)
+
+    return replace(program, body=tuple(map(visit, program.body)))
+
+
+def numbers_of(ops: Iterable[Op | None]) -> tuple[int, ...]:
+    """The distinct numbers of those that have one, in the order given."""
+    return tuple(dict.fromkeys(op.number for op in ops if op and op.number is not None))

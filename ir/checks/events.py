@@ -15,7 +15,7 @@ from graphdh.ir.analysis.validity import Validity
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.dependences.liveness import Live, Liveness
-from graphdh.ir.program import Program, walk
+from graphdh.ir.program import Program, numbers_of, walk
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import Names
 from graphdh.ir.words import counted
@@ -56,10 +56,21 @@ class Event:
         uses = (use for use in self.uses if use.buffer == buffer)
         return max(uses, key=lambda use: use.effect.must_write.size, default=None)
 
-    def finding(self, code: str, array: str | None, message: str, **details: str | None) -> Finding:
+    def finding(
+        self,
+        code: str,
+        array: str | None,
+        message: str,
+        *,
+        caused_by: ops.Op | None = None,
+        **details: str | None,
+    ) -> Finding:
         cause, cells, fix = map(details.get, ("cause", "cells", "help"))
         where = self.op.site, message, self.times, self.index
-        return Finding(code, array, *where, cause, cells, fix, after=self.after)
+        own, blamed = numbers_of([self.op]), numbers_of([caused_by])
+        return Finding(
+            code, array, *where, cause, cells, fix, after=self.after, ops=own, cause_ops=blamed
+        )
 
 
 def events_of(program: Program) -> list[Event]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from typing import Literal, TypeAlias, overload
 
@@ -36,6 +36,10 @@ class Finding:
     after: str | None = None
     """How far the run had got when it first showed, for a line that runs seldom."""
     severity: Severity = "note"
+    ops: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """The ops that show it, as positions in the checked program. The first showed it first."""
+    cause_ops: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """The ops that `cause` blames, such as the write that no exchange followed."""
 
     @property
     def file(self) -> str | None:

@@ -41,6 +41,7 @@ def lost_write(events: Sequence[Event], history: History) -> Iterator[Candidate]
                 target.array,
                 f"the {kind} of {name} overwrites values that only the {side} holds",
                 cause=f"{name} was written on the {side} {where} and has not been {back}ed since",
+                caused_by=target.state.ahead_by,
                 cells=f"cells lost: {describe_cells(cells, target.buffer)}",
                 help=_remedy(event, kind, history),
             )

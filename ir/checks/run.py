@@ -38,7 +38,7 @@ from graphdh.ir.checks.wrong_side_swap import wrong_side_swap
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.passes.changes import Change
 from graphdh.ir.passes.pipeline import REPLAY_PASSES, optimize
-from graphdh.ir.program import Gap, Program
+from graphdh.ir.program import Gap, Program, numbered
 from graphdh.ir.resolve import resolve
 
 CHECKS = (
@@ -79,9 +79,11 @@ def check(
     validate_ignore(ignore)
     if any(each.gap is Gap.CHILD_PROCESS for each in program.unrecorded):
         ignore += ("unused-array", "dead-kernel")  # a forked child may use what the parent does not
-    ranks = [_on_one_rank(program, ignore, changes)]
+    ranks = [_on_one_rank(numbered(program), ignore, changes)]
     ranks += (_on_one_rank(other, ignore, None) for other in program.ranks)
-    findings = {key: finding for rank in ranks[::-1] for key, finding in rank.items()}
+    # Only the ops of rank 0 are in this program.
+    findings = {key: replace(f, ops=()) for rank in ranks[:0:-1] for key, f in rank.items()}
+    findings |= ranks[0]
     findings |= _merged(unrecorded(program), ignore)
     kept = (
         finding
@@ -101,7 +103,7 @@ def validate_ignore(ignore: Iterable[str]) -> None:
 def _on_one_rank(
     program: Program, ignore: list[str], changes: Sequence[Change] | None
 ) -> dict[Hashable, Finding]:
-    program = resolve(program)
+    given, program = program, resolve(program)
     try:
         with budget(program.body):
             events = events_of(program)
@@ -115,7 +117,7 @@ def _on_one_rank(
         faulty = {finding.array for finding in findings.values() if finding.severity == "error"}
         faulty |= {candidate.finding.array for candidate in candidates if candidate.suspicious}
         if faulty or changes is None:
-            optimized = optimize(program, REPEATED_WORK if faulty else REPLAY_PASSES)
+            optimized = optimize(given, REPEATED_WORK if faulty else REPLAY_PASSES)
             changes = optimized.changes
             findings |= _merged(unsought_waste(optimized.skipped), ignore)
         notes = (s for s in waste(changes, events, program.fast) if s.finding.array not in faulty)
@@ -183,6 +185,8 @@ def _as_one(group: list[Candidate], name_is_shared: bool) -> Finding:
         help=fix,
         count=sum(each.count for each in findings),
         wasted_bytes=sum(each.wasted_bytes for each in findings),
+        ops=tuple(dict.fromkeys(number for each in findings for number in each.ops)),
+        cause_ops=tuple(dict.fromkeys(number for each in findings for number in each.cause_ops)),
     )
 
 

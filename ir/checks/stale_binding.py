@@ -59,6 +59,7 @@ def _after_replacements(events: Sequence[Event], history: History) -> Iterator[C
             f"{actor(op)} still reads the old array of {array!r}, which the script has replaced",
             cause=f"{array!r} was replaced in {table} {at(bind)}, but {holder}; "
             "exchanges, fills and transfers reach only the new array",
+            caused_by=bind,
             help=f"assign to {entry}[...] {at(bind)}, which keeps the array, "
             f"or {anew} after that line",
         )
@@ -118,6 +119,7 @@ def _candidate(event: Event, use: Use, earlier: _Call, swap: ops.Swap) -> Candid
         earlier.reported_as,
         f"{actor(event.op)} overwrites {use.array!r}, its own last result, instead of reading it",
         cause=f"its arguments were looked up before the swap {at(swap)}",
+        caused_by=swap,
         help=f"look the arguments up again {just_before(event.op)}, or use run_kernel there"
         if not runs_time_loop(event.op)
         else "build the time loop anew after that swap; if the loop itself swaps, let it call a "

@@ -103,6 +103,7 @@ def _direct(read: _StaleRead, history: History) -> Candidate:
         use.array,
         f"{actor(event.op)} {message}",
         cause=cause,
+        caused_by=use.state.stale_by,
         cells=f"stale cells read: {describe_cells(cells, use.buffer)}",
         help=fix,
     )
@@ -118,6 +119,7 @@ def _indirect(event: Event, use: Use, source: _StaleRead, history: History) -> C
         f"{actor(event.op)} reads wall cells of {use.array!r} that come from stale ghost cells",
         cause=f"{actor(boundary)} computed them {at(boundary)}, before {source.use.array!r} was "
         "exchanged",
+        caused_by=boundary,
         cells=f"stale cells read there: {describe_cells(source.cells, source.use.buffer)}",
         help=_exchange_before(source, history),
     )

@@ -36,6 +36,7 @@ def stale_side(events: Sequence[Event], history: History) -> Iterator[Candidate]
             f"but the {side.other} holds newer values",
             cause=f"{use.array!r} was {verb} on the {side.other} {where} "
             f"and has not been {moved} since",
+            caused_by=by,
             cells=f"stale cells read: {describe_cells(cells, use.buffer)}",
             help=_remedy(event, use, history)
             + ", or make that swap on the device" * (verb == "swapped" and side is Side.DEVICE),

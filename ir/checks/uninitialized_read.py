@@ -46,6 +46,7 @@ def uninitialized_read(events: Sequence[Event], history: History) -> Iterator[Ca
             use.array,
             f"{actor(event.op)} reads cells of {use.array!r} that nothing has written",
             cause=cause,
+            caused_by=use.state.unwritten_by or history.allocation(buffer),
             cells=f"unwritten cells read: {describe_cells(cells, buffer)}",
             help=fix,
         )

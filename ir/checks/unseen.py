@@ -66,6 +66,7 @@ def unseen(events: Sequence[Event], history: History) -> Iterator[Candidate]:
                     f"the script takes {use.array!r} on the {side} while the {side.other} holds "
                     f"newer values, {MAY_READ_STALE}",
                     cause=f"{use.array!r} changed on the {side.other} {at(use.state.behind_by)}",
+                    caused_by=use.state.behind_by,
                     help=f"if it does, call {fetch} {just_before(op)}",
                 )
                 yield Candidate(finding, (use.buffer,), suspicious=True)

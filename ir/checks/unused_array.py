@@ -12,6 +12,7 @@ from graphdh.ir.checks.history import History
 from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.passes.changes import Subject, is_library_call
 from graphdh.ir.printer import format_site
+from graphdh.ir.program import numbers_of
 
 _ON_ALL_ARRAYS = (ops.Within.ALL_TRANSFERS, ops.Within.CHECKPOINT)
 
@@ -48,5 +49,6 @@ def unused_array(events: Sequence[Event], history: History) -> Iterator[Candidat
                 f"no kernel uses {array!r}, and the script never accesses it",
                 help="do not add the array" + also,
                 wasted_bytes=sum(op.buffer.nbytes for op in made),
+                ops=numbers_of(made),
             )
             yield Candidate(finding, (made[0].buffer,))

@@ -56,6 +56,7 @@ def _needless(subject: Subject, changes: list[Change]) -> Finding:
         count=made - needed,
         help=changes[-1].advice,
         wasted_bytes=sum(change.bytes_saved for change in changes),
+        ops=tuple(sorted({number for change in changes for number in change.ops})),
     )
 
 
@@ -70,6 +71,7 @@ def _oversized(change: Change, by_hand: str | None) -> Finding:
         help="run with --fast, which copies only what is read"
         + (f"; or {by_hand}" if by_hand else ""),
         wasted_bytes=change.bytes_saved,
+        ops=change.ops,
     )
 
 

@@ -136,5 +136,6 @@ def _finding(suspect: _Suspect) -> Finding:
         f"{first.array!r} and {second.array!r} are swapped on the {first.side}, "
         f"but the kernels use them on the {first.side.other}",
         cause=f"{actor(writer)}, called {at(writer)}, keeps the arrays it had",
+        caused_by=writer,
         help=f"give this swap gpu={first.side is Side.HOST}",
     )

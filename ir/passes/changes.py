@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from graphdh.ir import ops
@@ -32,6 +32,8 @@ class Subject(NamedTuple):
 class Tally(NamedTuple):
     times: Counter[Subject]
     nbytes: Counter[Subject]
+    by_op: dict[Subject, dict[int, tuple[int, int]]]
+    """The same two figures for each of a subject's ops, by its number."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Change:
     bytes_after: int
     advice: str | None = None
     """How to get the same by editing the script, where that can be said."""
+    ops: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """Those of the subject's ops that changed, as positions in the program that was optimised."""
 
     @property
     def site(self) -> ops.Site | None:
@@ -82,12 +86,17 @@ def format_times(count: int) -> str:
 
 def tally(program: Program) -> Tally:
     """How often each subject of a resolved program runs, and the bytes that takes."""
-    names, total = Names(), Tally(Counter(), Counter())
+    names, total = Names(), Tally(Counter(), Counter(), {})
     for op, times in walk(program.body):
         names.apply(op)
         if subject := subject_of(op, names):
+            nbytes = times * _nbytes(op)
             total.times[subject] += times
-            total.nbytes[subject] += times * _nbytes(op)
+            total.nbytes[subject] += nbytes
+            if op.number is not None:
+                own = total.by_op.setdefault(subject, {})
+                earlier_times, earlier_bytes = own.get(op.number, (0, 0))
+                own[op.number] = earlier_times + times, earlier_bytes + nbytes
     return total
 
 
@@ -102,11 +111,16 @@ def differences(pass_name: str, before: Tally, after: Tally) -> list[Change]:
             lines.setdefault(change.subject._replace(array=""), []).append(change)
     # An op that has only moved to another array's buffer cancels out within its line.
     return [
-        change
+        replace(change, ops=_changed_ops(change.subject, before, after))
         for line in lines.values()
         if sum(c.times_before - c.times_after for c in line) or sum(c.bytes_saved for c in line)
         for change in line
     ]
+
+
+def _changed_ops(subject: Subject, before: Tally, after: Tally) -> tuple[int, ...]:
+    old, new = (each.by_op.get(subject, {}) for each in (before, after))
+    return tuple(sorted(number for number in old | new if old.get(number) != new.get(number)))
 
 
 def advised(changes: list[Change], advice: Mapping[str, Advice]) -> tuple[Change, ...]:
@@ -125,7 +139,10 @@ def advised(changes: list[Change], advice: Mapping[str, Advice]) -> tuple[Change
             if earlier and earlier.pass_name == advice.get(change.pass_name, Advice()).follows:
                 folded.add(id(earlier))
                 change = replace(
-                    change, times_before=earlier.times_before, bytes_before=earlier.bytes_before
+                    change,
+                    times_before=earlier.times_before,
+                    bytes_before=earlier.bytes_before,
+                    ops=tuple(sorted({*earlier.ops, *change.ops})),
                 )
             last[change.subject] = change
         shown.append(change)

@@ -23,7 +23,7 @@ from graphdh.ir.passes.share_buffers import ShareBuffers
 from graphdh.ir.passes.sink_downloads import SinkDownloads
 from graphdh.ir.passes.trim_exchanges import TrimExchanges
 from graphdh.ir.printer import format_site
-from graphdh.ir.program import Program, walk
+from graphdh.ir.program import Program, numbered, walk
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import Names, resolve
 from graphdh.ir.verifier import verify
@@ -98,7 +98,7 @@ def optimize(
     if isinstance(passes, str) or isinstance(outputs, str):
         raise PassError("passes and outputs are lists: put a single name in brackets")
     chosen = [_as_pass(each) for each in (PASSES if passes is None else passes)]
-    program = resolve(program)
+    program = resolve(numbered(program) if explain else program)
     at_end = {} if outputs is None else _scratch(program, outputs)
     before = tally(program) if explain else None
     changes, skipped = list[Change](), list[Skipped]()

@@ -108,6 +108,21 @@ def with_output(outputs=20, steps=100):
     return Program((*setup, ops.Loop(outputs, (loop, output))), title="with output")
 
 
+def two_levels(exchanges):
+    """Two handlings that share their lines, and make `exchanges[level]` exchanges in a step."""
+    lines = "dh.fill('u', 0)", "sync()", "dh.run_kernel(smooth)", "dh.swap('u', 'v')"
+    filling, syncing, smoothing, swapping = (
+        ops.Site("levels.py", *at) for at in enumerate(lines, 1)
+    )
+    setup, step = [], []
+    for level, times in enumerate(exchanges):
+        u, v = Name(level, "u", Side.HOST), Name(level, "v", Side.HOST)
+        setup += (*allocate(u, v), fill(u, site=filling), fill(v, site=filling))
+        step += [exchange(u, site=syncing)] * times
+        step += (stencil("smooth", u, v, site=smoothing), ops.Swap(u, v, site=swapping))
+    return Program((*setup, ops.Loop(9, tuple(step))), title="levels.py")
+
+
 ODD_NAMES = (
     'say "hi"',
     "<b>x</b>",
