@@ -4,7 +4,7 @@ import numpy as np
 import pystencils as ps
 import pytest
 from support.simulations import Heat, assert_same, diffusion
-from support.work import lines_run
+from support.work import lines_run, lines_run_afresh
 
 import graphdh
 from graphdh.ir.ops import View
@@ -49,12 +49,15 @@ def test_fills_of_single_cells_cost_the_same_however_many_there_are(mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_run_of_a_sweep_does_not_pay_for_the_runs_that_were_kept(mode):
+def test_a_run_of_a_sweep_does_not_pay_for_the_runs_that_were_kept(mode, monkeypatch):
+    monkeypatch.setenv("GRAPHDH_STRATEGY", "threads=1")  # The tuner goes by the clock.
+    with graphdh.trace(**MODES[mode]):  # Earlier traces must not make the first runs cheaper.
+        [kept_run(0.0) for _ in range(3)]
     with graphdh.trace(**MODES[mode]):
         kept = [kept_run(1.0), kept_run(2.0)]
-        early = lines_run(lambda: kept.append(kept_run(3.0)))
+        early = lines_run_afresh(lambda: kept.append(kept_run(3.0)))
         kept += (kept_run(float(value)) for value in range(4, 60))
-        late = lines_run(lambda: kept.append(kept_run(60.0)))
+        late = lines_run_afresh(lambda: kept.append(kept_run(60.0)))
     assert late < 1.1 * early
     np.testing.assert_allclose([array.mean() for _, array in kept], range(1, 61))
 
