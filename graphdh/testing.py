@@ -23,17 +23,22 @@ class _Recorded(Protocol):
 
 
 def assert_clean(
-    recorded: Graph | _Recorded, *, notes: bool = False, ignore: Collection[str] = ()
+    recorded: Graph | _Recorded,
+    *,
+    warnings: bool = False,
+    notes: bool = False,
+    ignore: Collection[str] = (),
 ) -> None:
-    """Fail with the findings if a graph, trace or handling has an error; with `notes`, any finding.
+    """Fail with the findings if a graph, trace or handling has an error.
 
-    It fails too if no kernel was called, or if an error may hide behind something that the trace
-    could not see. `ignore=["unseen"]` accepts the latter.
+    With `warnings` it fails on those as well, and with `notes` on any finding. It fails too if no
+    kernel was called, or if an error may hide behind something that the trace could not see.
+    `ignore=["unseen"]` accepts the latter.
     """
     __tracebackhide__ = True
     graph = _graph(recorded)
     findings = graph.check(ignore)
-    if failures := list(findings if notes else findings.errors):
+    if failures := findings.at_least("note" if notes else "warning" if warnings else "error"):
         raise AssertionError("\n\n".join(map(str, failures)))
     if doubts := unjudged(graph.program, [ignore] if isinstance(ignore, str) else ignore):
         raise AssertionError("\n\n".join(["the trace cannot be called clean:", *doubts]))

@@ -11,7 +11,7 @@ from graphdh.recording.recorder import Recorder
 
 class Scope:
     def __init__(self, options: Options, prints_errors: bool) -> None:
-        """The caller is its first holder. With `prints_errors`, its end prints the errors."""
+        """The caller is its first holder. With `prints_errors`, its end prints the mistakes."""
         self.recorder = Recorder(options)
         self.hooks = Hooks()
         self.distributes = options.mpi
@@ -50,8 +50,8 @@ class Scope:
         from graphdh.ir.checks.run import check  # slow to import
 
         findings = check(self.recorder.snapshot().program())
-        for error in findings if findings.over_budget else findings.errors:
-            print(error, end="\n\n", file=sys.stderr)
+        for finding in findings if findings.over_budget else findings.at_least("warning"):
+            print(finding, end="\n\n", file=sys.stderr)
 
 
 OPEN: list[Scope] = []

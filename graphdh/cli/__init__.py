@@ -74,13 +74,18 @@ def _parser() -> _Parser:
             help="export; repeatable; the suffix picks the format, such as .svg, .html or .json",
         )
 
-    def ignore(sub: _Parser) -> None:
+    def judgement(sub: _Parser) -> None:
         sub.add_argument(
             "--ignore",
             metavar="CODE[:ARRAY]",
             action="append",
             default=[],
             help="silence a finding; repeatable",
+        )
+        sub.add_argument(
+            "--fail-on",
+            choices=("error", "warning"),
+            help="the mildest finding that gives exit status 1 (default: error)",
         )
 
     usage = "graphdh run [flags] (script.py | -m module) [its arguments]"
@@ -90,7 +95,7 @@ def _parser() -> _Parser:
     run.add_argument(
         "--check", action="store_true", help="look for mistakes and print the findings"
     )
-    ignore(run)
+    judgement(run)
     run.add_argument("--fast", action="store_true", help="optimise and replay loops natively")
     run.add_argument(
         "--compile",
@@ -120,7 +125,7 @@ def _parser() -> _Parser:
 
     check = command("check", "saved", "look for mistakes in a saved trace")
     check.add_argument("trace", metavar="TRACE", type=partial(_trace, "--check"))
-    ignore(check)
+    judgement(check)
 
     report = command("report", "table", "tabulate many saved traces")
     report.add_argument("traces", metavar="TRACE", nargs="+")

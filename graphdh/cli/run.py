@@ -92,7 +92,8 @@ def _run(arguments: Namespace) -> int:
     finally:
         written = outputs.write(program, say)
     differed = snapshot.replay and snapshot.replay.compared.differing  # the script may catch it
-    failed = (findings and findings.errors) or (options.strict and program.fallbacks) or differed
+    mistakes = findings and findings.at_least(arguments.fail_on or "error")
+    failed = mistakes or (options.strict and program.fallbacks) or differed
     saw_nothing = (options.check or options.strict) and covered.is_empty
     saw_nothing |= findings is not None and findings.over_budget
     return status or (1 if failed else 2 if saw_nothing or not written else 0)
@@ -112,10 +113,10 @@ def _lasting() -> Iterator[None]:
 
 
 def _options(arguments: Namespace) -> Options:
-    needs = {"strict": "fast", "verify": "fast", "ignore": "check"}
+    needs = {"strict": "fast", "verify": "fast", "ignore": "check", "fail_on": "check"}
     for flag, other in needs.items():
         if getattr(arguments, flag) and not getattr(arguments, other):
-            raise UsageError(f"--{flag} needs --{other}")
+            raise UsageError(f"--{flag.replace('_', '-')} needs --{other}")
     if arguments.compile != "auto" and not arguments.fast:
         raise UsageError("--compile needs --fast")
     return Options(**{flag: getattr(arguments, flag) for flag in vars(Options())})

@@ -29,7 +29,8 @@ def check(arguments: Namespace) -> int:
     for finding in findings:
         print(finding, end="\n\n")
     print(verdict(findings, covered))
-    return 1 if findings.errors else 2 if covered.is_empty or findings.over_budget else 0
+    mistakes = findings.at_least(arguments.fail_on or "error")
+    return 1 if mistakes else 2 if covered.is_empty or findings.over_budget else 0
 
 
 def cache(arguments: Namespace) -> int:

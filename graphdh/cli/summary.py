@@ -58,7 +58,9 @@ def verdict(findings: Findings, covered: Coverage) -> str:
     if findings.over_budget and not findings.errors:
         return "no verdict, since the checks ran out of their budget"
     unseen = sum(finding.code == "unseen" for finding in findings)
-    text = f"{counted(len(findings.errors), 'error')}, {counted(len(findings.notes), 'note')}"
+    warnings = f"{counted(len(findings.warnings), 'warning')}, " * bool(findings.warnings)
+    text = f"{counted(len(findings.errors), 'error')}, {warnings}"
+    text += counted(len(findings.notes), "note")
     return f"{text}; {covered}" + f"; {counted(unseen, 'place')} could not be seen" * bool(unseen)
 
 

@@ -29,7 +29,7 @@ _COLUMNS = (
     *("trace", "script", "errors", "notes", "fallbacks", "seconds"),
     *_TOTALS,
     *(f"optimized_{key}" for key in _TOTALS),
-    "native_kernel_calls",
+    *("native_kernel_calls", "warnings"),
 )
 
 
@@ -94,6 +94,7 @@ def _row(path: str) -> dict[str, object] | str:
         "trace": path,
         "script": graph.program.title,
         "errors": severities.count("error"),
+        "warnings": severities.count("warning"),
         "notes": severities.count("note"),
         "fallbacks": len(found["fallbacks"]),
         "seconds": float(f"{seconds:.3g}"),

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from typing import Literal, TypeAlias, overload
+from typing import Literal, TypeAlias, get_args, overload
 
 from graphdh.ir.ops import Site
 from graphdh.ir.passes.changes import format_times
 from graphdh.ir.printer import format_bytes, format_site
 from graphdh.ir.words import ordinal
 
-Severity: TypeAlias = Literal["error", "note"]
+Severity: TypeAlias = Literal["error", "warning", "note"]
+"""A certain mistake; an almost certain one; waste, or something that could not be seen."""
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 NOTHING_CHECKED = "no call was checked: following the arrays cell by cell takes too much work"
 
@@ -76,18 +78,27 @@ class Finding:
 
 
 class Findings(Sequence[Finding]):
-    """A read-only sequence: the errors and then the notes, each in the order given."""
+    """A read-only sequence: errors, warnings and then notes, each in the order given."""
 
     def __init__(self, findings: Iterable[Finding] = ()) -> None:
-        self._findings = tuple(sorted(findings, key=lambda finding: finding.severity != "error"))
+        self._findings = tuple(sorted(findings, key=lambda each: SEVERITIES.index(each.severity)))
 
     @property
     def errors(self) -> Findings:
         return Findings(finding for finding in self if finding.severity == "error")
 
     @property
+    def warnings(self) -> Findings:
+        return Findings(finding for finding in self if finding.severity == "warning")
+
+    @property
     def notes(self) -> Findings:
         return Findings(finding for finding in self if finding.severity == "note")
+
+    def at_least(self, severity: Severity) -> Findings:
+        """Those of this severity, and the graver ones."""
+        grave = SEVERITIES[: SEVERITIES.index(severity) + 1]
+        return Findings(finding for finding in self if finding.severity in grave)
 
     @property
     def over_budget(self) -> bool:
@@ -128,7 +139,7 @@ class Findings(Sequence[Finding]):
         return "".join(blocks) or "<p>no findings</p>"
 
 
-_COLOURS = {"error": "#d1242f", "note": "#bf8700"}
+_COLOURS = {"error": "#d1242f", "warning": "#bc4c00", "note": "#bf8700"}
 
 
 def _printable(text: str) -> str:

@@ -9,13 +9,13 @@ def empty_sweep(events, history):
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.checks.events import Event
-from graphdh.ir.checks.finding import Finding
+from graphdh.ir.checks.finding import SEVERITIES, Finding, Severity
 from graphdh.ir.checks.history import History
 
 
@@ -43,19 +43,21 @@ class Check:
     """A search through a program's events, with the codes that it may report."""
 
     search: Search
-    errors: tuple[str, ...]
-    notes: tuple[str, ...]
+    severities: Mapping[str, Severity]
+    """For each code."""
 
     def __call__(self, events: Sequence[Event], history: History) -> Iterator[Candidate]:
         for each in self.search(events, history):
-            if each.finding.code in self.errors:
-                yield replace(each, finding=replace(each.finding, severity="error"))
-            elif each.finding.code in self.notes:
-                yield each
-            else:
+            severity = self.severities.get(each.finding.code)
+            if severity is None:
                 raise ValueError(f"a check reports {each.finding.code!r} without declaring it")
+            yield replace(each, finding=replace(each.finding, severity=severity))
 
 
-def reports(*, errors: Iterable[str] = (), notes: Iterable[str] = ()) -> Callable[[Search], Check]:
+def reports(
+    *, errors: Iterable[str] = (), warnings: Iterable[str] = (), notes: Iterable[str] = ()
+) -> Callable[[Search], Check]:
     """Make a function a check. The codes can then be ignored, and set each finding's severity."""
-    return lambda search: Check(search, tuple(errors), tuple(notes))
+    groups = zip(SEVERITIES, (errors, warnings, notes), strict=True)
+    severities = {code: severity for severity, codes in groups for code in codes}
+    return lambda search: Check(search, severities)

@@ -55,8 +55,11 @@ CHECKS = (
     unseen,
     never_wrapped,
 )
-ERRORS = tuple(code for each in CHECKS for code in each.errors)
-NOTES = (*WASTE, *dict.fromkeys(code for each in CHECKS for code in each.notes))
+_DECLARED = {code: severity for each in CHECKS for code, severity in each.severities.items()}
+ERRORS = tuple(code for code, severity in _DECLARED.items() if severity == "error")
+WARNINGS = tuple(code for code, severity in _DECLARED.items() if severity == "warning")
+NOTES = (*WASTE, *(code for code, severity in _DECLARED.items() if severity == "note"))
+CODES = ERRORS + WARNINGS + NOTES
 _COMMENT = re.compile(r"#\s*graphdh:\s*ignore(?![\w-])\s*(?:\[(?P<entries>[^\]]*)\]?)?")
 
 
@@ -73,7 +76,7 @@ def check(
     `# graphdh: ignore[entry, ...]`, does the same for its own line. A caller that has
     `optimize(program).changes` already may give them, to save that work.
 
-    Under MPI an error on any rank counts, but waste only if it is waste on every rank.
+    Under MPI a mistake on any rank counts, but waste only if it is waste on every rank.
     """
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     validate_ignore(ignore)
@@ -88,7 +91,7 @@ def check(
     kept = (
         finding
         for key, finding in findings.items()
-        if finding.code in (*ERRORS, "unseen") or all(key in rank for rank in ranks)
+        if finding.code in (*ERRORS, *WARNINGS, "unseen") or all(key in rank for rank in ranks)
     )
     return Findings(sorted(kept, key=lambda f: (f.file or "", f.line or 0, f.array or "")))
 
@@ -96,8 +99,8 @@ def check(
 def validate_ignore(ignore: Iterable[str]) -> None:
     """Raise `UnknownCode` unless each entry starts with a code."""
     for entry in ignore:
-        if str(entry).partition(":")[0] not in ERRORS + NOTES:
-            raise UnknownCode(f"cannot ignore {entry!r}: the codes are {', '.join(ERRORS + NOTES)}")
+        if str(entry).partition(":")[0] not in CODES:
+            raise UnknownCode(f"cannot ignore {entry!r}: the codes are {', '.join(CODES)}")
 
 
 def _on_one_rank(
@@ -114,7 +117,7 @@ def _on_one_rank(
     findings = _merged(candidates, ignore, _shared_names(program))
     if not set(WASTE) <= set(ignore):
         # On an array with a mistake, the call that looks needless is often the misplaced one.
-        faulty = {finding.array for finding in findings.values() if finding.severity == "error"}
+        faulty = {finding.array for finding in findings.values() if finding.severity != "note"}
         faulty |= {candidate.finding.array for candidate in candidates if candidate.suspicious}
         if faulty or changes is None:
             optimized = optimize(given, REPEATED_WORK if faulty else REPLAY_PASSES)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import graphdh
-from graphdh.ir.checks.run import ERRORS, NOTES
+from graphdh.ir.checks.run import CODES, NOTES
 
 PAGE = (Path(__file__).parents[3] / "docs" / "findings.md").read_text(encoding="utf-8")
 SETUP = re.search(r"```python\n(.*?)```", PAGE, re.S)[1]
@@ -22,13 +22,13 @@ def findings_of(code, without, path, simulated):
 
 
 def test_the_page_has_an_example_for_every_code():
-    assert sorted(EXAMPLES) == sorted(ERRORS + NOTES)
+    assert sorted(EXAMPLES) == sorted(CODES)
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_an_example_gives_its_finding_alone_and_its_fix_gives_none(code, tmp_path, device):
     found = findings_of(code, "+", tmp_path / "faulty.py", device.simulated)
-    (finding,) = found.errors if code in ERRORS else found
+    (finding,) = found if code in NOTES else found.at_least("warning")
     assert finding.code == code
     assert finding.site.text.endswith("# reported")
     assert list(findings_of(code, "-", tmp_path / "fixed.py", device.simulated)) == []
