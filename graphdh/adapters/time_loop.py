@@ -28,6 +28,7 @@ from graphdh.ir.ops import Within
 from graphdh.ir.program import Fallback
 from graphdh.recording.gates.shortcuts import ungated
 from graphdh.recording.lock import CallLock
+from graphdh.recording.loop_runs import loop_run, python_loop
 from graphdh.recording.recorder import (
     NotCapturable,
     Recorder,
@@ -188,7 +189,7 @@ class _Run:
             stack.callback(_REPLAYING.pop, id(self._loop), None)
             for recorder in self._known.reachable() | ({maker} if maker else set()):
                 stack.enter_context(
-                    recorder.loop_run(self._loop, steps_run, keep_empty=recorder is maker)
+                    loop_run(recorder, self._loop, steps_run, keep_empty=recorder is maker)
                 )
             yield
 
@@ -237,7 +238,7 @@ class _Run:
             if obstacle:
                 cause, known = Fallback(obstacle, current_site()), self._known
                 for recorder in known.reachable():
-                    stack.enter_context(recorder.python_loop(cause, recorder in known.recorders))
+                    stack.enter_context(python_loop(recorder, cause, recorder in known.recorders))
             for _ in range(count):
                 with distributed.lock if distributed else nullcontext():
                     self._one_iteration()

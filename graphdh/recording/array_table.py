@@ -61,7 +61,7 @@ class ArrayTable:
 
     def add_follower(self, synchronize: Callable[[], bool]) -> None:
         """Call it before and after each use of the table, until it gives False."""
-        self.recorder.add_follower(self.number, synchronize)
+        self.recorder.followers.add(self.number, synchronize)
         self.lock = _UpdatingLock(self.recorder, self.number)
 
     # Calls

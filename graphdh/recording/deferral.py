@@ -71,6 +71,8 @@ class Deferral:
         """The recorded totals of all that the driver was given."""
         self._lists: dict[IndexList, Array] = {}
         """The index lists that the queue reads, each with its array."""
+        self.bare: dict[Buffer, Array] = {}
+        """The arrays of the script's own that the queue uses, each with all of its cells."""
         self._already_run: set[Call] = set()
         """Calls that stand in the queue only to keep their place in the trace."""
         self._short_queues = 0
@@ -166,6 +168,7 @@ class Deferral:
 
     def run(self, items: Items, estimate: float) -> None:
         """Run the queue. Its swaps have acted already, and its calls are counted."""
+        bare, self.bare = self.bare, {}
         if done := self._already_run:
             estimate -= sum(n * call.cost for call, n in executions(items).items() if call in done)
             if not (items := only(items, lambda call: call not in done)):
@@ -181,7 +184,7 @@ class Deferral:
         start = perf_counter()
         try:
             first = {call: call.count - count for call, count in times.items()}
-            foreign = {each.buffer: array for each, array in lists.items()}
+            foreign = bare | {each.buffer: array for each, array in lists.items()}
             undo = inverse(net_renaming(items))
             program, resources = as_program(self._buffers, items, first, undo, foreign)
             self._handed_over.update(counts(program.body))

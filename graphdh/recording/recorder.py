@@ -15,7 +15,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
@@ -30,12 +29,12 @@ from graphdh.recording.call import Call, KnownCalls, Scalars
 from graphdh.recording.call_log import CallLog
 from graphdh.recording.captured_body import CapturedBody
 from graphdh.recording.execution import Execution
+from graphdh.recording.followers import Followers
 from graphdh.recording.foreign import ForeignArrays
 from graphdh.recording.fragment import net_renaming
 from graphdh.recording.instructions import Epoch
 from graphdh.recording.leases import Leases
 from graphdh.recording.lock import SIGNAL_GUARD, CallLock
-from graphdh.recording.lowering import executions
 from graphdh.recording.memory import BufferMemory
 from graphdh.recording.signals import Agree
 from graphdh.recording.snapshot import Snapshot
@@ -63,6 +62,7 @@ class Recorder:
         self.foreign = ForeignArrays(self.buffers)
         self.execution = Execution(self.buffers)
         self.log = CallLog(self.lock)
+        self.followers = Followers(self.lock)
         self.captured: CapturedBody | None = None
         """The body that takes the calls, while one is being captured."""
         self.options = Options()
@@ -76,8 +76,6 @@ class Recorder:
         self._refusal: str | None = None
         self._running_on: Sequence[BufferMemory] = ()
         self._dropped: list[int] = []
-        self._followers: dict[int, list[Callable[[], bool]]] = {}
-        self._followed_now: set[int] = set()
         self._thread = threading.get_ident()
         self.add_options(options)
         _RECORDING.add(self)
@@ -291,31 +289,17 @@ class Recorder:
         if memory.exposed:  # No lease will end to say that it is the script's alone.
             self._leases.forget(memory)
 
-    # Objects of the script's that mirror a container's names
-
-    def add_follower(self, container: int, synchronize: Callable[[], bool]) -> None:
-        """Call it before and after the script uses the container, until it gives False."""
-        self._followers.setdefault(container, []).append(synchronize)
-
     def update_followers(self, container: int) -> None:
-        """Now, and again when the lock is let go."""
-        if container in self._followers and container not in self._followed_now:
-            self._followed_now.add(container)
-            self.lock.before_release(partial(self._update_at_release, container))
-            with self.outside_capture():
-                self._synchronize(container)
-
-    def _update_at_release(self, container: int) -> None:
-        try:
-            self._synchronize(container)
-        finally:
-            self._followed_now.discard(container)
-
-    def _synchronize(self, container: int) -> None:
-        followers = self._followers[container]
-        followers[:] = [each for each in followers if each()]
+        self.followers.update(container, self.outside_capture)
 
     # Blocks in which calls are treated differently
+
+    def begin_at_once(self) -> None:
+        """No call waits until the matching `end_at_once`."""
+        self._at_once += 1
+
+    def end_at_once(self) -> None:
+        self._at_once -= 1
 
     @contextmanager
     def capturing(self) -> Iterator[CapturedBody]:
@@ -361,53 +345,6 @@ class Recorder:
 
     def is_running_op_on(self, memories: Iterable[BufferMemory]) -> bool:
         return all(each in self._running_on for each in memories)
-
-    @contextmanager
-    def loop_run(
-        self, loop: object, steps_run: Callable[[], int], keep_empty: bool
-    ) -> Iterator[None]:
-        """Record what happens in the block as one run of a time loop object."""
-        start, begun = steps_run(), False
-        try:
-            with self.lock:
-                self.catch_up()
-                begun = self.log.begin_loop_run()
-            yield
-        finally:
-            if begun:
-                with self.lock:
-                    try:
-                        self.catch_up()
-                    finally:
-                        self.log.end_loop_run(loop, steps_run() - start, keep_empty)
-
-    @contextmanager
-    def python_loop(self, cause: Fallback, certain: bool) -> Iterator[None]:
-        """Run the block's calls at once, since `cause` keeps a time loop from being replayed.
-
-        If it is `certain` to make calls here, `strict` raises before the block.
-        """
-        if not (self.options.fast and self.is_recording):
-            yield
-            return
-        driver, start = self.deferral.driver, None
-        if certain:
-            driver.fall_back(cause, 0)
-        try:
-            with self.lock:
-                self.flush()
-                start = len(self.log)
-                self._at_once += 1
-            yield
-        finally:
-            if start is not None:
-                with self.lock:
-                    self._at_once -= 1
-                    made = executions(self.log.since(start))
-                    calls = sum(n for call, n in made.items() if not call.op.external)
-                    driver.fallbacks.charge(cause, calls)
-        if calls:
-            driver.fall_back(cause, 0)
 
     # The end. These take the lock themselves.
 
