@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import fields, replace
-from typing import NamedTuple, cast, get_args
+from typing import NamedTuple, Protocol, cast, get_args
 
 import numpy as np
 
@@ -31,6 +31,17 @@ _REMEMBERED_OPS = 1 << 14
 _PARTS = {kind: [f.name for f in fields(kind) if f.name != "scalars"] for kind in get_args(Op)}
 
 
+class SlotValues(Protocol):
+    """The scalars of one op in one run of a plan."""
+
+    @property
+    def varies(self) -> bool:
+        """Whether a scalar changes from one execution to the next."""
+
+    def values(self) -> list[tuple[str, Scalar | HostArray]]:
+        """By name, in order: each scalar's one value, or its value in each execution."""
+
+
 class CallSite(NamedTuple):
     """What fills one slot: an op that takes scalars, and the counts of the loops around it."""
 
@@ -39,11 +50,9 @@ class CallSite(NamedTuple):
 
     @property
     def varies(self) -> bool:
-        """Whether a scalar changes from one execution to the next."""
         return any(isinstance(value, Column) for _, value in self.op.scalars)
 
     def values(self) -> list[tuple[str, Scalar | HostArray]]:
-        """By name, in order: each scalar's one value, or its value in each execution."""
         return [
             (name, self._unrolled(value) if isinstance(value, Column) else value)
             for name, value in sorted(self.op.scalars)

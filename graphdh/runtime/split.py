@@ -70,7 +70,8 @@ class Split:
     def bind(self, run: Run) -> Action:
         """A function that makes the run. Raises `Unfit`, before anything has changed."""
         if self._whole:
-            return partial(_loop, 1, self._whole.bind(run))
+            actions = self._whole.bind(run)
+            return actions[0] if len(actions) == 1 else partial(_loop, 1, actions)
         return partial(self._run, run, *(_actions(parts, run) for parts in self._sections))
 
     def _run(

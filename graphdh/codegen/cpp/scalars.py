@@ -6,7 +6,7 @@ import numpy as np
 
 from graphdh.ir.kernel import Role
 from graphdh.ir.ops import Launch
-from graphdh.planning.fragment import CallSite
+from graphdh.planning.fragment import SlotValues
 from graphdh.planning.stage import Stage
 
 WORD = 8
@@ -20,10 +20,10 @@ def scalar_types(stage: Stage) -> dict[str, np.dtype[np.generic]]:
     return {name: np.dtype("i8" if name in integers else "f8") for name, _ in stage.op.scalars}
 
 
-def scalar_rows(site: CallSite, types: dict[str, np.dtype[np.generic]]) -> bytes:
+def scalar_rows(site: SlotValues, types: dict[str, np.dtype[np.generic]]) -> bytes:
     """A word for each scalar, with the value in its first bytes; a row for each execution."""
     columns = [np.asarray(value).astype(types[name]) for name, value in site.values()]
-    if not any(column.ndim for column in columns):
+    if not site.varies:
         return b"".join([column.tobytes().ljust(WORD, b"\0") for column in columns])
     rows = np.zeros((max(column.size for column in columns), len(columns), WORD), np.uint8)
     for index, column in enumerate(columns):

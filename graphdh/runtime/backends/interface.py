@@ -21,7 +21,7 @@ from graphdh.runtime.resources import Resources
 
 if TYPE_CHECKING:  # Plain recording imports this file, and should not wait for these.
     from graphdh.ir.ops import Node, Site
-    from graphdh.planning.fragment import CallSite
+    from graphdh.planning.fragment import SlotValues
     from graphdh.planning.messages import Message
     from graphdh.planning.plan import Plan
     from graphdh.planning.strategy import Strategy
@@ -69,6 +69,8 @@ class Code(ABC):
         """What to call, in order, each time that the stretch is to run. It may raise `Unfit`.
 
         Binding changes no array. A whole plan's code runs the open loop itself, for `run.rounds`.
+        If that code is native, its actions may be called for any number of runs on the same arrays,
+        which they must not keep alive. `run.sites` is then a new list whenever a scalar differs.
         """
 
 
@@ -78,7 +80,7 @@ class Run:
     def __init__(
         self,
         resources: Resources,
-        sites: Sequence[CallSite],
+        sites: Sequence[SlotValues],
         rounds: int = 0,
         stop: Stop | None = None,
         patient: bool = False,
@@ -103,7 +105,7 @@ class Run:
         return [_rows(site) for site in self.sites]
 
 
-def _rows(site: CallSite) -> Iterator[dict[str, object]]:
+def _rows(site: SlotValues) -> Iterator[dict[str, object]]:
     values: dict[str, object] = dict(site.values())
     if not site.varies:
         return repeat(values)

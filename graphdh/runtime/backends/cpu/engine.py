@@ -109,14 +109,30 @@ class TunedEngine(Engine):
         self._padding_failed = False
 
     def bind(self, run: Run) -> list[Action]:
-        return [partial(self._run, run, self._addresses(run.resources.arrays))]
+        assert self._runtime
+        total = self._job.work(run.rounds)
+        tuner = self._tuner(total, 1 if Threads.barred else self._runtime.threads())
+        return [partial(self._run, run, self._addresses(run.resources.arrays), total, tuner)]
 
-    def _run(self, run: Run, addresses: list[int]) -> None:
+    def _run(self, run: Run, addresses: list[int], total: int, tuner: Tuner) -> None:
+        """A run that is too short for any change of strategy takes few steps of Python."""
+        runtime, job, strategy = self._runtime, self._job, self._forced or tuner.strategy
+        assert runtime
+        job.start(run.rounds, run.sites)
+        if strategy.padded or run.stop or Threads.barred or total > tuner.budget:
+            self._run_in_parts(run, addresses, total, tuner)
+            return
+        Threads.used |= strategy.threads > 1
+        layout, start = self._plain.point_to(addresses), perf_counter()
+        runtime.advance(job.address, layout, strategy_words(strategy), _ALL_WORK)
+        seconds = perf_counter() - start
+        if not self._forced:  # The system counts the other threads' time too coarsely for this.
+            tuner.report(total, seconds, busy=seconds * strategy.threads)
+        run.strategy = self._forced or tuner.best
+
+    def _run_in_parts(self, run: Run, addresses: list[int], total: int, tuner: Tuner) -> None:
         runtime, job, rounds, stop = self._runtime, self._job, run.rounds, run.stop
         assert runtime
-        job.start(rounds, run.sites)
-        total = job.work(rounds)
-        tuner = self._tuner(total, 1 if Threads.barred else runtime.threads())
         padded = None
         try:
             while not job.finished:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphdh.codegen.cpp.scalars import WORD, scalar_rows, scalar_types
-from graphdh.planning.fragment import CallSite
+from graphdh.planning.fragment import SlotValues
 from graphdh.planning.stage_graph import StageCall, StageGraph, StageLoop
 from graphdh.runtime.backends.cpu.tables import words
 
@@ -66,6 +66,10 @@ class Job:
         self._streams = words(_EMPTY_STREAM * streams)
         self._scalars = words(())
         self._state = words([0] * (1 + len(self._loops) + streams))
+        self._state_bytes = memoryview(self._state).cast("B")
+        self._at_start = bytes(self._state)
+        self._sites: Sequence[SlotValues] = ()
+        """Those whose values `_scalars` holds."""
         self._header = _Header(
             ctypes.addressof(self._instructions),
             len(self._code),
@@ -85,12 +89,13 @@ class Job:
     def finished(self) -> bool:
         return self._state[0] >= len(self._code)
 
-    def start(self, rounds: int, sites: Sequence[CallSite]) -> None:
+    def start(self, rounds: int, sites: Sequence[SlotValues]) -> None:
         """Go to the first instruction, with these values in the plan's slots."""
-        ctypes.memset(self._state, 0, ctypes.sizeof(self._state))
+        self._state_bytes[:] = self._at_start
         if self._open_loop is not None:
             self._counts[self._open_loop] = rounds
-        if self._slots:
+        if self._slots and sites is not self._sites:
+            self._sites = sites
             blocks, streams, first = list[bytes](), list(_EMPTY_STREAM), 0
             for slot, types in self._slots.items():
                 blocks.append(scalar_rows(sites[slot], types))
