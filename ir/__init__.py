@@ -6,6 +6,7 @@ Each row imports only from itself and from those below it.
     passes/  dataflow/                    rewrites; the graph of ops and versions of data
     dependences/                          order of ops, independence of cells, distance, liveness
     analysis/  budget                     facts carried through rolled loops; a limit on that work
+    indexing/                             the elements that the body of a kernel touches
     printer  verifier  trace_file  codec  a program as text, its rules, and its file
     resolve  renaming  loops  rolling     names to buffers; cutting loops; finding them in a list
     program  ops  kernel  body/           what a script did, and what its kernels compute

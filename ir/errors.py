@@ -7,3 +7,7 @@ class GraphdhError(Exception):
 
 class InvalidProgram(GraphdhError, ValueError):
     """A program or a trace file breaks a rule of the IR."""
+
+
+class Unanalysable(Exception):
+    """What a kernel does, or which cells it touches, is unknown. The message says why."""

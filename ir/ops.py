@@ -254,6 +254,23 @@ class Argument:
 
 
 @dataclass(frozen=True)
+class Boundaries:
+    """What a boundary handling has been told to do, whether or not it has run."""
+
+    handling: int
+    array: str
+    """The name of the array on which it acts."""
+    flags: str
+    """That of its flag array."""
+    cells: Region
+    """Those that belong to one of its boundaries. Spatial axes only."""
+    directions: tuple[tuple[int, ...], ...]
+    """In which it looks from a cell of the domain for such cells."""
+    site: Site | None = field(default=None, compare=False)
+    """Where it was last given a boundary."""
+
+
+@dataclass(frozen=True)
 class Launch(BaseOp):
     """Call a kernel."""
 
@@ -267,6 +284,12 @@ class Launch(BaseOp):
     """How many cells, or entries of the index list, it visits."""
     obstacles: Region = EMPTY
     """The cells that a boundary handling has taken out of the domain. Spatial axes only."""
+    boundaries: tuple[Boundaries, ...] = ()
+    """Those of every boundary handling of the container whose arrays have this shape."""
+    applies: Boundaries | None = None
+    """The one that made its index list, if one did."""
+    relinked: Region = EMPTY
+    """Cells whose links to those boundaries have changed since then. Only `check` finds them."""
 
     @cached_property
     def effects(self) -> tuple[Effect, ...]:

@@ -14,7 +14,6 @@ from pystencils.jit import KernelWrapper
 
 from graphdh.adapters.kernels import localize
 from graphdh.adapters.kernels.compiler import compiler_of
-from graphdh.adapters.kernels.errors import Unanalysable
 from graphdh.adapters.kernels.launch import Passed, lower_launch
 from graphdh.adapters.kernels.signature import signature
 from graphdh.adapters.kernels.wrapper import compiled
@@ -23,6 +22,7 @@ from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Copy, Origin
 from graphdh.ir.dependences.cells import clashes
 from graphdh.ir.dependences.pattern import AccessPattern
+from graphdh.ir.errors import Unanalysable
 from graphdh.ir.kernel import Access
 from graphdh.ir.ops import Launch
 from graphdh.ir.region import Region

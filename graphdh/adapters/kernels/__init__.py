@@ -16,7 +16,7 @@ What the other adapters use:
 - `wrapper.compiled`, for what a compiled kernel takes, its name, its compiler and a way to call it;
 - `signature.signature`, and `signature.fits` to know that stock will accept some arrays;
 - `simulation.SIMULATED_DEVICE` and `simulation.no_gpu_patches`;
-- `localize`, with `compiler.compiler_of` and `errors.Unanalysable`, for MPI.
+- `localize`, with `compiler.compiler_of`, for MPI.
 
 In the IR, `Kernel.body` is the tree, and `Source.threaded` tells of OpenMP.
 """

@@ -25,9 +25,9 @@ from pystencils.backend.ast.structural import PsBlock
 from pystencils.codegen import Kernel
 from pystencils.codegen import driver as drivers
 
-from graphdh.adapters.kernels.errors import Unanalysable
 from graphdh.adapters.patches import Patch
 from graphdh.ir.body.tree import Body
+from graphdh.ir.errors import Unanalysable
 from graphdh.ir.trace_file import decode_body, encode_body
 
 _LACKING: str | None = None

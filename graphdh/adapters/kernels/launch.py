@@ -13,7 +13,6 @@ from pystencils.codegen import Kernel as StockKernel
 from graphdh.adapters.kernels.capture import capture_of, capture_patches
 from graphdh.adapters.kernels.compiler import compiler_patches, own_compiler
 from graphdh.adapters.kernels.cupy_arguments import cupy_argument_patches
-from graphdh.adapters.kernels.errors import Unanalysable
 from graphdh.adapters.kernels.footprint.copies import copies_by_period, only_copies
 from graphdh.adapters.kernels.footprint.effects import footprints
 from graphdh.adapters.kernels.footprint.regions import Footprint, Footprints
@@ -25,6 +24,7 @@ from graphdh.adapters.patches import Patch
 from graphdh.ir.body.formula import formula, operations
 from graphdh.ir.body.substitution import with_scalars
 from graphdh.ir.buffer import Buffer, Copy, Operand, Side
+from graphdh.ir.errors import Unanalysable
 from graphdh.ir.kernel import Kernel
 from graphdh.ir.ops import Argument, Effect, Launch, Window
 from graphdh.ir.region import EMPTY

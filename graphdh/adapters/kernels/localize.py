@@ -29,12 +29,12 @@ from pystencils.jit import CpuJit, KernelWrapper
 
 from graphdh.adapters.kernels.capture import capture_of
 from graphdh.adapters.kernels.compiler import note_compiler
-from graphdh.adapters.kernels.errors import Unanalysable
 from graphdh.adapters.kernels.footprint.stencil import Stencil
 from graphdh.adapters.patches import Patch
 from graphdh.ir.block import Block
 from graphdh.ir.body.expressions import Counter, Extent, Place
 from graphdh.ir.body.statements import Part
+from graphdh.ir.errors import Unanalysable
 from graphdh.ir.kernel import Access
 
 

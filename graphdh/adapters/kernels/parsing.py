@@ -20,12 +20,12 @@ from pystencils.backend.memory import BufferBasePtr, PsBuffer, PsSymbol
 from pystencils.codegen.properties import FieldShape, FieldStride
 from pystencils.types import PsArrayType, PsPointerType, PsType, deconstify
 
-from graphdh.adapters.kernels.errors import Unanalysable
 from graphdh.adapters.kernels.signature import type_of
 from graphdh.ir.body import expressions as ex
 from graphdh.ir.body import statements as st
 from graphdh.ir.body.expressions import Expression, Function, Operator, Type
 from graphdh.ir.body.tree import Array, ArrayKind, Body, Sweep
+from graphdh.ir.errors import Unanalysable
 
 _OPERATORS = {
     ps_ex.PsAdd: Operator.ADD,

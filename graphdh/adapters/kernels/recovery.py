@@ -19,9 +19,9 @@ from pystencils.backend.constants import PsConstant
 from pystencils.backend.memory import BufferBasePtr, PsBuffer, PsSymbol
 from pystencils.codegen import Kernel
 
-from graphdh.adapters.kernels.errors import Unanalysable
 from graphdh.adapters.kernels.parsing import Loop, parse_loop_nest
 from graphdh.ir.body.tree import Body
+from graphdh.ir.errors import Unanalysable
 
 
 def _require(condition: object) -> None:

@@ -18,12 +18,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 
-from graphdh.adapters.kernels.footprint.grid import Grid
 from graphdh.adapters.kernels.footprint.stencil import Stencil, component
-from graphdh.adapters.kernels.footprint.terms import UNKNOWN, Term, all_of, applied, number
-from graphdh.adapters.kernels.footprint.touches import Location
 from graphdh.adapters.kernels.footprint.views import seen_window, stripped
 from graphdh.ir.buffer import Buffer, Copy
+from graphdh.ir.indexing.grid import Grid
+from graphdh.ir.indexing.terms import UNKNOWN, Term, all_of, applied, number
+from graphdh.ir.indexing.touches import Location
 from graphdh.ir.region import EMPTY, Region
 
 

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from pystencils.codegen import Kernel
 
-from graphdh.adapters.kernels.footprint.grid import Grid
-from graphdh.adapters.kernels.footprint.terms import TRUE, UNKNOWN, Term, counter, number, weighted
-from graphdh.adapters.kernels.footprint.touches import Location, touches
 from graphdh.ir.body.tree import ArrayKind, Body
+from graphdh.ir.indexing.grid import Grid
+from graphdh.ir.indexing.terms import TRUE, UNKNOWN, Term, counter, number, weighted
+from graphdh.ir.indexing.touches import Location, touches
 from graphdh.ir.kernel import Access
 
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from graphdh.adapters.kernels.footprint.terms import Term, weighted
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.indexing.terms import Term, weighted
 from graphdh.ir.ops import Window
 from graphdh.ir.slicing import Slicing
 

@@ -11,7 +11,7 @@ from support.devices import hooked
 from support.kernels import CASES, A, U, V, plain
 from support.oracle import Call, verdict
 
-from graphdh.adapters.kernels.footprint import grid
+from graphdh.ir.indexing import grid
 from graphdh.ir.region import EMPTY, Region
 
 

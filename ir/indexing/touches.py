@@ -14,12 +14,15 @@ A condition on floating-point values is `UNKNOWN`. What both of its branches tou
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias, assert_never
 
-from graphdh.adapters.kernels.errors import Unanalysable
-from graphdh.adapters.kernels.footprint.terms import (
+from graphdh.ir.body import expressions as ex
+from graphdh.ir.body import statements as st
+from graphdh.ir.body.tree import Body
+from graphdh.ir.errors import Unanalysable
+from graphdh.ir.indexing.terms import (
     FALSE,
     OPERATORS,
     TRUE,
@@ -32,9 +35,6 @@ from graphdh.adapters.kernels.footprint.terms import (
     select,
     term,
 )
-from graphdh.ir.body import expressions as ex
-from graphdh.ir.body import statements as st
-from graphdh.ir.body.tree import Body
 
 _UNBOUNDED = (ex.Type.INT32, ex.Type.INT64)
 """Arithmetic in these types is that of the integers. Narrow and unsigned ones wrap round."""
@@ -67,6 +67,10 @@ class Touches:
     """The coordinates of the visited cell."""
     copied: Mapping[Location, Location | None]
     """For each write, the one location whose value it stores unchanged, if there is one."""
+    sources: Mapping[Location, Guards]
+    """For each write, the reads that decide its value. A reduction's is its whole result."""
+    choices: tuple[tuple[frozenset[Location], frozenset[Location]], ...]
+    """For each condition on values, the reads of its one branch and those of its other."""
 
 
 def touches(body: Body) -> Touches:
@@ -81,7 +85,8 @@ def touches(body: Body) -> Touches:
         {location: guard for location, guard in guards.items() if guard is not FALSE}
         for guards in (run.reads, run.writes)
     )
-    return Touches(reads, writes, loops, position, {to: run.copied[to] for to in writes})
+    copied = {to: run.copied[to] for to in writes}
+    return Touches(reads, writes, loops, position, copied, run.sources, tuple(run.choices))
 
 
 class _Value(NamedTuple):
@@ -97,8 +102,10 @@ class _Run:
     variables: dict[str, _Value]
     reads: Guards = field(default_factory=dict)
     writes: Guards = field(default_factory=dict)
+    sources: dict[Location, Guards] = field(default_factory=dict)
     copied: dict[Location, Location | None] = field(default_factory=dict)
-    """The runs of all branches share it."""
+    """The runs of all branches share it, and `choices`."""
+    choices: list[tuple[frozenset[Location], frozenset[Location]]] = field(default_factory=list)
 
     def use(self, *values: _Value) -> None:
         self.reads = _joined([self.reads, *(value.reads for value in values)])
@@ -112,11 +119,14 @@ class _Run:
                     location, indices = self._locate(target)
                     stored = self.value(value)
                     self.use(stored, *indices)
+                    self.sources[location] = _derived(UNKNOWN, [stored, *indices]).reads
                     if self.copied.setdefault(location, stored.loaded_from) != stored.loaded_from:
                         self.copied[location] = None
                     self.writes = {**self.writes, location: TRUE}
-                case st.Reduce(_, _, value):
-                    self.use(self.value(value))
+                case st.Reduce(result, _, value):
+                    self.use(part := self.value(value))
+                    location = Location(result, None)
+                    self.sources[location] = _joined([self.sources.get(location, {}), part.reads])
                 case st.Branch():
                     self._branch(statement)
                 case st.OpaqueStatement(reason):
@@ -128,7 +138,8 @@ class _Run:
         condition = self.value(branch.condition)
         self.use(condition)
         then, otherwise = (
-            _Run(dict(self.variables), self.reads, self.writes, self.copied) for _ in range(2)
+            replace(self, variables=dict(self.variables), sources=dict(self.sources))
+            for _ in range(2)
         )
         then.execute(branch.then)
         otherwise.execute(branch.otherwise)
@@ -137,7 +148,16 @@ class _Run:
         for name in self.variables:
             first, second = then.variables[name], otherwise.variables[name]
             if first is not second:
-                self.variables[name] = _either(condition, first, second)
+                self.variables[name] = self._choose(condition, first, second)
+        for location in {**then.sources, **otherwise.sources}:
+            first, second = (_Value(reads=r.sources.get(location, {})) for r in (then, otherwise))
+            if first.reads is not second.reads:
+                self.sources[location] = self._choose(condition, first, second).reads
+
+    def _choose(self, condition: _Value, then: _Value, otherwise: _Value) -> _Value:
+        if condition.term is UNKNOWN:
+            self.choices.append((frozenset(then.reads), frozenset(otherwise.reads)))
+        return _either(condition, then, otherwise)
 
     def value(self, node: ex.Expression) -> _Value:
         match node:
@@ -161,7 +181,7 @@ class _Run:
                 anywhere = _Value(reads={Location(name, None): UNKNOWN})
                 return _derived(UNKNOWN, [*map(self.value, index), anywhere])
             case ex.Select():
-                return _either(*map(self.value, node.children))
+                return self._choose(*map(self.value, node.children))
             case ex.Unary(_, ex.UnaryOperator.NOT, operand):
                 return _either(self.value(operand), _Value(FALSE), _Value(TRUE))
             case ex.Unary(kind, _, operand):
@@ -187,7 +207,9 @@ class _Run:
         loaded = UNKNOWN
         if location.member and len(indices) == 2 and not node.type.is_float:
             loaded = term("entry", indices[0].term, detail=(location.field, location.member))
-        value = _derived(loaded, [*indices, _Value(reads={location: select(written, FALSE, TRUE)})])
+        own = self.sources[location] if written is TRUE else {}
+        reads = {**own, location: own.get(location, select(written, FALSE, TRUE))}
+        value = _derived(loaded, [*indices, _Value(reads=reads)])
         return value._replace(loaded_from=None if location.member else location)
 
 

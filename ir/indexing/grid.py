@@ -17,7 +17,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from graphdh.adapters.kernels.footprint.terms import (
+from graphdh.ir.indexing.terms import (
     FALSE,
     OPERATORS,
     TRUE,
