@@ -22,6 +22,13 @@ from graphdh.adapters.container import Container, container_holding, container_o
 from graphdh.adapters.kernel_calls import call_kernel, comparable
 from graphdh.adapters.kernels.wrapper import compiled, is_kernel
 from graphdh.adapters.patches import Patch
+from graphdh.adapters.private_lists import (
+    CustomData,
+    is_out_of_reach,
+    lists_in,
+    make_private,
+    private_list_patches,
+)
 from graphdh.arrays import Array
 from graphdh.ir.buffer import Side
 from graphdh.recording.call import Call, Scalars
@@ -54,6 +61,7 @@ def boundary_patches() -> Iterator[Patch]:
     yield Patch(BoundaryHandling, "_boundary_data_initialization", _calling_back, loss)
     pdf_array = property(_leased_pdfs, lambda setter, view: vars(setter).update(pdf_array=view))
     yield Patch(BoundaryDataSetter, "pdf_array", lambda _: pdf_array, loss, adds=True)
+    yield from private_list_patches()
 
 
 def lbmpy_boundary_patches() -> Iterator[Patch]:
@@ -93,24 +101,34 @@ def boundary_array(handling: BoundaryHandling) -> tuple[str, Side]:
 
 def index_lists(custom_data: object) -> list[tuple[str, Array]]:
     """Each boundary's name and index list, if this is a boundary handling's custom data."""
-    lists = getattr(custom_data, "boundary_object_to_index_list", {})
-    return [(_name(boundary), entries) for boundary, entries in lists.items()]
+    return [(_name(boundary), entries) for boundary, entries in lists_in(custom_data).items()]
 
 
 def _name(boundary: Boundary) -> str:
     return str(getattr(boundary, "name", None) or type(boundary).__name__)
 
 
-def _lists(handling: BoundaryHandling) -> dict[Boundary, Array]:
+def _custom_data(handling: BoundaryHandling) -> CustomData:
     dh = handling.data_handling
     data = dh.custom_data_gpu if handling._target.is_gpu() else dh.custom_data_cpu
-    lists: dict[Boundary, Array] = data[handling._index_array_name].boundary_object_to_index_list
-    return lists
+    return data[handling._index_array_name]
+
+
+def _lists(handling: BoundaryHandling) -> dict[Boundary, Array]:
+    return lists_in(_custom_data(handling))
 
 
 def _conditions(handling: BoundaryHandling, **_: object) -> Conditions:
     names = [name for name in ("_dirty", "_prev_timestep") if hasattr(handling, name)]
-    return Conditions([(handling, name) for name in names], list(_lists(handling).values()))
+    watched: list[tuple[object, str]] = [(handling, name) for name in names]
+    container, compared = container_of(handling.data_handling), []
+    for entries in _lists(handling).values():
+        known = container.recorder.foreign.known_list(entries) if container else None
+        if known and known.is_private:
+            watched.append((known, "is_private"))
+        else:
+            compared.append(entries)
+    return Conditions(watched, compared)
 
 
 def _named_kernels(handling: BoundaryHandling) -> list[tuple[KernelWrapper, Array]]:
@@ -131,6 +149,7 @@ class _Launched(NamedTuple):
     call: Call
     scalars: Scalars
     index_list: ReferenceType[IndexList]
+    was_private: bool
 
 
 class _LastCall(NamedTuple):
@@ -142,8 +161,10 @@ class _LastCall(NamedTuple):
     def repeat(self, recorder: Recorder) -> bool:
         """Submit the same calls, unless an index list has changed."""
         ready = []
-        for call, scalars, weak in self.launches:
+        for call, scalars, weak, was_private in self.launches:
             known = weak()
+            if known and was_private and not known.is_private:
+                return False
             entries = known.array() if known and call.scalars is scalars else None
             if entries is None or not (known and known.is_unchanged(entries)):
                 return False
@@ -185,6 +206,7 @@ def _launch_all(
 ) -> _LastCall | None:
     """Call each boundary's kernel. Gives the calls, if they can be submitted again."""
     handling.prepare()
+    _keep_state_private(container, handling)
     shared = {name: value for name, value in keywords.items() if name != handling._field_name}
     kernels, recorder = _named_kernels(handling), container.recorder
     layers = handling.data_handling.default_ghost_layers
@@ -201,11 +223,22 @@ def _launch_all(
     for kernel, entries in kernels:
         call = call_kernel(container, kernel, shared | {_LIST_FIELD: entries})
         if call and (known := recorder.foreign.known_list(entries)):
-            launches.append(_Launched(call, call.scalars, ref(known)))
+            launches.append(_Launched(call, call.scalars, ref(known), known.is_private))
     given = comparable(keywords)
     return (
         _LastCall(given, launches) if given is not None and len(launches) == len(kernels) else None
     )
+
+
+def _keep_state_private(container: Container, handling: BoundaryHandling) -> None:
+    """Let the kernels that write their index lists wait, where the script cannot tell."""
+    data = _custom_data(handling)
+    for boundary in list(lists_in(data)):
+        kernel = handling._boundary_object_to_boundary_info[boundary].kernel
+        if is_kernel(kernel) and compiled(kernel).keeps_state and is_out_of_reach(data, boundary):
+            name = compiled(kernel).settle_name(kernel, _name(boundary)) or _LIST_FIELD
+            known = container.index_list(lists_in(data)[boundary], name, Side.HOST)
+            make_private(data, known, container.recorder)
 
 
 def _gets_whole_arrays(

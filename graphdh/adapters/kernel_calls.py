@@ -1,8 +1,8 @@
 """Kernel calls, whether through `run_kernel`, a boundary handling, a `TimeLoop` or directly.
 
 A kernel's array is either *named*, so that the container looks it up at each call, or *bound*,
-because the caller passed it. A call can wait only if all that is bound is index lists which it only
-reads.
+because the caller passed it. A call can wait only if all that is bound is index lists, which it
+only reads or which the script cannot reach.
 """
 
 from __future__ import annotations
@@ -118,11 +118,17 @@ def call_kernel(
         recorder.assign(call, changing, comparable(keywords) if repeatable else None)
         if repeatable:
             container.remember(wrapper, call)
+        can_wait = can_wait or _are_private_lists(container, given)
         if plain and (can_wait or recorder.captured is not None):
             recorder.submit(call, given, views)
             return call if recorder.captured is None else None
         recorder.perform(call, partial(as_written, call.stock.kernel), views=views, reason=reason)
         return None
+
+
+def _are_private_lists(container: Container, given: Mapping[str, Array]) -> bool:
+    lists = map(container.recorder.foreign.known_list, given.values())
+    return all(each and each.is_private for each in lists)
 
 
 def comparable(keywords: Mapping[str, object]) -> dict[str, object] | None:
@@ -271,5 +277,8 @@ def _why_at_once(bound: Mapping[str, _Bound]) -> str:
             "leave it to dh.run_kernel, or use a TimeLoop or dh.capture()"
         )
     if bound:
-        return "the kernel writes its own index list: use a TimeLoop or dh.capture()"
+        return (
+            "the kernel writes an index list that the script holds: let go of the list, "
+            "or use a TimeLoop or dh.capture()"
+        )
     return "a scalar is not a plain number: pass a float or an int"

@@ -33,9 +33,16 @@ class IndexList:
     def __init__(self, buffer: Buffer, array: Array) -> None:
         self.buffer, self.array = buffer, ref(array)
         self._seen = _bytes_of(array)
+        self.is_private = False
+        """Whether the script cannot reach it, so that queued calls may write it."""
+
+    def set_private(self, is_private: bool) -> None:
+        """Nothing that is queued may use the list."""
+        self.is_private = is_private
 
     def is_unchanged(self, array: Array) -> bool:
-        return _bytes_of(array) == self._seen
+        """By the script."""
+        return self.is_private or _bytes_of(array) == self._seen
 
     def note_change(self, array: Array) -> None:
         """Call this once nothing that is queued needs the old entries."""
@@ -56,9 +63,9 @@ class IndexList:
 
     def rewind(self, array: Array) -> Callable[[], None]:
         """Put back what queued calls saw, if the script has changed it. Gives the way forward."""
-        now, entries = _bytes_of(array), memory_of(array)
-        if now == self._seen:
+        if self.is_unchanged(array):
             return lambda: None
+        now, entries = _bytes_of(array), memory_of(array)
 
         def write(content: bytes) -> None:
             entries[...] = np.frombuffer(content, entries.dtype).reshape(entries.shape)

@@ -8,11 +8,14 @@ from weakref import WeakKeyDictionary
 
 from pystencils.jit import KernelWrapper
 
+from graphdh.adapters.kernels.capture import capture_of
 from graphdh.adapters.kernels.compiler import compiler_of
 from graphdh.adapters.kernels.launch import shaping_scalars
 from graphdh.adapters.kernels.naming import name_on_stack
 from graphdh.adapters.kernels.signature import scalar_types, signature, stable_name
 from graphdh.arrays import Array
+from graphdh.ir.body.statements import Store, nested
+from graphdh.ir.body.tree import Body
 
 _STOCK_CALL = KernelWrapper.__call__
 
@@ -30,6 +33,8 @@ class Compiled:
             f.name: getattr(f, "spatial_dimensions", None) for f in wrapper.kernel.get_fields()
         }
         """How many of each field's axes are spatial, where it says so."""
+        self.keeps_state = _keeps_state(capture_of(wrapper.kernel).body)
+        """Whether it writes into its index list, and only values, which name no cell."""
         self.scalars = scalar_types(wrapper.kernel)
         self.shaping = shaping_scalars(wrapper.kernel)
         self.compiler = compiler_of(wrapper).command
@@ -56,6 +61,14 @@ class Compiled:
             return partial(_STOCK_CALL, wrapper, **arrays)
         views = {n: fields[n].view_ndarray(a) if n in fields else a for n, a in arrays.items()}
         return partial(wrapper._invocable, **views)
+
+
+def _keeps_state(body: Body | None) -> bool:
+    if not body or body.opaque:
+        return False
+    targets = (each.target for each in nested(body.statements) if isinstance(each, Store))
+    members = [target for target in targets if target.field == body.index_list]
+    return bool(members) and all(member.type.is_float for member in members)
 
 
 _COMPILED: WeakKeyDictionary[KernelWrapper, Compiled] = WeakKeyDictionary()

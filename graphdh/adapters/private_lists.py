@@ -1,0 +1,84 @@
+"""Index lists in which a boundary keeps state, as lbmpy's extrapolating outflow does.
+
+A call that writes such a list may wait only while the script cannot read the list. All that leads
+to it are two dictionaries of the boundary handling's custom data. So the list is *private* from a
+call at which reference counts show that nothing else holds it, until someone next asks for one of
+those dictionaries. That runs the queue first.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from pystencils.boundaries.boundaryconditions import Boundary
+from pystencils.boundaries.boundaryhandling import BoundaryHandling
+
+from graphdh.adapters.patches import Patch
+from graphdh.arrays import Array
+from graphdh.recording.foreign import IndexList
+from graphdh.recording.recorder import Recorder
+
+CustomData: TypeAlias = object
+K = TypeVar("K")
+
+_LISTS, _SETTERS = "boundary_object_to_index_list", "boundary_object_to_data_setter"
+_PRIVATE: WeakKeyDictionary[CustomData, dict[IndexList, Recorder]] = WeakKeyDictionary()
+
+
+def private_list_patches() -> Iterator[Patch]:
+    loss = "boundaries that keep state in their index list run at once"
+    for name in (_LISTS, _SETTERS):
+        guard = partial(_guarded, name)
+        yield Patch(BoundaryHandling.IndexFieldBlockData, name, guard, loss, adds=True)
+
+
+def lists_in(data: CustomData) -> dict[Boundary, Array]:
+    """Each boundary's index list, if this is a boundary handling's data. They stay private."""
+    lists: dict[Boundary, Array] = getattr(data, "__dict__", {}).get(_LISTS, {})
+    return lists
+
+
+def is_out_of_reach(data: CustomData, boundary: Boundary) -> bool:
+    """Whether only `data` leads to the boundary's list. The caller must not hold it either."""
+    own = vars(data)
+    if not all(isinstance(getattr(type(data), name, None), property) for name in own):
+        return False
+    if type(own[_LISTS][boundary]) is not np.ndarray or own[_LISTS][boundary].base is not None:
+        return False
+    holders = (
+        _holders(own, _LISTS),
+        _holders(own, _SETTERS),
+        _holders(own[_SETTERS], boundary),
+        _holders(own[_LISTS], boundary) - 1,  # Its setter holds it too.
+    )
+    return set(holders) == {_holders({None: object()}, None)}
+
+
+def make_private(data: CustomData, index_list: IndexList, recorder: Recorder) -> None:
+    _PRIVATE.setdefault(data, {})[index_list] = recorder
+    index_list.set_private(True)
+
+
+def _holders(table: Mapping[K, object], key: K) -> int:
+    return sys.getrefcount(table[key])
+
+
+def _guarded(name: str, _stock: object) -> property:
+    def get(data: CustomData) -> object:
+        for index_list, recorder in _PRIVATE.pop(data, {}).items():
+            with recorder.lock:
+                recorder.flush()
+                index_list.set_private(False)
+        return vars(data)[name]
+
+    def put(data: CustomData, value: object) -> None:
+        if name in vars(data):
+            get(data)
+        vars(data)[name] = value
+
+    return property(get, put)
