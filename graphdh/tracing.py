@@ -56,10 +56,28 @@ class Trace:
         """The calls made in the block so far."""
         return Graph(self._snapshot().program())
 
-    def _snapshot(self) -> Snapshot:
+    def clear(self) -> None:
+        """Forget the calls so far. The next `graph` starts from the arrays as they are now."""
+        self._entered().recorder.clear()
+        self._gaps.clear()
+        self._final = self._final and self._entered().recorder.snapshot()
+
+    def _switch_to(self, options: Options) -> None:
+        """Go on under other options. Arrays on the simulated device stay there."""
+        scope = self._entered()
+        recorder = scope.recorder
+        with recorder.lock:
+            recorder.flush()
+            recorder.set_options(Options(simulate_gpu=recorder.options.simulate_gpu))
+            scope.admit(options)
+
+    def _entered(self) -> Scope:
         if self._scope is None:
             raise UsageError("nothing is recorded yet: write `with graphdh.trace() as t:`")
-        snapshot = self._final or self._scope.recorder.snapshot()
+        return self._scope
+
+    def _snapshot(self) -> Snapshot:
+        snapshot = self._final or self._entered().recorder.snapshot()
         earlier = Counter[Site]()
         for call, times in executions(snapshot.items).items():
             if call.stock.in_earlier_container:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import count
 
-from graphdh.ir.buffer import Buffer
-from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op, Site
+from graphdh.ir.buffer import Buffer, Name
+from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op, Site, Swap
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ class Program:
     unrecorded: tuple[Unrecorded, ...] = field(default=(), compare=False)
     fast: bool = field(default=False, compare=False)
     """Whether it was recorded in a fast run."""
+    earlier: tuple[Node, ...] = field(default=(), compare=False, repr=False)
+    """For a notebook's cell: what earlier cells did to its arrays. Only the checks read it."""
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -75,6 +77,18 @@ def walk(body: Iterable[Node], times: int = 1) -> Iterator[tuple[Op, int]]:
             yield from walk(node.body, times * node.count)
         else:
             yield node, times
+
+
+def names_in(body: Iterable[Node]) -> list[Name]:
+    """The names whose buffers its ops use or swap, in order of appearance."""
+    operands = (
+        operand
+        for op, _ in walk(body)
+        for operand in (
+            (op.first, op.second) if isinstance(op, Swap) else (e.operand for e in op.effects)
+        )
+    )
+    return [operand for operand in dict.fromkeys(operands) if isinstance(operand, Name)]
 
 
 def numbered(program: Program) -> Program:

@@ -50,6 +50,8 @@ def verify(program: Program) -> None:
             raise _invalid(op, fault)
     for other in program.ranks:
         verify(other)
+    if program.earlier:
+        verify(Program(program.earlier))
 
 
 def _invalid(op: ops.Op, fault: str) -> InvalidProgram:

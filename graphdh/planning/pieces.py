@@ -8,12 +8,11 @@ must neither be planned as a whole, nor count against the loop that follows it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from graphdh.ir.buffer import Name
-from graphdh.ir.ops import Bind, Loop, Node, Swap
-from graphdh.ir.program import Program, walk
+from graphdh.ir.ops import Bind, Loop, Node
+from graphdh.ir.program import Program, names_in, walk
 from graphdh.ir.renaming import renaming
 
 PIECE = 64
@@ -32,7 +31,7 @@ def pieces(program: Program) -> Iterator[Program]:
     """Fragments that do the same when run in turn. Each first binds the names that it uses."""
     buffers = {node.name: node.buffer for node in program.body if isinstance(node, Bind)}
     for body in _groups(node for node in program.body if not isinstance(node, Bind)):
-        yield Program((*(Bind(name, buffers[name]) for name in _names(body)), *body))
+        yield Program((*(Bind(name, buffers[name]) for name in names_in(body)), *body))
         buffers |= {name: buffers[source] for name, source in renaming(body).items()}
 
 
@@ -58,14 +57,3 @@ def _groups(nodes: Iterable[Node]) -> Iterator[list[Node]]:
         calls += more
     if group:
         yield group
-
-
-def _names(body: Sequence[Node]) -> list[Name]:
-    operands = (
-        operand
-        for op, _ in walk(body)
-        for operand in (
-            (op.first, op.second) if isinstance(op, Swap) else (e.operand for e in op.effects)
-        )
-    )
-    return [operand for operand in dict.fromkeys(operands) if isinstance(operand, Name)]

@@ -61,6 +61,15 @@ class Buffers:
         owner = self._owners.get(operand)
         return owner if isinstance(owner, BufferMemory) else None
 
+    def by_name(self) -> dict[Name, Buffer]:
+        """What each name of each container denotes now."""
+        return {
+            Name(container, array, side): memory.buffer
+            for container, sides in enumerate(self._names)
+            for side, names in sides.items()
+            for array, memory in names.items()
+        }
+
     def name_of(self, memory: BufferMemory) -> str | None:
         """The name that denotes it now."""
         for name, each in self._names[memory.buffer.handling][memory.buffer.side].items():

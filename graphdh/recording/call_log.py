@@ -49,6 +49,14 @@ class CallLog:
         rollers = [*(roller for _, roller in self._outer), self._roller]
         return tuple(item for roller in rollers for item in roller.items())
 
+    @property
+    def is_in_loop_run(self) -> bool:
+        return bool(self._outer)
+
+    def clear(self) -> None:
+        """Nothing may be waiting, and no time loop running."""
+        self._roller, self._loop_runs = Roller(), {}
+
     def close(self) -> None:
         """From now on, calls are only counted."""
         self.is_open = False

@@ -20,11 +20,10 @@ class CallQueue(Sequence[Record]):
     """A read-only, live sequence of records. They are stored rolled, and made when asked for."""
 
     def __init__(
-        self, recorder: Recorder, items: Callable[[], Items], earlier: Counter[Call] | None = None
+        self, recorder: Recorder, items: Callable[[], Items], earlier: Callable[[], Counter[Call]]
     ) -> None:
-        self._recorder, self._items = recorder, items
-        self._earlier = earlier or Counter()
-        """How often each call ran before the first of these; that is where its scalars start."""
+        """`earlier` says how often each call ran before these. That is where its scalars start."""
+        self._recorder, self._items, self._earlier = recorder, items, earlier
 
     def __len__(self) -> int:
         return length(self._items())
@@ -60,7 +59,7 @@ class CallQueue(Sequence[Record]):
 
     def _from(self, start: int) -> Iterator[Record]:
         halves: tuple[Items, Items] = split(self._items(), start)
-        done = self._earlier + executions(halves[0])
+        done = self._earlier() + executions(halves[0])
         symbols: Iterator[Symbol] = unroll(halves[1])
         for symbol in symbols:
             if isinstance(symbol, LoopRun):
@@ -73,7 +72,7 @@ class CallQueue(Sequence[Record]):
     def _loop_run(self, run: LoopRun, earlier: Counter[Call]) -> TimeloopRun:
         records = (record_of(self._recorder, call, 0) for call in executions(run.items))
         asts = dict.fromkeys(each.kernel.kernel for each in records if isinstance(each, KernelCall))
-        calls, site = CallQueue(self._recorder, lambda: run.items, earlier), run.site
+        calls, site = CallQueue(self._recorder, lambda: run.items, lambda: earlier), run.site
         return TimeloopRun(
             run.time_steps, calls, run.loop, tuple(asts), file=site.file, line=site.line
         )

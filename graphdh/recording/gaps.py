@@ -27,6 +27,9 @@ class GapLog:
     def close(self) -> None:
         _OPEN.remove(self)
 
+    def clear(self) -> None:
+        self._counts.clear()
+
     def add(self, gap: Gap, site: Site | None, calls: int) -> None:
         self._counts.setdefault((gap, site), _Count()).calls += calls
 

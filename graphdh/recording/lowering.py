@@ -52,15 +52,20 @@ def lower(items: Items, first: Mapping[Call, int] | None = None) -> tuple[Node, 
     return tuple(_Lowering(first).nodes(items, ()))
 
 
+def lower_after(done: Counter[Call], items: Items) -> tuple[Node, ...]:
+    """The ops of the rest of a trace, before which each call had run so often."""
+    return tuple(_Lowering(None, done).nodes(items, ()))
+
+
 def _as_exchanges(op: Op, exchanges: tuple[Exchange, ...]) -> list[Exchange]:
     seconds = op.seconds and op.seconds / max(len(exchanges), 1)
     return [replace(each, site=op.site, seconds=seconds) for each in exchanges]
 
 
 class _Lowering:
-    def __init__(self, first: Mapping[Call, int] | None) -> None:
+    def __init__(self, first: Mapping[Call, int] | None, done: Counter[Call] | None = None) -> None:
         self._first = first
-        self._done: Counter[Call] = Counter()
+        self._done: Counter[Call] = Counter(done)
         self._data: dict[ScalarStream, bytes] = {}
 
     def nodes(self, items: Items, loops: tuple[Counter[Call], ...]) -> Iterator[Node]:

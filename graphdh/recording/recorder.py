@@ -35,9 +35,10 @@ from graphdh.recording.fragment import net_renaming
 from graphdh.recording.instructions import Epoch
 from graphdh.recording.leases import Leases
 from graphdh.recording.lock import SIGNAL_GUARD, CallLock
+from graphdh.recording.lowering import executions
 from graphdh.recording.memory import BufferMemory
 from graphdh.recording.signals import Agree
-from graphdh.recording.snapshot import Snapshot
+from graphdh.recording.snapshot import Snapshot, Start
 
 if TYPE_CHECKING:
     from graphdh.recording.deferral import Deferral
@@ -77,7 +78,8 @@ class Recorder:
         self._running_on: Sequence[BufferMemory] = ()
         self._dropped: list[int] = []
         self._thread = threading.get_ident()
-        self.add_options(options)
+        self.start = Start()
+        self.set_options(options)
         _RECORDING.add(self)
         SIGNAL_GUARD.acquire()
 
@@ -88,7 +90,12 @@ class Recorder:
     def add_options(self, options: Options) -> None:
         """Turn on what a joining container asks for. All of them are replayed together."""
         with self.lock:
-            self.options = self.options | options
+            self.set_options(self.options | options)
+
+    def set_options(self, options: Options) -> None:
+        """Go by these from the next call on. To turn one off, flush first."""
+        with self.lock:
+            self.options = options
             if self.options.mpi and not self.agree:
                 from graphdh.mpi.world import highest  # starts MPI
 
@@ -375,7 +382,18 @@ class Recorder:
                 self.catch_up()
             items = self.log.items()
             replay = self._deferral.account(items) if self._deferral else None
-            return Snapshot(items, self.buffers.containers, self.options.simulate_gpu, replay)
+            simulated = self.options.simulate_gpu
+            return Snapshot(items, self.buffers.containers, simulated, replay, self.start)
+
+    def clear(self) -> None:
+        """Forget the calls so far, and what became of them. The arrays stay as they are."""
+        with self.lock:
+            if self.log.is_in_loop_run:
+                raise UsageError("a recording cannot be cleared while a time loop runs")
+            self.catch_up()
+            done = self.start.executions + executions(self.log.items())
+            self.start, self._deferral = Start(self.buffers.by_name(), done), None
+            self.log.clear()
 
     def stop(self, finish: bool) -> None:
         """From now on, calls only run. Unless `finish`, the queue waits for a host access."""

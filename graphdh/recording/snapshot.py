@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from graphdh.ir.ops import Site
+from graphdh.ir.buffer import Buffer, Name, Side
+from graphdh.ir.ops import Bind, Site
 from graphdh.ir.periodicity import with_periodicity
-from graphdh.ir.program import Fallback, Program, Unrecorded
+from graphdh.ir.program import Fallback, Program, Unrecorded, names_in
 from graphdh.ir.totals import counts
 from graphdh.options import Options
-from graphdh.recording.call import Items
-from graphdh.recording.lowering import lower, of_container
+from graphdh.recording.call import Call, Items
+from graphdh.recording.lowering import executions, lower, lower_after, of_container, only
 
 if TYPE_CHECKING:
     from graphdh.runtime.verify import Comparisons
@@ -35,13 +37,25 @@ class Replay:
 
 
 @dataclass(frozen=True)
+class Start:
+    """How things stood when the recording was last cleared."""
+
+    buffers: Mapping[Name, Buffer] = field(default_factory=dict)
+    executions: Counter[Call] = field(default_factory=Counter)
+    """Of each call until then. That is where its scalars go on from."""
+
+
+@dataclass(frozen=True)
 class Snapshot:
     items: Items
     containers: int
     simulated: bool
     replay: Replay | None
+    start: Start
     whole: bool = True
     unrecorded: tuple[Unrecorded, ...] = ()
+    earlier: Items = ()
+    """All calls before `start`, if someone has kept them for the checks."""
 
     def of(self, container: int) -> Snapshot:
         if self.containers == 1:
@@ -49,7 +63,12 @@ class Snapshot:
         return replace(self, items=of_container(self.items, container), whole=False)
 
     def program(self, title: str = "") -> Program:
-        body = with_periodicity(lower(self.items))
+        body = lower_after(self.start.executions, self.items)
+        used = {Name(name.handling, name.array, side) for name in names_in(body) for side in Side}
+        binds = (Bind(name, buffer) for name, buffer in self.start.buffers.items() if name in used)
+        earlier = lower(self._earlier_on_its_arrays())
+        both = with_periodicity((*earlier, *binds, *body))
+        earlier, body = both[: len(earlier)], both[len(earlier) :]
         executed = counts(body)
         executed["native_kernel_calls"] = 0
         if self.replay:
@@ -65,4 +84,15 @@ class Snapshot:
             self.simulated,
             unrecorded=self.unrecorded,
             fast=bool(self.replay),
+            earlier=earlier,
         )
+
+    def _earlier_on_its_arrays(self) -> Items:
+        """Those on its containers, and on any container that shares a call with one of them."""
+        if not self.earlier:
+            return ()
+        groups = {call.containers for call in executions(self.earlier)}
+        reached = set[int]().union(*(call.containers for call in executions(self.items)))
+        while more := [group for group in groups if group & reached and group - reached]:
+            reached.update(*more)
+        return only(self.earlier, lambda call: call.containers <= reached)

@@ -13,10 +13,12 @@ import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from graphdh.ir.budget import OverBudget, budget
 from graphdh.ir.buffer import Origin
 from graphdh.ir.checks.aliased_arguments import aliased_arguments
+from graphdh.ir.checks.continuation import check_continuation
 from graphdh.ir.checks.events import events_of
 from graphdh.ir.checks.finding import Finding, Findings
 from graphdh.ir.checks.ghost_too_thin import ghost_too_thin
@@ -80,6 +82,8 @@ def check(
     """
     ignore = [ignore] if isinstance(ignore, str) else list(ignore)
     validate_ignore(ignore)
+    if program.earlier:
+        return check_continuation(program, partial(check, ignore=ignore))
     if any(each.gap is Gap.CHILD_PROCESS for each in program.unrecorded):
         ignore += ("unused-array", "dead-kernel")  # a forked child may use what the parent does not
     ranks = [_on_one_rank(numbered(program), ignore, changes)]

@@ -123,7 +123,14 @@ class GraphDataHandling(HostMethods):
     @property
     def call_queue(self) -> CallQueue:
         table = self._table
-        return CallQueue(table.recorder, lambda: table.snapshot().items)
+        recorder = table.recorder
+        return CallQueue(
+            recorder, lambda: table.snapshot().items, lambda: recorder.start.executions
+        )
+
+    def clear_recording(self) -> None:
+        """Forget the calls so far. In a trace, those of its other containers go too."""
+        self._table.recorder.clear()
 
     def graph(self) -> Graph:
         """The calls on this handling's arrays so far."""
