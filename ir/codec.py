@@ -18,7 +18,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import cache, partial
 from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from graphdh.ir.body.expressions import Expression, Value
 from graphdh.ir.body.statements import Statement
@@ -26,7 +26,7 @@ from graphdh.ir.body.tree import Body
 from graphdh.ir.buffer import Buffer, Copy
 from graphdh.ir.errors import InvalidProgram
 from graphdh.ir.kernel import Kernel
-from graphdh.ir.ops import Node, Site
+from graphdh.ir.ops import MAX_NESTING, Node, Site
 from graphdh.ir.region import EMPTY, POINT, Region
 from graphdh.ir.verifier import MAX_AXES
 
@@ -37,8 +37,8 @@ MAX_BLOB_BYTES = 2**29
 MAX_BODY_NODES = 2**22
 """Of one kernel's body, with each use of a shared expression counted."""
 
-# An entry refers only to tables before its own. A region or an expression may also refer to the
-# entries before it in its own table.
+# An entry refers only to tables before its own. A region, a site or an expression may also refer
+# to the entries before it in its own table.
 TABLES: dict[type, str] = {
     bytes: "blobs",
     Region: "regions",
@@ -67,12 +67,13 @@ class Encoder:
         kind: type = type(value)
         if kind not in TABLES:
             return self._expressions[id(value)] if isinstance(value, Value) else self._inline(value)
-        if value not in self._indices:
+        key = (Site, value.place) if isinstance(value, Site) else value
+        if key not in self._indices:
             entry = self._inline(value)
             table = self.tables[TABLES[kind]]
-            self._indices[value] = len(table)
+            self._indices[key] = len(table)
             table.append(entry)
-        return self._indices[value]
+        return self._indices[key]
 
     def _inline(self, value: object) -> object:
         match value:
@@ -125,6 +126,7 @@ class Decoder:
         special: dict[type, Callable[[object], object]] = {
             bytes: self._blob,
             Region: self._region,
+            Site: self._site,
             Value: self._expression,
         }
         for kind, name in TABLES.items():
@@ -208,6 +210,12 @@ class Decoder:
         if self._nodes > MAX_BODY_NODES:
             raise InvalidProgram(f"is past the limit of {MAX_BODY_NODES:,} nodes in a body")
         return expression
+
+    def _site(self, entry: object) -> Site:
+        site = cast("Site", self._record(Site, entry))
+        if sum(1 + len(each.inside) for each in site.chain()) > MAX_NESTING:
+            raise InvalidProgram(f"is past the limit of {MAX_NESTING} calls and constructs")
+        return site
 
     def _blob(self, entry: object) -> bytes:
         unpacker = zlib.decompressobj()

@@ -17,6 +17,9 @@ from graphdh.ir.symbols import ScalarSlot
 
 Lookup: TypeAlias = Callable[[Operand], Operand]
 
+MAX_NESTING = 100
+"""Of a site: how many callers, loops and branches may be around it together."""
+
 
 class Within(StrEnum):
     """A method that makes several calls for one line of the script."""
@@ -41,9 +44,38 @@ class Stored(StrEnum):
     """Every cell, with a separate store that may give ghost cells values of their own."""
 
 
+class Syntax(StrEnum):
+    """A kind of `Construct`."""
+
+    LOOP = "loop"
+    """A `for`, a `while` or a comprehension."""
+    BRANCH = "branch"
+    """An arm of an `if` or a `match`, or any other code that may be skipped."""
+    STATEMENT = "statement"
+    """One of several lines."""
+    TIME_LOOP = "time-loop"
+    """The steps of a `TimeLoop` that the line runs, but not its pre- and post-run functions."""
+
+
+@dataclass(frozen=True)
+class Construct:
+    """A part of the script's source that has a call inside it."""
+
+    kind: Syntax
+    line: int
+    """Its first."""
+    text: str = ""
+    """A loop's header, or the whole of a statement."""
+    arm: int = 0
+    """Of the branches that have the same `line`, at most one runs."""
+
+
 @dataclass(frozen=True)
 class Site:
-    """The innermost line of the user's code, and its text."""
+    """The innermost line of the user's code, and its text.
+
+    Sites of one line are equal, however the script got there. `place` tells them apart.
+    """
 
     file: str
     line: int
@@ -51,6 +83,32 @@ class Site:
     via: str = ""
     """If a library made the call for that line, its name: lbmpy or pystencils."""
     within: Within = Within.NOTHING
+    column: int = field(default=0, compare=False, repr=False)
+    """Where the call ends, which differs between the calls of one line."""
+    function: str = field(default="", compare=False, repr=False)
+    """The one that has the line, such as "Solver.step"; none at the top level of a file."""
+    inside: tuple[Construct, ...] = field(default=(), compare=False, repr=False)
+    """What encloses the call within that function, outermost first."""
+    caller: Site | None = field(default=None, compare=False, repr=False)
+    """The user's line that called that function."""
+
+    def chain(self) -> list[Site]:
+        """Its callers from the outermost on, and then itself."""
+        sites = [self]
+        while caller := sites[-1].caller:
+            sites.append(caller)
+        return sites[::-1]
+
+    @cached_property
+    def place(self) -> str:
+        """Is the same for sites that the script reached in the same way. Quick to hash."""
+        return repr([(each, each.column, each.function, each.inside) for each in self.chain()])
+
+    @property
+    def statement(self) -> Construct:
+        """All the lines of the statement that makes the call."""
+        found = (each for each in self.inside if each.kind is Syntax.STATEMENT)
+        return next(found, None) or Construct(Syntax.STATEMENT, self.line, self.text)
 
 
 @dataclass(frozen=True)
@@ -414,7 +472,7 @@ class Loop:
     count: int
     body: tuple[Node, ...]
     steps: int | None = None
-    """The time steps in one iteration, where a `TimeLoop` states them."""
+    """The time steps in one iteration, where a `TimeLoop` or `dh.capture()` states them."""
 
 
 Op: TypeAlias = (

@@ -186,7 +186,8 @@ class KnownCalls:
     ) -> Call:
         # A name may come to denote an array of another layout, which stock may not accept.
         memories = (self._buffers.memory(effect.operand) for effect in op.effects)
-        key = site, op, container, detail, *(each and geometry(each.buffer) for each in memories)
+        layouts = (each and geometry(each.buffer) for each in memories)
+        key = site.place, op, container, detail, *layouts
         call = self._calls.get(key)
         if call is None:
             call = self._calls[key] = Call(op, site, container, detail, stock, self._buffers)

@@ -89,7 +89,8 @@ class CallLog:
         items, self._roller = self._roller.items(), self._outer.pop()[1]
         if items or keep_empty:
             # A library may make a new loop for each run. Such runs must be one symbol to roll.
-            alike = self._loop_runs.setdefault((site := current_site(), items, steps), [])
+            site = current_site()
+            alike = self._loop_runs.setdefault((site.place, items, steps), [])
             run = next((each for each in alike if id(each.loop()) in (id(loop), id(None))), None)
             if run is None:
                 alike.append(run := LoopRun(items, steps, site, ref(loop)))

@@ -2,15 +2,21 @@
 
 Working out an op takes tens of microseconds or more, and a step on a small grid takes about ten.
 But a loop runs the same instructions again and again, and each mostly means what it meant before.
+
+An instruction that is reached through other callers is another place in the script. So inside a
+function, the entry for an instruction is a tree with one level for each frame above it:
+
+    (instruction in step(), subject) ─► instruction in advance() ─► line 30 ─► value
+                                                                 └► line 31 ─► value
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from types import CodeType, FrameType
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from graphdh.recording.sites import user_frame
+from graphdh.recording.sites import calling_frames, user_frame
 
 T = TypeVar("T")
 
@@ -25,6 +31,11 @@ class Epoch:
         self.number += 1
 
 
+class _ByCaller(dict[int, Any]):
+    """A level of that tree. A code object has its instructions inside it, so its id plus an
+    instruction's offset is a key that no other instruction has."""
+
+
 class InstructionCache(Generic[T]):
     """Values by instruction and `subject`, which is whatever else they depend on."""
 
@@ -32,7 +43,7 @@ class InstructionCache(Generic[T]):
 
     def __init__(self, epoch: Epoch) -> None:
         self._epoch, self._filled_in = epoch, epoch.number
-        self._values: dict[Hashable, T] = {}
+        self._values: dict[Hashable, Any] = {}
         # Code is slow to hash, so its id is the key. Keeping it keeps that id from being reused.
         self._codes: dict[int, CodeType] = {}
 
@@ -40,7 +51,12 @@ class InstructionCache(Generic[T]):
         """For the instruction that this frame is running."""
         if self._filled_in != self._epoch.number:
             return None
-        return self._values.get((frame.f_lasti, id(frame.f_code), subject))
+        found = self._values.get((frame.f_lasti + id(frame.f_code), subject))
+        while type(found) is _ByCaller:
+            if (frame := frame.f_back) is None:  # type: ignore[assignment]
+                return None
+            found = found.get(frame.f_lasti + id(frame.f_code))
+        return found
 
     def get(self, subject: Hashable) -> T | None:
         """For the instruction that the script is running."""
@@ -50,9 +66,16 @@ class InstructionCache(Generic[T]):
         if self._filled_in != self._epoch.number:
             self._values.clear()
             self._filled_in = self._epoch.number
-        frame = user_frame()
-        self._codes[id(frame.f_code)] = frame.f_code
-        self._values[frame.f_lasti, id(frame.f_code), subject] = value
+        frames = calling_frames(user_frame())
+        self._codes.update((id(frame.f_code), frame.f_code) for frame in frames)
+        innermost, *callers = (frame.f_lasti + id(frame.f_code) for frame in frames)
+        level: dict[Any, Any] = self._values
+        key: Hashable = innermost, subject
+        for caller in callers:
+            if type(level.get(key)) is not _ByCaller:
+                level[key] = _ByCaller()
+            level, key = level[key], caller
+        level[key] = value
         return value
 
     def get_or_make(self, subject: Hashable | None, make: Callable[[], T]) -> T:

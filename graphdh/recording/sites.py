@@ -1,16 +1,20 @@
-"""Which line of the user's made a call."""
+"""Which line of the user's made a call, and how the script got there."""
 
 from __future__ import annotations
 
 import linecache
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import cache, reduce
+from inspect import CO_GENERATOR
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import TypeVar
 
-from graphdh.ir.ops import Site, Within
+from graphdh.ir.ops import MAX_NESTING, Construct, Site, Syntax, Within
+from graphdh.recording.constructs import constructs_around
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -30,19 +34,27 @@ def _owner(file: Path) -> str:
         module = sys.modules.get(name)
         if module and module.__file__ and file.is_relative_to(Path(module.__file__).parent):
             return name
-    installed = {"site-packages", "dist-packages"} & set(file.parts)
-    standard = file.is_relative_to(sysconfig.get_path("stdlib")) and not installed
+    standard = file.is_relative_to(sysconfig.get_path("stdlib")) and not _is_installed(str(file))
     return "python" if standard or file.name.startswith("<frozen ") else ""
 
 
+@cache
+def _is_installed(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
 _OWNERS = _Owners()
-_SITES: dict[tuple[int, int, str, Within], tuple[Site, CodeType]] = {}
-"""By instruction. The code is kept so that no other gets its id."""
+_SITES: dict[Hashable, tuple[Site, list[CodeType]]] = {}
+"""By the instructions on the stack. Their code is kept so that no other gets its id."""
 _SITES_KEPT = 1 << 16
+_MOST_FRAMES = 40
+"""Calls from deeper in a recursion than this count as being from one place."""
 
 
 _WITHIN: dict[int, Within] = {}
 """By the id of a function's code."""
+_STEPPING: set[int] = set()
+"""The ids of the code that `makes_time_steps`."""
 
 
 def makes_calls_within(within: Within) -> Callable[[F], F]:
@@ -53,6 +65,12 @@ def makes_calls_within(within: Within) -> Callable[[F], F]:
         return function
 
     return mark
+
+
+def makes_time_steps(function: F) -> F:
+    """Mark a function of graphdh's whose calls are the steps of a time loop."""
+    _STEPPING.add(id(function.__code__))
+    return function
 
 
 def is_users(frame: FrameType) -> bool:
@@ -68,20 +86,61 @@ def user_frame() -> FrameType:
     return frame
 
 
+def calling_frames(frame: FrameType) -> list[FrameType]:
+    """The frame and those above it, as far as they tell where in the script it is.
+
+    They end at the top level of a file, or at a package that runs the user's code, as pytest does.
+    """
+    frames, in_script = [frame], False
+    while frame.f_code.co_name != "<module>" and frame.f_back and len(frames) < _MOST_FRAMES:
+        file = frame.f_code.co_filename
+        if not _OWNERS[file]:
+            if in_script and _is_installed(file):
+                break
+            in_script = not _is_installed(file)
+        frames.append(frame := frame.f_back)
+    return frames
+
+
 def current_site() -> Site:
-    frame, via, within = sys._getframe(1), "", Within.NOTHING
+    """The innermost line of the user's, with its callers."""
+    frame, via, within, stepping = sys._getframe(1), "", Within.NOTHING, False
     while (owner := _OWNERS[frame.f_code.co_filename]) and frame.f_back:
         via = owner if owner in ("lbmpy", "pystencils") else via
         within = _WITHIN.get(id(frame.f_code), within)
+        stepping = stepping or id(frame.f_code) in _STEPPING
         frame = frame.f_back
-    key = id(frame.f_code), frame.f_lasti, via, within
+    frames = calling_frames(frame)
+    key = via, within, stepping, *[each.f_lasti + id(each.f_code) for each in frames]
     if key not in _SITES:
         if len(_SITES) >= _SITES_KEPT:
             _SITES.clear()
-        file, line = frame.f_code.co_filename, frame.f_lineno or 0
-        text = linecache.getline(file, line).strip()
-        _SITES[key] = Site(_cell(file) or file, line, text, via, within), frame.f_code
+        site = replace(_site(frames, stepping), via=via, within=within)
+        _SITES[key] = site, [each.f_code for each in frames]
     return _SITES[key][0]
+
+
+def _site(frames: list[FrameType], stepping: bool) -> Site:
+    """With `stepping`, the first frame is running the steps of a time loop."""
+    own: list[Site] = []
+    nesting, resumes, in_script = 0, False, False
+    for frame in frames:
+        code, file, line = frame.f_code, frame.f_code.co_filename, frame.f_lineno or 0
+        if own and (_OWNERS[file] or (in_script and _is_installed(file))):
+            stepping = stepping or id(code) in _STEPPING
+            continue
+        column, inside = constructs_around(frame, resumes)
+        inside += (Construct(Syntax.TIME_LOOP, line),) * stepping
+        inside = inside[-(MAX_NESTING - 1) :]
+        if (nesting := nesting + 1 + len(inside)) > MAX_NESTING:
+            break
+        text = linecache.getline(file, line).strip()
+        function = code.co_qualname.rpartition("<locals>.")[2].removeprefix("<module>")
+        where = _cell(file) or file
+        own.append(Site(where, line, text, column=column, function=function, inside=inside))
+        stepping, resumes = False, bool(code.co_flags & CO_GENERATOR)
+        in_script = not _is_installed(file)
+    return reduce(lambda caller, site: replace(site, caller=caller), reversed(own))
 
 
 def _cell(file: str) -> str | None:

@@ -13,7 +13,7 @@ import numpy as np
 from graphdh.arrays import Array, in_host_memory
 from graphdh.recording.call import Call
 from graphdh.recording.gates.expected import ExpectedCalls
-from graphdh.recording.sites import current_site, user_frame
+from graphdh.recording.sites import calling_frames, current_site, user_frame
 
 Method: TypeAlias = Callable[..., None]
 F = TypeVar("F", bound=Method)
@@ -34,7 +34,7 @@ class Shortcut(NamedTuple):
 
     method: Method
     frames: tuple[tuple[CodeType, int], ...]
-    """The instructions from the caller's out to the user's."""
+    """The instructions from the caller's out to the last of the user's callers."""
     owner: Callable[[], object]
     arguments: tuple[object, ...]
     """Those after the owner, and then the keywords' values."""
@@ -84,7 +84,7 @@ def learn(
             return
         calls = [cycle[-n % len(cycle)] for n in range(before, left, -1)]
         if _all_from_this_line(calls):
-            frames = _frames(sys._getframe(1), user_frame())
+            frames = _frames(sys._getframe(1), calling_frames(user_frame())[-1])
             load[-before % len(cycle)] = _shortcut(method, frames, given, keywords or (), calls)
 
 
