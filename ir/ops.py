@@ -68,6 +68,8 @@ class Construct:
     """A loop's header, or the whole of a statement."""
     arm: int = 0
     """Of the branches that have the same `line`, at most one runs."""
+    trips: int | None = field(default=None, compare=False, repr=False)
+    """For a `for`, the length of what it draws on, if that was plain at the first call in it."""
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from textwrap import dedent
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from graphdh.ir.ops import Construct, Syntax
+from graphdh.recording.frame_values import length_of
 
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda
-_LOOPS = ast.For, ast.AsyncFor, ast.While
+_Loop: TypeAlias = ast.For | ast.AsyncFor | ast.While
 _COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 _COMPREHENSION_NAMES = "<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"
 _MOST_LINES = 20
@@ -53,8 +54,7 @@ def constructs_around(frame: FrameType, resumes: bool) -> tuple[int, tuple[Const
     if line is None or last_line is None or column is None or last_column is None:
         return 0, ()
     span = _Span((line, column), (last_line, last_column))
-    in_comprehension = code.co_name in _COMPREHENSION_NAMES
-    return last_column, _source(code.co_filename).around(span, in_comprehension, resumes)
+    return last_column, _source(code.co_filename).around(span, frame, resumes)
 
 
 @lru_cache(maxsize=64)
@@ -83,31 +83,31 @@ class _Source:
             except (SyntaxError, ValueError):  # The file has changed since it was run.
                 self._tree = ast.Module([], [])
 
-    def around(self, span: _Span, in_comprehension: bool, resumes: bool) -> tuple[Construct, ...]:
-        found: list[Construct] = []
+    def around(self, span: _Span, frame: FrameType, resumes: bool) -> tuple[Construct, ...]:
+        found: list[Construct | _Loop] = []
         node: ast.AST = self._tree
         while step := _child_at(node, span):
             part, child = step
             if isinstance(node, _FUNCTIONS) and part == "body":
                 found.clear()
-            elif isinstance(node, _COMPREHENSIONS) and in_comprehension:
+            elif isinstance(node, _COMPREHENSIONS) and frame.f_code.co_name in _COMPREHENSION_NAMES:
                 found.clear()  # It has a frame of its own.
             found += self._between(node, part, child, resumes)
             node = child
-        if resumes and isinstance(node, _LOOPS):
-            found.append(self._loop(node))
-        return tuple(found)
+        if resumes and isinstance(node, _Loop):
+            found.append(node)
+        return tuple(each if isinstance(each, Construct) else _loop(each, frame) for each in found)
 
     def _between(
         self, node: ast.AST, part: str, child: ast.AST, resumes: bool
-    ) -> Iterator[Construct]:
+    ) -> Iterator[Construct | _Loop]:
         """What is entered on the way from a node to the child that is in its field `part`."""
         line = _Span.of(child).start[0]
         match node, part:
             case (ast.For() | ast.AsyncFor(), "iter") if resumes:
-                yield self._loop(node)
+                yield node
             case (ast.For() | ast.AsyncFor() | ast.While(), "body" | "test"):
-                yield self._loop(node)
+                yield node
             case (ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp(), _):
                 if part != "generators":
                     source = node.generators[0]
@@ -127,17 +127,19 @@ class _Source:
             if not hasattr(child, "body") and not isinstance(child, ast.Match):
                 yield from self._statement(child)
 
-    def _loop(self, node: ast.For | ast.AsyncFor | ast.While) -> Construct:
-        if isinstance(node, ast.While):
-            return Construct(Syntax.LOOP, node.lineno, f"while {ast.unparse(node.test)}")
-        target = ast.unparse(node.target).removeprefix("(").removesuffix(")")
-        return Construct(Syntax.LOOP, node.lineno, f"for {target} in {ast.unparse(node.iter)}")
-
     def _statement(self, node: ast.stmt) -> Iterator[Construct]:
         lines = self.lines[node.lineno - 1 : node.end_lineno]
         if len(lines) > 1:
             text = dedent("".join(lines[:_MOST_LINES])).rstrip() + " …" * (len(lines) > _MOST_LINES)
             yield Construct(Syntax.STATEMENT, node.lineno, text)
+
+
+def _loop(node: _Loop, frame: FrameType) -> Construct:
+    if isinstance(node, ast.While):
+        return Construct(Syntax.LOOP, node.lineno, f"while {ast.unparse(node.test)}")
+    target = ast.unparse(node.target).removeprefix("(").removesuffix(")")
+    header = f"for {target} in {ast.unparse(node.iter)}"
+    return Construct(Syntax.LOOP, node.lineno, header, trips=length_of(node.iter, frame))
 
 
 def _child_at(node: ast.AST, span: _Span) -> tuple[str, ast.AST] | None:
@@ -171,5 +173,5 @@ def _may_leave(node: ast.AST, in_loop: bool = False) -> bool:
         return True
     if isinstance(node, (*_FUNCTIONS, ast.expr)):
         return False
-    in_loop = in_loop or isinstance(node, _LOOPS)
+    in_loop = in_loop or isinstance(node, _Loop)
     return any(_may_leave(child, in_loop) for child in ast.iter_child_nodes(node))

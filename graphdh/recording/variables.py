@@ -15,6 +15,7 @@ import numpy as np
 
 from graphdh.arrays import Array, memory_of, root_of
 from graphdh.device import DeviceArray
+from graphdh.recording.frame_values import variables_of
 from graphdh.recording.instructions import Epoch, InstructionCache
 from graphdh.recording.sites import is_users
 
@@ -48,22 +49,6 @@ def script_variables(frames: Iterable[FrameType]) -> Iterator[tuple[str, object]
             variables = variables_of(frame)
             yield from list(getattr(variables.get("self"), "__dict__", {}).items())
             yield from variables.items()
-
-
-def variables_of(frame: FrameType) -> dict[str, object]:
-    snapshot = frame.f_locals
-    variables = dict(snapshot)
-    code = frame.f_code
-    # The frame keeps this copy of its variables, and so would keep alive what the script drops.
-    # One more reference means that the script has it too, from `locals()`.
-    if (
-        sys.version_info < (3, 13)
-        and code.co_flags & inspect.CO_OPTIMIZED
-        and sys.getrefcount(snapshot) <= 3
-    ):
-        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-            snapshot.pop(name, None)
-    return variables
 
 
 class ArrayNames:

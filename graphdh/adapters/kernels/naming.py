@@ -7,7 +7,8 @@ from types import FrameType
 
 from pystencils.flow import Operator
 
-from graphdh.recording.variables import running_frames, script_variables, variables_of
+from graphdh.recording.frame_values import variables_of
+from graphdh.recording.variables import running_frames, script_variables
 
 _SAYS_NOTHING = frozenset(
     ("", "kernel", "func", "function", "f", "fn", "k", "op", "operator", "kernel_function")

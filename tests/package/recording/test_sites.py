@@ -26,6 +26,22 @@ def test_a_site_has_its_loops_and_branches():
     ]
 
 
+def test_a_loop_has_its_trip_count_where_no_code_must_run_to_know_it():
+    class Options:
+        stages = 3
+
+        @property
+        def steps(self):
+            return 2
+
+    options, names = Options(), ["u", "v"]
+    for _ in range(1, 2 * options.stages):
+        for _ in enumerate(names):
+            for _ in range(options.steps):
+                site = current_site()
+    assert [loop.trips for loop in site.inside] == [5, 2, None]
+
+
 def test_what_a_for_draws_on_is_outside_it_unless_that_is_a_generator():
     def generator():
         yield current_site()
