@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from graphdh.ir.body.expressions import Type
+from graphdh.ir.body.statements import Reduce
 from graphdh.ir.body.tree import Body
 from graphdh.ir.buffer import Side
 
@@ -113,6 +114,10 @@ class Kernel:
     """For a device kernel whose cells need nothing of each other's threads."""
     body: Body | None = None
     """None if it could not be captured, and in a trace of format 1."""
+
+    @property
+    def reductions(self) -> tuple[Reduce, ...]:
+        return self.body.reductions if self.body else ()
 
     def __hash__(self) -> int:
         return hash((self.name, self.source and self.source.code))

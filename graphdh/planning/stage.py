@@ -7,11 +7,12 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import TypeAlias
 
+from graphdh.ir.body.statements import Reduce, Reduction
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.dependences.cells import are_independent
 from graphdh.ir.dependences.pattern import AccessPattern
 from graphdh.ir.errors import GraphdhError
-from graphdh.ir.kernel import Role, Source
+from graphdh.ir.kernel import Role, Source, is_fast_math
 from graphdh.ir.ops import Exchange, Fill, Launch, Op, Transfer
 from graphdh.ir.printer import format_op
 from graphdh.planning.grid import Grid, grid_of
@@ -80,7 +81,10 @@ class Stage(AccessPattern):
         source = op.kernel.host_source
         if not (self.is_known and source and source.partial):
             return None
-        fields = [buffer for buffer in (*self.written, *self.buffers) if not self.by_entry(buffer)]
+        if not all(_may_regroup(op, each) for each in op.kernel.reductions):
+            return None
+        others = (buffer for buffer in (*self.written, *self.buffers) if buffer not in self.totals)
+        fields = [buffer for buffer in others if not self.by_entry(buffer)]
         if not (fields and fields[0].shape):
             return None
         grid = grid_of(fields[0])
@@ -101,6 +105,14 @@ class Stage(AccessPattern):
         if cells is None or cells.shape[1] != len(shape) or len(cells) >= 2**31:
             return False
         return max(shape) <= _LONGEST_LISTED_AXIS and bool(((cells >= 0) & (cells < shape)).all())
+
+
+def _may_regroup(op: Launch, reduce: Reduce) -> bool:
+    """Whether the cells may enter the reduction in another order than a serial loop's."""
+    if reduce.operation in (Reduction.MIN, Reduction.MAX) or not reduce.value.type.is_float:
+        return True
+    stock = op.kernel.source if op.kernel.side is Side.HOST else None
+    return not stock or stock.threaded or is_fast_math(stock.compiler)
 
 
 def require_native(stage: Stage) -> None:

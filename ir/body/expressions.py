@@ -211,7 +211,7 @@ class Table(Value):
 
 @dataclass(frozen=True)
 class Item(Value):
-    """Of a table, or of the several numbers that an opaque function returns."""
+    """Of a table, or of the several numbers that `Random` or an opaque function gives."""
 
     table: Expression
     index: tuple[Expression, ...]
@@ -273,8 +273,22 @@ class Cast(Value):
 
 
 @dataclass(frozen=True)
+class Random(Value):
+    """Two doubles or four floats between 0 and 1, by Philox 4x32-10. `type` is that of an item."""
+
+    counter: tuple[Expression, ...]
+    """Four integers, of which the lower 32 bits count."""
+    key: tuple[Expression, ...]
+    """Two more."""
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return *self.counter, *self.key
+
+
+@dataclass(frozen=True)
 class OpaqueValue(Value):
-    """Whatever else depends on its operands alone: a random number, or a read through a pointer."""
+    """Whatever else depends on its operands alone, such as a read through a pointer."""
 
     code: tuple[str, ...]
     """The C++ before, between and after the operands."""
@@ -305,6 +319,7 @@ Expression: TypeAlias = (
     | Math
     | Select
     | Cast
+    | Random
     | OpaqueValue
 )
 

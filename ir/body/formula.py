@@ -124,6 +124,8 @@ class _Printer:
                 return _Text(f"{self.text(table).text}[{self._listed(index, ',')}]")
             case ex.Math(_, function, arguments):
                 return _Text(f"{function}({self._listed(arguments)})")
+            case ex.Random(kind):
+                return _Text(f"philox_{kind}({self._listed(node.children)})")
             case ex.OpaqueValue(_, _, operands, name) if name:
                 return _Text(f"{name}({self._listed(operands)})")
             case ex.OpaqueValue(_, code, operands):

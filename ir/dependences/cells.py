@@ -53,7 +53,7 @@ def are_independent(pattern: AccessPattern) -> bool:
 
 def clashes(pattern: AccessPattern) -> Iterator[Clash]:
     """Those among a kernel's known accesses. One may never happen, as under a false condition."""
-    for buffer in pattern.written:
+    for buffer in (each for each in pattern.written if each not in pattern.totals):
         accesses = pattern.accesses(buffer)
         written, read = pattern.cells(buffer, write=True), pattern.cells(buffer, write=False)
         if pattern.by_entry(buffer):

@@ -29,6 +29,7 @@ def distance(first: AccessPattern, second: AccessPattern, axes: tuple[int, ...])
         _span(first, first_writes, second, second_writes, buffer, axes)
         for buffer in first.buffers
         if buffer in second.written or (buffer in first.written and buffer in second.buffers)
+        if buffer not in first.totals or first.totals[buffer] != second.totals.get(buffer)
         for first_writes, second_writes in ((True, True), (True, False), (False, True))
         if first.cells(buffer, first_writes) & second.cells(buffer, second_writes)
     ]

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from graphdh.ir.body.statements import Reduction
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.kernel import Access, Role
 from graphdh.ir.ops import Launch, Op
@@ -32,6 +33,16 @@ class AccessPattern:
     @cached_property
     def written(self) -> tuple[Buffer, ...]:
         return tuple(buffer for buffer in self.buffers if self.cells(buffer, write=True))
+
+    @cached_property
+    def totals(self) -> dict[Buffer, Reduction]:
+        """The buffers that it only reduces into, which its visits may do in any order."""
+        if not isinstance(self.op, Launch):
+            return {}
+        how = {each.result: each.operation for each in self.op.kernel.reductions}
+        found = {a.effect.buffer: how[a.field] for a in self.op.arguments if a.field in how}
+        passed = [argument.effect.buffer for argument in self.op.arguments]
+        return {buffer: each for buffer, each in found.items() if passed.count(buffer) == 1}
 
     def cells(self, buffer: Buffer, write: bool) -> Region:
         """What all visits together may write, or may read."""

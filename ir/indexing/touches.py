@@ -190,7 +190,7 @@ class _Run:
                 values = [self.value(item) for item in items]
                 table = term("table", *(value.term for value in values), detail=shape)
                 return _Value(table, {at: UNKNOWN for value in values for at in value.reads})
-            case ex.Item() | ex.Math() | ex.Cast() | ex.OpaqueValue():
+            case ex.Item() | ex.Math() | ex.Cast() | ex.Random() | ex.OpaqueValue():
                 operands = [self.value(child) for child in node.children]
                 return _derived(_computed(node, [each.term for each in operands]), operands)
             case _:
@@ -222,7 +222,7 @@ def _binary(kind: ex.Type, operator: ex.Operator, left: _Value, right: _Value) -
     return _derived(applied(operator, left.term, right.term) if exact else UNKNOWN, [left, right])
 
 
-def _computed(node: ex.Item | ex.Math | ex.Cast | ex.OpaqueValue, operands: list[Term]) -> Term:
+def _computed(node: ex.Expression, operands: list[Term]) -> Term:
     """The term for an operation that evaluates all its operands."""
     match node:
         case ex.Item() if operands[0].kind == "table":

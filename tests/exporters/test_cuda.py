@@ -323,10 +323,14 @@ def with_random_numbers(u):
     return [draw, ps.Assignment(u.center, numbers[0])]
 
 
+def test_random_numbers_are_those_of_pystencils(tmp_path):
+    recorded = looped(with_random_numbers)
+    assert_equals_stock(on_cpu(tmp_path, cuda.export(recorded.program)), recorded, 6)
+
+
 @pytest.mark.parametrize(
     ("update", "reason"),
     [
-        (with_random_numbers, "needs pystencils' header"),
         (lambda u: ps.MaxReductionAssignment(ps.TypedSymbol("total", "float64"), u.center), "sums"),
     ],
 )

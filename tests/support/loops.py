@@ -61,9 +61,13 @@ class World:
         self.buffers, self.arrays, self.kernels = {}, {}, {}
         self._lines = itertools.count(1)
 
-    def add(self, *names, values=()):
+    def add(self, *names, values=(), dtype=None):
+        dtype = np.dtype(dtype or self.dtype)
         for name in names:
-            array = self.random.random(self.shape + values).astype(self.dtype, order=self.order)
+            noise = self.random.random(self.shape + values)
+            if dtype.kind != "f":
+                noise = np.floor(noise * (2 if dtype.kind == "b" else 100))
+            array = noise.astype(dtype, order=self.order)
             self._keep(
                 name,
                 array,
@@ -73,6 +77,11 @@ class World:
                 periodic=self.periodic,
             )
         return self
+
+    def add_total(self, name, value=0.5, dtype="float64"):
+        """The result of a reduction."""
+        self._keep(name, np.array([value], dtype), shape=(1,), origin=Origin.FOREIGN)
+        return name
 
     def add_list(self, name, entries):
         members = tuple((n, str(kind), at) for n, (kind, at) in entries.dtype.fields.items())

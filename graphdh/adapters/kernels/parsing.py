@@ -158,7 +158,8 @@ class _Parser:
             name = f"{symbol.name}_{repeats}"
         self._declared.add(name)
         local = self._scope[symbol.name] = ex.Local(_type(symbol.dtype), name)
-        if local.type.is_number or (type(symbol.dtype) is PsArrayType and type(value) is ex.Table):
+        is_table = type(symbol.dtype) is PsArrayType and type(value) is ex.Table
+        if local.type.is_number or is_table or type(value) is ex.Random:
             return st.Declare(local, value)
         return st.Declare(local, value, deconstify(symbol.dtype).c_string())
 
@@ -289,7 +290,10 @@ def _call(kind: Type, function: fn.PsFunction, operands: tuple[Expression, ...])
     if known := _FUNCTIONS.get(name):
         return ex.Math(kind, known, operands)
     if isinstance(function, fn.PsRngEngineFunction):
-        counter = function.rng_spec.int_arg_type.c_string()
+        spec = function.rng_spec
+        item, counter = spec.short_array_type.base_type, spec.int_arg_type.c_string()
+        if spec == fn.RngSpec.philox(item, spec.int_arg_type):
+            return ex.Random(_type(item), operands[: spec.num_ctrs], operands[spec.num_ctrs :])
         c_name = f"pystencils::runtime::random::{name}< {counter} >"
     elif isinstance(function, PsIrFunction):
         raise Unanalysable(f"it calls {name}")

@@ -17,7 +17,7 @@ from pystencils.include import get_pystencils_include_path
 from graphdh.adapters.kernels.signature import parameters, stable_name
 from graphdh.adapters.kernels.simulation import host_version
 from graphdh.ir.body import expressions as ex
-from graphdh.ir.body.statements import Declare, Reduce, parts
+from graphdh.ir.body.statements import Declare, Reduce, Reduction, parts
 from graphdh.ir.body.tree import Body
 from graphdh.ir.kernel import CellFunction, Parameter, Role, Source
 
@@ -42,9 +42,9 @@ def stock_source(kernel: Kernel) -> Source:
 def host_source(kernel: Kernel, body: Body | None, stock: Source) -> Source | None:
     """What a native loop runs on the host, for a GPU kernel too. None if there is nothing.
 
-    It is `partial` for a kernel without reductions that visits a box or an index list.
+    It is `partial` for a kernel that visits a box or an index list.
     """
-    if body and not body.reductions and (each := _from_body(body, stock)):
+    if body and all(map(_may_be_split, body.reductions)) and (each := _from_body(body, stock)):
         return replace(each, parameters=(*each.parameters, *_loop_parameters(body)))
     if kernel.target.is_cpu():
         return stock
@@ -64,6 +64,12 @@ def built_by(source: Source, compiler: tuple[str, ...]) -> Source:
     if compiler and any(header.startswith('"') for header in source.headers):
         compiler = (*compiler, f"-I{get_pystencils_include_path()}")
     return replace(source, compiler=compiler)
+
+
+def _may_be_split(reduce: Reduce) -> bool:
+    """pystencils applies `-` and `/` once more to the total of all cells, which parts would not."""
+    inverts = reduce.operation in (Reduction.SUBTRACT, Reduction.DIVIDE)
+    return not inverts and reduce.value.type not in (ex.Type.FLOAT16, ex.Type.BOOL)
 
 
 def _from_body(body: Body, stock: Source) -> Source | None:
@@ -118,7 +124,7 @@ def _headers(body: Body) -> Iterator[str]:
                 yield "<cmath>"
             case ex.OpaqueValue():
                 yield from ("<cmath>", "<limits>")
-                if part.type is ex.Type.OTHER:  # Random numbers come several at a time.
+                if part.type is ex.Type.OTHER:  # Such as a generator's several numbers.
                     yield _RUNTIME
             case Declare(ex.Local(ex.Type.OTHER), _, c_type) if c_type:
                 yield _RUNTIME

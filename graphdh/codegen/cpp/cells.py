@@ -29,6 +29,12 @@ _C_FUNCTIONS = {
     Function.MAX: "fmax",
     Function.FAST_SQRT: "sqrt",
 }
+COMBINERS = {
+    st.Reduction.ADD: "Sum",
+    st.Reduction.MULTIPLY: "Product",
+    st.Reduction.MIN: "Least",
+    st.Reduction.MAX: "Greatest",
+}
 
 # How tightly an expression binds. Compilers warn where the looser operators meet without
 # parentheses, so those get them even where C needs none.
@@ -66,6 +72,19 @@ def parameter_name(role: Role, argument: str = "", axis: int = 0) -> str:
             return "_order"
         case _:
             assert_never(role)
+
+
+def combiner(operation: st.Reduction) -> str:
+    """The class of reductions.hpp that does it."""
+    return f"graphdh::{COMBINERS[operation]}"
+
+
+def neutral(reduce: st.Reduce, kind: Type) -> str:
+    return f"{combiner(reduce.operation)}::neutral<{c_type(kind)}>"
+
+
+def total_name(result: str) -> str:
+    return f"_total_{_escaped(result)}"
 
 
 class CellPrinter:
@@ -110,16 +129,14 @@ class CellPrinter:
             match statement:
                 case st.Declare():
                     yield self.declaration(statement)
-                case st.Assign(local, value):
-                    yield f"{self.code(local).text} = {self.code(value).text};"
+                case st.Assign():
+                    yield self.assignment(statement)
                 case st.Store(target, value):
                     yield self.store(target, self.code(value).text)
                 case st.Reduce():
                     yield self.reduction(statement)
-                case st.Branch(condition, then, otherwise):
-                    yield from block(f"if ({self.code(condition).text})", self.statements(then))
-                    if otherwise:
-                        yield from block("else", self.statements(otherwise))
+                case st.Branch():
+                    yield from self.branch(statement)
                 case st.OpaqueStatement(reason):
                     raise ValueError(f"no code can be printed for a kernel if {reason}")
                 case _:
@@ -130,6 +147,8 @@ class CellPrinter:
         name, const = self.code(local).text, "const " * (local not in self._assigned)
         if declare.c_type:
             return f"{declare.c_type} {const}{name} = {self.code(value).text};"
+        if isinstance(value, ex.Random):
+            return f"const auto {name} = {self.code(value).text};"
         if isinstance(value, ex.Table):
             leaves = (part for part in st.parts(value.items) if not part.children)
             storage = self.table_storage * all(isinstance(each, ex.Constant) for each in leaves)
@@ -137,11 +156,32 @@ class CellPrinter:
             return f"{storage}const {c_type(value.type)} {name}{shape} = {self.code(value).text};"
         return f"{const}{c_type(local.type)} {name} = {self.code(value).text};"
 
+    def assignment(self, assign: st.Assign) -> str:
+        return f"{self.code(assign.local).text} = {self.code(assign.value).text};"
+
     def store(self, target: ex.Load | ex.Member, value: str) -> str:
         return f"{self.code(target).text} = {value};"
 
     def reduction(self, reduce: st.Reduce) -> str:
-        raise ValueError("on the host, a kernel with a reduction keeps pystencils' own code")
+        total, kind = total_name(reduce.result), c_type(self.body.array(reduce.result).type)
+        value = self.code(reduce.value).text
+        return f"{total} = {combiner(reduce.operation)}::of<{kind}>({total}, {value});"
+
+    def branch(self, branch: st.Branch) -> Iterator[str]:
+        yield from block(f"if ({self.code(branch.condition).text})", self.statements(branch.then))
+        if branch.otherwise:
+            yield from block("else", self.statements(branch.otherwise))
+
+    def with_totals(self, loops: Iterable[str]) -> Iterator[str]:
+        """The loops, between the start and the end of each reduction."""
+        results = {each.result: each for each in self.body.reductions}
+        for result, reduce in results.items():
+            kind = self.body.array(result).type
+            yield f"{c_type(kind)} {total_name(result)} = {neutral(reduce, kind)};"
+        yield from loops
+        for result, reduce in results.items():
+            so_far = "*" + parameter_name(Role.DATA, result)
+            yield f"{so_far} = {combiner(reduce.operation)}::of({so_far}, {total_name(result)});"
 
     # Expressions
 
@@ -152,7 +192,7 @@ class CellPrinter:
             ):
                 return self.code(left)  # pystencils gives every index an offset
             case ex.Binary(_, operator, left, right):
-                return _infix(self.code(left), operator, self.code(right))
+                return infix(self.code(left), operator, self.code(right))
             case ex.Local(_, name):
                 is_free = _is_plain(name) and name not in self._scalars
                 return Code(name if is_free else f"_local_{_escaped(name)}")
@@ -186,6 +226,9 @@ class CellPrinter:
             case ex.Item(_, table, index):
                 subscripts = "".join(f"[{self.code(each).text}]" for each in index)
                 return Code(self.code(table).within(_ATOM) + subscripts)
+            case ex.Random(kind):
+                operands = ", ".join(self.code(each).text for each in node.children)
+                return Code(f"graphdh::philox<{c_type(kind)}>({operands})")
             case ex.Undefined():
                 return Code("{}")
             case ex.OpaqueValue(_, pieces, operands):
@@ -202,15 +245,15 @@ class CellPrinter:
         match function:
             case Function.ABS if kind.is_integer:
                 negated = Code(f"-{first.within(_ATOM)}", _PREFIX)
-                return _select(_infix(first, Operator.AT_LEAST, _literal(kind, 0)), first, negated)
+                return _select(infix(first, Operator.AT_LEAST, _literal(kind, 0)), first, negated)
             case Function.MIN | Function.MAX if kind.is_integer:
                 wins = Operator.AT_MOST if function is Function.MIN else Operator.AT_LEAST
-                return _select(_infix(first, wins, last), first, last)
+                return _select(infix(first, wins, last), first, last)
             case Function.FAST_DIVIDE:
-                return _infix(first, Operator.DIVIDE, last)
+                return infix(first, Operator.DIVIDE, last)
             case Function.FAST_INVERSE_SQRT:
                 root = self.call(kind, Function.SQRT, arguments)
-                return _infix(_literal(kind, 1), Operator.DIVIDE, root)
+                return infix(_literal(kind, 1), Operator.DIVIDE, root)
         listed = ", ".join(argument.text for argument in arguments)
         return Code(f"std::{_C_FUNCTIONS.get(function, function)}({listed})")
 
@@ -234,7 +277,7 @@ class CellPrinter:
         return Code(f"({pointer}) ({address} * {array.itemsize} + {offset})", _PREFIX)
 
 
-def _infix(left: Code, operator: Operator, right: Code) -> Code:
+def infix(left: Code, operator: Operator, right: Code) -> Code:
     binding, sign = _BINDING.get(operator, _LOOSE), _C_OPERATORS.get(operator, operator)
     if binding == _LOOSE:
         least = _SUM if operator.compares else _PREFIX

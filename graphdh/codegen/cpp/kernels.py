@@ -9,6 +9,7 @@ from typing import Protocol, assert_never
 import numpy as np
 from numpy.typing import NDArray
 
+from graphdh.codegen.cpp.cells import c_type, combiner, neutral
 from graphdh.codegen.cpp.loops import loop_code
 from graphdh.codegen.cpp.vectors import vector_code
 from graphdh.ir.buffer import Buffer
@@ -82,13 +83,26 @@ def call(
                 lines.append(f"const Range {name} = clip({bounds}, {part});")
                 ranges[axis] = (f"{name}.start", f"{name}.stop", step)
     values = [_value(op, each, ranges, strides, spell) for each in source.parameters]
+    handed_in = []
+    # Several threads may be at it, so each part gathers a total of its own.
+    reductions = {each.result: each for each in op.kernel.reductions} if stage.grid else {}
+    for number, (result, reduce) in enumerate(reductions.items()):
+        assert op.kernel.body
+        at, kind = (
+            source.parameters.index(Parameter(Role.DATA, result)),
+            op.kernel.body.array(result).type,
+        )
+        total, how = f"total{number}", combiner(reduce.operation)
+        lines.append(f"{c_type(kind)} {total} = {neutral(reduce, kind)};")
+        handed_in.append(f"part.totals->add<{how}, {c_type(kind)}>({values[at]}, {total});")
+        values[at] = f"&{total}"
     invocation = _wrapped(f"{namespace}::{source.function}(", [*counters, *values])
     if source.partial and stage.index_list:
         lines.append("for_entries(*call.stage->list, part, [&](Range entries) {")
         lines += ["    " + line for line in invocation] + ["});"]
     else:
         lines += invocation
-    return "\n".join("    " + line for line in lines)
+    return "\n".join("    " + line for line in (*lines, *handed_in))
 
 
 def sorted_list(stage: Stage) -> tuple[NDArray[np.int32], ...]:

@@ -1,5 +1,6 @@
-// Vectors of neighbouring cells, for kernels that are plain arithmetic.
+// Vectors of neighbouring cells. Each operation does in every lane what C does for one cell.
 
+#include <type_traits>
 #include <utility>
 
 namespace graphdh {
@@ -11,45 +12,158 @@ constexpr int vector_bytes = 16;
 #endif
 
 template <class T, int lanes>
-struct Lanes {
-    static constexpr int count = lanes;
-    using Element = T;
+struct Vector {
     typedef T Value __attribute__((vector_size(lanes * sizeof(T))));
     typedef Value Unaligned __attribute__((aligned(sizeof(T))));
-
-    static Value load(const T *from) { return *reinterpret_cast<const Unaligned *>(from); }
-
-    // Subtracting zero gives a scalar to every lane.
-    template <class ScalarOrVector>
-    static void store(T *to, ScalarOrVector value) {
-        *reinterpret_cast<Unaligned *>(to) = value - Value{};
-    }
-
-    // The lanes from the `first` on, of `a` followed by `b`.
-    template <int first, int... lane>
-    static Value window(Value a, Value b, std::integer_sequence<int, lane...>) {
-        return Value{(first + lane < lanes ? a : b)[(first + lane) % lanes]...};
-    }
 };
 
 template <class T>
-struct Lanes<T, 1> {
-    static constexpr int count = 1;
-    using Element = T;
+struct Vector<T, 1> {
     using Value = T;
+    using Unaligned = T;
+};
 
-    static T load(const T *from) { return *from; }
-    static void store(T *to, T value) { *to = value; }
+// Wherever it takes a vector, a scalar stands for the same value in all lanes.
+template <int lanes>
+struct Lanes {
+    static constexpr int count = lanes;
+
+    // As in C, small integers are computed as ints.
+    template <class T>
+    using Of = typename Vector<decltype(+T()), lanes>::Value;
+
+    // A condition: in a vector, all bits of a lane are set where it holds.
+    using Flag = std::conditional_t<lanes * 8 == vector_bytes, std::int64_t, std::int32_t>;
+    using Mask = std::conditional_t<lanes == 1, bool, Of<Flag>>;
+
+    template <class T, class From>
+    static Of<T> as(From value) {
+        if constexpr (std::is_arithmetic_v<From>) return T(value) - Of<T>{};
+        else return __builtin_convertvector(stored<T>(value), Of<T>);
+    }
+
+    // `first`, `first + 1`, and so on.
+    template <class T>
+    static Of<T> ramp(Index first) {
+        return T(first) + built<T>([](int lane) { return T(lane); });
+    }
+
+    template <class T>
+    static Of<T> load(const T *from) {
+        return as<T>(Stored<T>(*reinterpret_cast<const typename Vector<T, lanes>::Unaligned *>(from)));
+    }
+
+    template <class T>
+    static Of<T> load(const T *from, Index stride) {
+        return built<T>([=](int lane) { return from[lane * stride]; });
+    }
+
+    template <class... Stride>
+    static Mask load(const bool *from, Stride... stride) {
+        return mask(load(reinterpret_cast<const std::uint8_t *>(from), stride...) != 0);
+    }
+
+    template <class T, class From>
+    static void store(T *to, From value) {
+        *reinterpret_cast<typename Vector<T, lanes>::Unaligned *>(to) = stored<T>(as<T>(value));
+    }
+
+    // The other cells stay untouched, since another thread may be writing them.
+    template <class T, class From>
+    static void store(T *to, From value, Index stride, Mask where = mask(true)) {
+        if (stride == 1 && !any(where == 0)) return store(to, value);
+        _Pragma("GCC unroll 8") for (int n = 0; n < lanes; ++n)
+            if (lane(where, n)) to[n * stride] = T(lane(value, n));
+    }
+
+    template <class Condition>
+    static Mask mask(Condition holds) {
+        if constexpr (lanes == 1) return holds;
+        else if constexpr (std::is_arithmetic_v<Condition>) return as<Flag>(holds ? -1 : 0);
+        else return __builtin_convertvector(holds, Mask);
+    }
+
+    static bool any(Mask holds) {
+#ifdef __AVX__
+        if constexpr (lanes > 1) return __builtin_ia32_movmskps256((Vector<float, 8>::Value)holds);
+#endif
+        Flag found = 0;
+        for (int n = 0; n < lanes; ++n) found |= lane(holds, n);
+        return found;
+    }
+
+    template <class T, class Then, class Otherwise>
+    static Of<T> select(Mask holds, Then then, Otherwise otherwise) {
+        using Fitting = std::conditional_t<sizeof(+T()) == 8, std::int64_t, std::int32_t>;
+        return as<Fitting>(holds) ? as<T>(then) : as<T>(otherwise);
+    }
+
+    // The compiler turns this loop into one instruction, or into one call of the vector math
+    // library, wherever the kernel's flags allow the rounding of those.
+    template <class Function, class Value, class... More>
+    static Value each(Function function, Value x, More... more) {
+        if constexpr (lanes == 1) {
+            return function(x, more...);
+        } else {
+            Value result;
+            _Pragma("GCC unroll 1") for (int n = 0; n < lanes; ++n)
+                result[n] = function(x[n], lane(more, n)...);
+            return result;
+        }
+    }
+
+    template <class Reduction, class T>
+    static T reduced(T total, Of<T> values) {
+        for (int n = 0; n < lanes; ++n) total = Reduction::of(total, T(lane(values, n)));
+        return total;
+    }
+
+    // Of `b` and the lower half of `a`.
+    static Of<std::uint64_t> wide_product(Of<std::uint64_t> a, std::uint32_t b) {
+#ifdef __AVX2__
+        using Halves = Vector<int, 8>::Value;
+        if constexpr (lanes == 4)
+            return (Of<std::uint64_t>)__builtin_ia32_pmuludq256((Halves)a, (Halves)as<std::uint64_t>(b));
+#endif
+        return (a & 0xFFFFFFFF) * std::uint64_t{b};
+    }
+
+    // The vector that has value(n) in lane n.
+    template <class T, class Value>
+    static Of<T> built(Value value) {
+        return built<T>(value, std::make_integer_sequence<int, lanes>());
+    }
+
+private:
+    template <class T>
+    using Stored = typename Vector<T, lanes>::Value;
+
+    template <class T, class From>
+    static Stored<T> stored(From value) {
+        if constexpr (lanes == 1) return T(value);
+        else return __builtin_convertvector(value, Stored<T>);
+    }
+
+    template <class Value>
+    static auto lane(Value values, [[maybe_unused]] int n) {
+        if constexpr (std::is_arithmetic_v<Value>) return values;
+        else return values[n];
+    }
+
+    template <class T, class Value, int... n>
+    static Of<T> built(Value value, std::integer_sequence<int, n...>) {
+        return Of<T>{value(n)...};
+    }
 };
 
 // The values at offsets 0 to `span` along a row, for one load at each step. Loads that straddle
 // cache lines are what bounds a small stencil.
-template <class Lanes, int span>
+template <class Lanes, class T, int span>
 class Line {
 public:
-    using Value = typename Lanes::Value;
+    using Value = typename Lanes::template Of<T>;
 
-    explicit Line(const typename Lanes::Element *start) : next_(start) {
+    explicit Line(const T *start) : next_(start) {
         if constexpr (slides) newer_ = window<span>(Lanes::load(start), Lanes::load(start));
     }
 
@@ -67,36 +181,39 @@ public:
 private:
     static constexpr bool slides = Lanes::count > 1 && span <= Lanes::count;
 
+    // The lanes from the `first` on, of `a` followed by `b`.
     template <int first>
     static Value window(Value a, Value b) {
-        return Lanes::template window<first>(a, b, std::make_integer_sequence<int, Lanes::count>());
+        return Lanes::template built<T>(
+            [=](int n) { return (first + n < Lanes::count ? a : b)[(first + n) % Lanes::count]; });
     }
 
-    const typename Lanes::Element *next_;
+    const T *next_;
     Value older_{}, newer_{};
 };
 
-// Calls visit(lanes, start, stop) for the pieces of a row, and visits each cell once.
-template <class T, class Visit>
+// Calls visit(lanes, start, stop) for the pieces of a row, and visits each cell once. `bytes` is
+// the size of the widest value that a cell computes.
+template <int bytes, class Visit>
 void along_row(Index start, Index stop, Visit visit) {
-    constexpr Index count = vector_bytes / sizeof(T);
+    constexpr Index count = vector_bytes / bytes;
     const Index whole = start + (stop - start) / count * count;
-    if (start < whole) visit(Lanes<T, count>(), start, whole);
-    if (whole < stop) visit(Lanes<T, 1>(), whole, stop);
+    if (start < whole) visit(Lanes<count>(), start, whole);
+    if (whole < stop) visit(Lanes<1>(), whole, stop);
 }
 
 // Likewise, but the vectors at the ends may overlap the others. Those are then aligned in the array
-// that has the row's first cell at `first`, if that is given.
-template <class T, class Visit>
-void along_row_overlapping(const T *first, Index start, Index stop, Visit visit) {
-    constexpr Index count = vector_bytes / sizeof(T);
-    const Index from = start + -reinterpret_cast<std::uintptr_t>(first) / sizeof(T) % count;
+// of such values that has the row's first cell at `first`, if that is given.
+template <int bytes, class Visit>
+void along_row_overlapping(const void *first, Index start, Index stop, Visit visit) {
+    constexpr Index count = vector_bytes / bytes;
+    const Index from = start + -reinterpret_cast<std::uintptr_t>(first) / bytes % count;
     const Index to = from + (stop - from) / count * count;
-    if (stop - start < 2 * count) return along_row<T>(start, stop, visit);
+    if (stop - start < 2 * count) return along_row<bytes>(start, stop, visit);
     const Range pieces[]{{start, start + count}, {from, to}, {stop - count, stop}};
     const int first_piece = start < from ? 0 : 1, last_piece = to < stop ? 2 : 1;
     _Pragma("GCC unroll 1") for (int n = first_piece; n <= last_piece; ++n)
-        visit(Lanes<T, count>(), pieces[n].start, pieces[n].stop);
+        visit(Lanes<count>(), pieces[n].start, pieces[n].stop);
 }
 
 }  // namespace graphdh

@@ -24,4 +24,4 @@ def loop_code(body: Body, source: Source, independent: bool) -> str:
         lines = list(block(loop, lines))
         if independent and not body.index_list and sweep is body.sweeps[-1]:
             lines.insert(0, "INDEPENDENT_CELLS")
-    return printer.function(source.function, lines)
+    return printer.function(source.function, printer.with_totals(lines))

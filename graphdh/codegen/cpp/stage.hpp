@@ -22,9 +22,60 @@ struct Range {
     Index start, stop;
 };
 
+// One thread's contributions to reductions. Handing each in at once would make the threads fight
+// over the result's cache line.
+class Totals {
+public:
+    template <class Reduction, class T>
+    void add(T *result, T value) {
+        for (Entry *entry = entries_; entry < entries_ + size_; ++entry) {
+            if (entry->result != result) continue;
+            value = Reduction::of(entry->value<T>(), value);
+            return void(__builtin_memcpy(entry->bytes, &value, sizeof value));
+        }
+        if (size_ == capacity) hand_in();
+        entries_[size_] = {result, {}, combine<Reduction, T>};
+        __builtin_memcpy(entries_[size_++].bytes, &value, sizeof value);
+    }
+
+    // Other threads may do so at the same time.
+    void hand_in() {
+        for (; size_; --size_) entries_[size_ - 1].hand_in(entries_[size_ - 1]);
+    }
+
+private:
+    static constexpr int capacity = 16;
+
+    struct Entry {
+        void *result;
+        char bytes[8];
+        void (*hand_in)(const Entry &);
+
+        template <class T>
+        T value() const {
+            T found;
+            __builtin_memcpy(&found, bytes, sizeof found);
+            return found;
+        }
+    };
+
+    template <class Reduction, class T>
+    static void combine(const Entry &entry) {
+        T *const result = static_cast<T *>(entry.result);
+        T before, after;
+        __atomic_load(result, &before, __ATOMIC_RELAXED);
+        do after = Reduction::of(before, entry.value<T>());
+        while (!__atomic_compare_exchange(result, &before, &after, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    }
+
+    Entry entries_[capacity];
+    int size_ = 0;
+};
+
 // Some indices of the slowest axis, and of the next.
 struct Part {
     Range slow, next;
+    Totals *totals = nullptr;  // Of the thread that runs it, if the stage has a grid.
 };
 
 constexpr Range all{INT64_MIN / 2, INT64_MAX / 2};

@@ -16,7 +16,7 @@ from graphdh.codegen.cpp.definitions import (
     site_definition,
 )
 from graphdh.codegen.cpp.flags import Flags
-from graphdh.codegen.cpp.text import comment, fixed, literal
+from graphdh.codegen.cpp.text import FOR_KERNELS, comment, fixed, literal
 from graphdh.codegen.cpp.time_loop import time_loop
 from graphdh.ir.buffer import Buffer, Name, Origin
 from graphdh.ir.errors import GraphdhError
@@ -104,9 +104,7 @@ class LoopFile:
         yield "#ifndef GRAPHDH_INTERFACE_ONLY\n"
         yield flags.preamble()
         yield "".join(f"#include {header}\n" for header in self._headers())
-        yield from map(
-            fixed, ("stage.hpp", "lanes.hpp", "moves.hpp", "shares.hpp", "team.hpp", "sites.hpp")
-        )
+        yield from map(fixed, (*FOR_KERNELS, "moves.hpp", "shares.hpp", "team.hpp", "sites.hpp"))
         yield section("Kernels")
         yield from self._definitions.kernels(flags)
         yield "using namespace graphdh;\n\nnamespace {\n"
@@ -139,7 +137,7 @@ class LoopFile:
                 if header.startswith('"'):
                     raise CannotExport(
                         f"a kernel needs pystencils' header {header}, as those "
-                        "with random numbers or half precision do, so the loop cannot stand alone"
+                        "with half precision do, so the loop cannot stand alone"
                     )
                 found.add(header)
         return sorted(found)

@@ -75,7 +75,8 @@ public:
         const Stage &stage = *call.stage;
         if (in_order_ || !stage.grid) {
             if (size_) return false;
-            if (thread == 0) stage.run(call, {all, all});
+            if (thread == 0) stage.run(call, {all, all, &totals_});
+            totals_.hand_in();
             barrier_.wait(threads);
             return true;
         }
@@ -108,6 +109,7 @@ public:
             seconds += now() - before;
             if (deepest_) barrier_.wait(threads);
             sweep(grid, {start, stop}, {stop, stop + 2 * deepest_}, across);
+            totals_.hand_in();
             barrier_.wait(threads);
         }
         while (size_) lags_[window_[--size_].call.stage->number] = 0;
@@ -136,9 +138,9 @@ private:
             for (const Entry *entry = window_; entry < window_ + size_; ++entry) {
                 const Call &call = entry->call;
                 for_indices(grid.slow, trailing(band, own, entry->lag), [&](Range slow) {
-                    if (across.start == all.start) return call.stage->run(call, {slow, all});
+                    if (across.start == all.start) return call.stage->run(call, {slow, all, &totals_});
                     for_indices(grid.next, trailing(across, {0, grid.next.period}, entry->lag),
-                                [&](Range next) { call.stage->run(call, {slow, next}); });
+                                [&](Range next) { call.stage->run(call, {slow, next, &totals_}); });
                 });
             }
         }
@@ -163,6 +165,7 @@ private:
     const Shares &shares_;
     Index *const lags_;  // By stage: 1 + its greatest lag in the window, or 0.
     const bool in_order_;
+    Totals totals_;
     Entry window_[capacity];
     Index size_ = 0, deepest_ = 0;
 };

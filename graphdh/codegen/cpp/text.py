@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+FOR_KERNELS = ("stage.hpp", "reductions.hpp", "random.hpp", "lanes.hpp")
+"""The headers on which a printed kernel may rely."""
+
 
 @cache
 def fixed(name: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from graphdh.codegen.cpp import kernels
-from graphdh.codegen.cpp.text import fixed
+from graphdh.codegen.cpp.text import FOR_KERNELS, fixed
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.kernel import Source
 from graphdh.planning.padding import Strides
@@ -42,9 +42,9 @@ def kernel_unit(stage: Stage, source: Source, strides: Strides) -> tuple[str, li
     call = kernels.call(stage, source, "code", strides, spell)
     code = kernels.code(stage, source, strides)
     includes = "".join(f"#include {header}\n" for header in kernels.headers(source))
+    own = "\n".join(map(fixed, FOR_KERNELS))
     text = f"""{includes}
-{fixed("stage.hpp")}
-{fixed("lanes.hpp")}
+{own}
 {kernels.definition(code, "code")}
 using namespace graphdh;
 

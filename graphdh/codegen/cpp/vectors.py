@@ -1,26 +1,42 @@
 """A kernel's loops written out on vectors, with the loads that neighbouring cells share made once.
 
-Compilers vectorise such loops themselves, but load every point of a stencil for every cell. A light
-kernel is bound by those loads, so they are saved in two ways. Two rows are visited side by side,
-and load once what both need. And where a row is read at three or more offsets, a `Line` of
+Compilers vectorise simple loops themselves, but load every point of a stencil for every cell. A
+light kernel is bound by those loads, so they are saved in two ways. Two rows are visited side by
+side, and load once what both need. And where a row is read at three or more offsets, a `Line` of
 lanes.hpp loads one vector at each step, and shuffles the others out of the last two:
 
                u[0,2]                  The star of two rows, for one vector of cells:
     u[-1,1]    u[0,1]    u[1,1]   ◄─ one line
     u[-1,0]    u[0,0]    u[1,0]   ◄─ one line      4 loads in place of 10
                u[0,-1]
+
+Costly functions are shared too (shared_values.py). The kernel then goes block by block, and first
+fills its tables for the block.
 """
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from graphdh.codegen.cpp.cells import CellPrinter, Code, c_type, counter_name, parameter_name
+import numpy as np
+
+from graphdh.codegen.cpp.cells import (
+    CellPrinter,
+    c_type,
+    combiner,
+    counter_name,
+    neutral,
+    parameter_name,
+    total_name,
+)
+from graphdh.codegen.cpp.elements import Element, accessor, elements_of, loads_in, stores_in
+from graphdh.codegen.cpp.lane_use import LaneUse
+from graphdh.codegen.cpp.lanes import LanePrinter, Row
+from graphdh.codegen.cpp.shared_values import SharedValue, is_costly, share_values
 from graphdh.codegen.cpp.text import block
-from graphdh.ir.body import expressions as ex
 from graphdh.ir.body import statements as st
 from graphdh.ir.body.tree import Body
 from graphdh.ir.buffer import Buffer
@@ -35,17 +51,25 @@ _MOST_LINES = 6
 _MOST_OPERATIONS = 64
 _WORTH_ALIGNING = 256
 """The cells in a row of a light kernel. Aligning its stores takes another vector or two."""
-_OPERATORS = (ex.Operator.ADD, ex.Operator.SUBTRACT, ex.Operator.MULTIPLY, ex.Operator.DIVIDE)
+_WORTH_GATHERING = 2
+"""The operations for each value that is loaded or stored lane by lane."""
+_BLOCKS = {1: (1024,), 2: (8, 128), 3: (4, 8, 64)}
+"""The cells for which tables of shared values are filled at a time, the slowest axis first."""
 
 
-class _Element(NamedTuple):
-    """One value of a field. Its spatial indices count from the visited cell."""
+class _Sweep(NamedTuple):
+    """What all the loop nests of one kernel have in common."""
 
-    field: str
-    at: tuple[int, ...]
-
-    def moved(self, axis: int, by: int) -> _Element:
-        return self._replace(at=(*self.at[:axis], self.at[axis] + by, *self.at[axis + 1 :]))
+    body: Body
+    source: Source
+    op: Launch
+    axes: tuple[int, ...]
+    """The slowest first."""
+    constant: frozenset[str]
+    """The fields that no store can change."""
+    strides: Mapping[str, str]
+    """From cell to cell of a row, for the fields in which that is not 1."""
+    padded: bool
 
 
 def vector_code(stage: Stage, source: Source, strides: Strides) -> str | None:
@@ -54,200 +78,214 @@ def vector_code(stage: Stage, source: Source, strides: Strides) -> str | None:
     if source.code is not None or not (stage.grid and isinstance(op, Launch) and op.space):
         return None
     body, axes = op.kernel.body, stage.grid.axes
-    if not body or len(axes) > MAX_AXES or any(span.step != 1 for span in op.space):
-        return None
-    kind = _arithmetic_type(body)
-    if kind is None:
+    if not body or len(axes) > MAX_AXES or op.space[axes[-1]].step != 1:
         return None
     buffers = {argument.field: argument.effect.buffer for argument in op.arguments}
-    for buffer in (buffers[each.argument] for each in source.parameters if each.role is Role.DATA):
-        if len(buffer.shape) != len(axes):
-            return None
-        if strides.get(buffer, buffer.strides)[axes[-1]] != buffer.itemsize:
-            return None
-    return _Nest(stage, source, kind, buffers, padded=bool(strides)).function()
+    statements = _without_unread_stores(body, {f for f, b in buffers.items() if b in stage.unread})
+    places = [*loads_in(statements), *stores_in(statements)]
+    elements, use = elements_of(body, places), LaneUse(body, statements, axes[-1])
+    if not use.is_possible or any(len(buffers[e.field].shape) != len(axes) for e in elements):
+        return None
+    if use.has_conditions and not (all(map(use.varies, places)) and _stay_within(op, elements)):
+        return None
+    apart = {
+        field: parameter_name(Role.STRIDE, field, axes[-1])
+        for field in (element.field for element in elements)
+        if _stride(buffers[field], strides, axes[-1]) != 1
+    }
+    if _WORTH_GATHERING * sum(e.field in apart for e in elements) > (op.kernel.operations or 0):
+        return None
+    written = {buffers[place.field] for place in stores_in(statements)}
+    constant = frozenset(field for field, buffer in buffers.items() if buffer not in written)
+    sweep = _Sweep(body, source, op, axes, constant, apart, padded=bool(strides))
+    printer = CellPrinter(body, source.parameters)
+    lines = [*_accessors(source, elements), *printer.with_totals(_loops(sweep, statements))]
+    return printer.function(source.function, lines)
 
 
-def _arithmetic_type(body: Body) -> ex.Type | None:
-    """The one floating-point type of a body that means the same for vectors as for one cell.
-
-    Such a body only adds, subtracts, multiplies and divides values at fixed offsets.
-    """
-    types, left = set(), list[st.Part](body.essential)
-    while left:
-        match part := left.pop():
-            case ex.Binary(kind, operator) if operator in _OPERATORS:
-                types.add(kind)
-            case ex.Load(kind) if _element(body, part):
-                types.add(kind)
-                continue  # Its index is no value of a lane.
-            case ex.Local(kind) | ex.Scalar(kind) | ex.Unary(kind, ex.UnaryOperator.NEGATE):
-                types.add(kind)
-            case ex.Constant(kind, value) if math.isfinite(value):
-                types.add(kind)
-            case st.Declare() | st.Store():
-                pass
-            case _:
-                return None
-        left += part.children
-    return types.pop() if types in ({ex.Type.FLOAT32}, {ex.Type.FLOAT64}) else None
+def _without_unread_stores(body: Body, unread: set[str]) -> tuple[st.Statement, ...]:
+    if unread:
+        unread -= {load.field for load in loads_in(body.essential)}
+    return (unread and st.needed(body.essential, unread)) or body.essential
 
 
-def _element(body: Body, place: ex.Place) -> _Element | None:
-    """None unless the place is at a fixed offset from the visited cell."""
-    dimensions = len(body.position)
-    offsets = [*map(ex.offset_from, body.position, place.index), *place.index[dimensions:]]
-    fixed = tuple(int(each.value) for each in offsets if isinstance(each, ex.Constant))
-    return _Element(place.field, fixed) if dimensions <= len(fixed) == len(offsets) else None
+def _stride(buffer: Buffer, strides: Strides, axis: int) -> float:
+    return strides.get(buffer, buffer.strides)[axis] / buffer.itemsize
 
 
-def _elements(body: Body, expressions: Iterable[ex.Expression]) -> list[_Element]:
-    """Those that the expressions mention, each once, in order."""
-    loads = (part for part in st.parts(expressions) if isinstance(part, ex.Load))
-    return list(dict.fromkeys(element for load in loads if (element := _element(body, load))))
+def _stay_within(op: Launch, elements: Iterable[Element]) -> bool:
+    """Whether they lie in their arrays for every visited cell, whatever conditions guard them."""
+    arguments = {argument.field: argument for argument in op.arguments}
+    for field, at in elements:
+        buffer, first = arguments[field].effect.buffer, arguments[field].first_cell
+        for axis, (by, length) in enumerate(zip(at, (*buffer.shape, *buffer.value_shape, 1))):  # noqa: B905
+            cells = op.counters[axis] if axis < len(op.counters) else range(1)
+            start = by + sum(first[axis : axis + 1])
+            if cells and not 0 <= start + cells[0] <= start + cells[-1] < length:
+                return False
+    return True
 
 
-def _address(element: _Element, counters: list[str]) -> str:
-    cell = (
-        counter + (f" {'-' if by < 0 else '+'} {abs(by)}" if by else "")
-        for counter, by in zip(counters, element.at, strict=False)
+def _accessors(source: Source, elements: Iterable[Element]) -> Iterator[str]:
+    for field, dimensions in {each.field: len(each.at) for each in elements}.items():
+        own = (p for p in source.parameters if p.role is Role.STRIDE and p.argument == field)
+        terms = (f"_{p.axis} * {parameter_name(p.role, field, p.axis)}" for p in own)
+        yield from _accessor(field, dimensions, [parameter_name(Role.DATA, field), *terms])
+
+
+def _accessor(field: str, dimensions: int, terms: Iterable[str]) -> Iterator[str]:
+    indices = ", ".join(f"[[maybe_unused]] int64_t _{axis}" for axis in range(dimensions))
+    opening = f"const auto {accessor(field)} = [=]({indices})"
+    return block(opening, [f"return {' + '.join(terms)};"], ";")
+
+
+def _loops(sweep: _Sweep, statements: Sequence[st.Statement]) -> Iterable[str]:
+    tables: list[SharedValue] = []
+    if all(span.step == 1 for span in sweep.op.counters):
+        tables, statements = share_values(sweep.body, statements, sweep.constant)
+    if not tables:
+        return _Nest(sweep, statements).loops()
+    sizes = dict(zip(sweep.axes, _BLOCKS[len(sweep.axes)], strict=True))
+    names = frozenset(table.store.target.field for table in tables)
+    sweep = sweep._replace(constant=sweep.constant | names, padded=True)
+    lines = [line for table in tables for line in _filling(sweep, table, sizes)]
+    lines += _within_block([range(1)] * len(sizes), _Nest(sweep, statements).loops())
+    for axis, size in reversed(sizes.items()):
+        first = f"_first_{axis}"
+        loop = f"for (int64_t {first} = _start_{axis}; {first} < _stop_{axis}; {first} += {size})"
+        end = f"const int64_t _end_{axis} = graphdh::least({first} + {size}, _stop_{axis});"
+        lines = list(block(loop, [end, *lines]))
+    return lines
+
+
+def _filling(sweep: _Sweep, table: SharedValue, sizes: Mapping[int, int]) -> Iterator[str]:
+    """Declares a table for the block, and fills it."""
+    target, lengths = table.store.target, [n + len(table.reach[a]) - 1 for a, n in sizes.items()]
+    data, element = parameter_name(Role.DATA, target.field), c_type(target.type)
+    yield f"{element} _room{data}[{math.prod(lengths)}], *const {data} = _room{data};"
+    terms = (
+        f"(_{axis} - _first_{axis} + {-table.reach[axis].start}) * {math.prod(lengths[at + 1 :])}"
+        for at, axis in enumerate(sizes)
     )
-    indices = ", ".join([*cell, *map(str, element.at[len(counters) :])])
-    return f"_at{parameter_name(Role.DATA, element.field)}({indices})"
+    yield from _accessor(target.field, len(sizes), [data, *terms])
+    yield from _within_block(table.reach, _Nest(sweep, [table.store]).loops())
 
 
-class _RowPrinter(CellPrinter):
-    """Prints the body for a vector of cells, `row` rows further along the axis `slow`."""
+def _within_block(reach: Sequence[range], loops: Iterable[str]) -> Iterator[str]:
+    bounds = (
+        f"const int64_t _start_{axis} = _first_{axis}{_plus(by[0])}, "
+        f"_stop_{axis} = _end_{axis}{_plus(by[-1])};"
+        for axis, by in enumerate(reach)
+    )
+    return block("", [*bounds, *loops])
 
-    def __init__(
-        self, body: Body, source: Source, slow: int, row: int, loaded: Mapping[_Element, str]
-    ) -> None:
-        super().__init__(body, source.parameters)
-        self._slow, self._row, self._loaded = slow, row, loaded
-        self._counters = [counter_name(axis) for axis in range(len(body.position))]
 
-    def declaration(self, declare: st.Declare) -> str:
-        return f"const auto {self.code(declare.local).text} = {self.code(declare.value).text};"
-
-    def store(self, target: ex.Load | ex.Member, value: str) -> str:
-        return f"_lanes.store({_address(self._in_row(target), self._counters)}, {value});"
-
-    def load(self, load: ex.Load) -> Code:
-        element = self._in_row(load)
-        return Code(
-            self._loaded.get(element) or f"_lanes.load({_address(element, self._counters)})"
-        )
-
-    def _in_row(self, place: ex.Place) -> _Element:
-        element = _element(self.body, place)
-        assert element
-        return element.moved(self._slow, self._row)
+def _plus(number: int) -> str:
+    return f" {'-' if number < 0 else '+'} {abs(number)}" if number else ""
 
 
 class _Nest:
-    def __init__(
-        self, stage: Stage, source: Source, kind: ex.Type, buffers: dict[str, Buffer], padded: bool
-    ) -> None:
-        op = stage.op
-        assert stage.grid and isinstance(op, Launch) and op.space and op.kernel.body
-        self._body = body = op.kernel.body
-        self._source, self._type, self._axes = source, kind, stage.grid.axes
+    """Runs statements for the cells from `_start_0`, ... to `_stop_0`, ..."""
+
+    def __init__(self, sweep: _Sweep, statements: Sequence[st.Statement]) -> None:
+        self._sweep, self._statements, self._axes = sweep, statements, sweep.axes
         self._slow, self._fast = self._axes[0], self._axes[-1]
+        self._use = LaneUse(sweep.body, statements, self._fast)
         self._counters = [counter_name(axis) for axis in range(len(self._axes))]
-        self._light = (op.kernel.operations or 0) <= _MOST_OPERATIONS
-        unread = {field for field, buffer in buffers.items() if buffer in stage.unread}
-        if unread:
-            unread -= {element.field for element in self._read_by(body.essential)}
-        self._statements = (unread and st.needed(body.essential, unread)) or body.essential
-        stores = (each.target for each in self._statements if isinstance(each, st.Store))
-        self._stored, self._read = _elements(body, stores), self._read_by(self._statements)
-        written = {buffers[element.field] for element in self._stored}
-        self._constant = [each for each in self._read if buffers[each.field] not in written]
-        """The reads that no store can change, so that they may be made early."""
-        shortest = _WORTH_ALIGNING if self._light else _WORTH_ALIGNING // 2
-        self._aligns = not padded and len(op.space[self._fast]) >= shortest
+        calls_functions = any(map(is_costly, st.parts(statements)))
+        self._light = (sweep.op.kernel.operations or 0) <= _MOST_OPERATIONS and not calls_functions
+        loads = loads_in(statements)
+        self._stored = elements_of(sweep.body, stores_in(statements))
+        self._early = {
+            element: kind
+            for element, kind in elements_of(sweep.body, loads).items()
+            if element.field in sweep.constant and element.field not in sweep.strides
+        }
+        """The reads that may be made before any store."""
+        reductions = (each for each in st.nested(statements) if isinstance(each, st.Reduce))
+        self._reductions = {each.result: each for each in reductions}.values()
+        self._may_repeat = not self._reductions and {e.field for e in loads} <= sweep.constant
+        """Whether visiting a cell twice does no harm."""
 
-    def function(self) -> str:
-        printer = CellPrinter(self._body, self._source.parameters)
-        return printer.function(self._source.function, [*self._accessors(), *self._outer_loops()])
-
-    def _read_by(self, statements: Iterable[st.Statement]) -> list[_Element]:
-        values = (each.value for each in statements if isinstance(each, st.Declare | st.Store))
-        return _elements(self._body, values)
-
-    def _accessors(self) -> Iterator[str]:
-        """For each field, a function from an index to an address."""
-        for field, dimensions in {
-            each.field: len(each.at) for each in self._read + self._stored
-        }.items():
-            own = (
-                p for p in self._source.parameters if p.role is Role.STRIDE and p.argument == field
-            )
-            data = parameter_name(Role.DATA, field)
-            terms = [data, *(f"_{p.axis} * {parameter_name(p.role, field, p.axis)}" for p in own)]
-            indices = ", ".join(f"int64_t _{axis}" for axis in range(dimensions))
-            opening = f"const auto _at{data} = [=]({indices})"
-            yield from block(opening, [f"return {' + '.join(terms)};"], ";")
-
-    def _outer_loops(self) -> Iterator[str]:
+    def loops(self) -> Iterator[str]:
         if len(self._axes) == 1:
             yield from self._rows(1)
             return
         counter, stop = self._counters[self._slow], f"_stop_{self._slow}"
         yield f"int64_t {counter} = _start_{self._slow};"
-        if self._light and 0 < len(self._shared(2)) <= _MOST_SHARED:
+        are_neighbours = self._sweep.op.counters[self._slow].step == 1
+        shared = len(self._shared(2))
+        if (
+            self._light
+            and are_neighbours
+            and (shared or self._reductions)
+            and shared <= _MOST_SHARED
+        ):
             yield from block(f"for (; {counter} + 1 < {stop}; {counter} += 2)", self._slabs(2))
-        yield from block(f"for (; {counter} < {stop}; ++{counter})", self._slabs(1))
+        loop = f"for (; {counter} < {stop}; {counter} += _step_{self._slow})"
+        yield from block(loop, self._slabs(1))
 
     def _slabs(self, count: int) -> Iterable[str]:
         if len(self._axes) == 2:
             return self._rows(count)
         axis, counter = self._axes[1], self._counters[self._axes[1]]
-        loop = f"for (int64_t {counter} = _start_{axis}; {counter} < _stop_{axis}; ++{counter})"
-        return block(loop, self._rows(count))
+        bounds = f"{counter} = _start_{axis}; {counter} < _stop_{axis}; {counter} += _step_{axis}"
+        return block(f"for (int64_t {bounds})", self._rows(count))
 
     def _rows(self, count: int) -> Iterator[str]:
         """Visits `count` rows side by side, which are neighbours along the slowest axis."""
-        counter, before, lines = self._counters[self._fast], [], []
-        early = {e: f"_lanes.load({_address(e, self._counters)})" for e in self._shared(count)}
+        sweep, counter = self._sweep, self._counters[self._fast]
+        before, lines, after = [], [], []
+        early = {e: f"_lanes.load({e.address(self._counters)})" for e in self._shared(count)}
         for number, line in enumerate(self._lines(count)):
             low, name = line[0].at[self._fast], f"_line{number}"
-            kind = f"graphdh::Line<decltype(_lanes), {line[-1].at[self._fast] - low}>"
-            before.append(f"{kind} {name}({_address(line[0], self._counters)});")
+            element = c_type(next(t for e, t in self._early.items() if e.field == line[0].field))
+            kind = f"graphdh::Line<decltype(_lanes), {element}, {line[-1].at[self._fast] - low}>"
+            before.append(f"{kind} {name}({line[0].address(self._counters)});")
             lines.append(f"{name}.advance();")
             early |= {e: f"{name}.template at<{e.at[self._fast] - low}>()" for e in line}
         names = {element: f"_read{number}" for number, element in enumerate(early)}
         lines += [f"const auto {names[element]} = {value};" for element, value in early.items()]
-        for row in range(count):
-            printer = _RowPrinter(self._body, self._source, self._slow, row, names)
+        for number in range(count):
+            row = Row(self._slow, number, names, sweep.strides)
+            printer = LanePrinter(sweep.body, sweep.source.parameters, self._use, row)
             cell = printer.statements(self._statements)
             lines += block("", cell) if count > 1 else cell
-        return block(
-            f"{self._along_row()}, [&](auto _lanes, int64_t {counter}, int64_t _end)",
-            [*before, *block(f"for (; {counter} < _end; {counter} += _lanes.count)", lines)],
-            ");",
-        )
+            for reduce in self._reductions:
+                of, how = sweep.body.array(reduce.result).type, combiner(reduce.operation)
+                own, total = printer.partial_total(reduce), total_name(reduce.result)
+                start = f"_lanes.template as<{c_type(of)}>({neutral(reduce, of)})"
+                before.append(f"auto {own} = {start};")
+                after.append(f"{total} = _lanes.template reduced<{how}>({total}, {own});")
+        loop = block(f"for (; {counter} < _end; {counter} += _lanes.count)", lines)
+        opening = f"{self._along_row()}, [&](auto _lanes, int64_t {counter}, int64_t _end)"
+        return block(opening, [*before, *loop, *after], ");")
 
     def _along_row(self) -> str:
-        element, start = c_type(self._type), f"_start_{self._fast}"
+        widest, start = self._use.widest, f"_start_{self._fast}"
         bounds = f"{start}, _stop_{self._fast}"
-        if self._constant != self._read:  # Visiting a cell twice would then change the result.
-            return f"graphdh::along_row<{element}>({bounds}"
-        at_start = [start if axis == self._fast else c for axis, c in enumerate(self._counters)]
-        first = _address(self._stored[0], at_start) if self._aligns else "nullptr"
-        return f"graphdh::along_row_overlapping<{element}>({first}, {bounds}"
-
-    def _uses(self, rows: int) -> Counter[_Element]:
-        return Counter(
-            each.moved(self._slow, row) for row in range(rows) for each in self._constant
+        if not (self._may_repeat and self._stored):
+            return f"graphdh::along_row<{widest}>({bounds}"
+        target, kind = next(iter(self._stored.items()))
+        shortest = _WORTH_ALIGNING if self._light else _WORTH_ALIGNING // 2
+        is_long = not self._sweep.padded and len(self._sweep.op.counters[self._fast]) >= shortest
+        fills_vectors = (
+            np.dtype(kind).itemsize == widest and target.field not in self._sweep.strides
         )
+        at_start = [start if axis == self._fast else c for axis, c in enumerate(self._counters)]
+        first = target.address(at_start) if is_long and fills_vectors else "nullptr"
+        return f"graphdh::along_row_overlapping<{widest}>({first}, {bounds}"
 
-    def _shared(self, rows: int) -> list[_Element]:
+    def _uses(self, rows: int) -> Counter[Element]:
+        floats = [element for element, kind in self._early.items() if kind.is_float]
+        return Counter(each.moved(self._slow, row) for row in range(rows) for each in floats)
+
+    def _shared(self, rows: int) -> list[Element]:
         return [element for element, uses in self._uses(rows).items() if uses > 1]
 
-    def _lines(self, rows: int) -> list[list[_Element]]:
+    def _lines(self, rows: int) -> list[list[Element]]:
         """Reads that differ only along the row, in order."""
-        lines: dict[object, list[_Element]] = {}
+        lines: dict[object, list[Element]] = {}
         for each in sorted(self._uses(rows)):
             across = (*each.at[: self._fast], *each.at[self._fast + 1 :])
             lines.setdefault((each.field, across), []).append(each)

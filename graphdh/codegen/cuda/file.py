@@ -45,7 +45,7 @@ class CudaFile(LoopFile):
         yield "".join(f"#include {header}\n" for header in sorted({*self._headers(), "<string>"}))
         buffers = len(self._definitions.buffers)
         yield f"constexpr int graphdh_buffer_count = {buffers}, graphdh_scalar_count = {scalars};\n"
-        yield from (_own("cells.cuh"), fixed("sites.hpp"), _own("graph.cuh"))
+        yield from (_own("cells.cuh"), fixed("random.hpp"), fixed("sites.hpp"), _own("graph.cuh"))
         yield from (section("Kernels"), *nodes.kernels)
         yield "using namespace graphdh;\n\nnamespace {\n"
         yield from (section("Arrays and scalars"), *self._data())

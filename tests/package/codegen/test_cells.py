@@ -14,7 +14,7 @@ from support.devices import hooked
 from support.kernels import CASES, A, T, U, V, X, Y, plain
 
 from graphdh.codegen.cpp.loops import loop_code
-from graphdh.codegen.cpp.text import fixed
+from graphdh.codegen.cpp.text import FOR_KERNELS, fixed
 from graphdh.ir.kernel import Role
 
 x, y = U[1, 0], U[0, -1]
@@ -116,7 +116,9 @@ def built(calls, folder):
         code = loop_code(launch.kernel.body, printed, independent=False)
         functions.append(calling(call, launch, stock, stock.code, f"stock{number}"))
         functions.append(calling(call, launch, printed, code, f"printed{number}"))
-    text = "\n".join([*(f"#include {each}" for each in includes), fixed("stage.hpp"), *functions])
+    text = "\n".join(
+        [*(f"#include {each}" for each in includes), *map(fixed, FOR_KERNELS), *functions]
+    )
     flags = ["-std=c++17", "-shared", "-fPIC", "-I", get_pystencils_include_path(), "-xc++", "-"]
     subprocess.run(["g++", *flags, "-o", folder / "both.so"], input=text, text=True, check=True)
     return ctypes.CDLL(str(folder / "both.so"))

@@ -12,6 +12,8 @@ import pytest
 import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pystencils.jit import CpuJit
+from pystencils.jit.cpu import GccInfo
 from support.command import WORKLOADS
 from support.loops import World, compiled, star, weighted_sum
 
@@ -19,6 +21,7 @@ import graphdh
 from graphdh.ir.column import Column
 from graphdh.ir.ops import Loop
 from graphdh.ir.region import Region
+from graphdh.ir.resolve import resolve
 from graphdh.planning.stage_graph import StageGraph
 from graphdh.planning.strategy import Strategy
 
@@ -133,6 +136,47 @@ def streaming():
 def test_interleaved_components_are_exchanged_one_by_one(strategy):
     world = World((29, 6), order="C").add("u", "v", values=(3,))
     replay(world, strategy, Loop(23, step(world, streaming())))
+
+
+@cache
+def measuring(fast_math=True):
+    v = ps.fields("v: [2D]", layout="fzyx")
+    total, product, low, high = (ps.TypedSymbol(name, "float64") for name in TOTALS[:4])
+    above = sp.Piecewise((1, v[0, 1] > 0.5), (0, True))
+    reductions = [
+        ps.AddReductionAssignment(total, v[1, 0] * v[0, -1]),
+        ps.MulReductionAssignment(product, 1 + v.center / 1000),
+        ps.MinReductionAssignment(low, v.center),
+        ps.MaxReductionAssignment(high, v.center),
+        ps.AddReductionAssignment(ps.TypedSymbol("count", "int32"), above),
+    ]
+    return compiled(reductions, jit=CpuJit(GccInfo(optlevel="fast" if fast_math else "1")))
+
+
+TOTALS = ("total", "product", "low", "high", "count")
+
+
+def measured_step(kernel):
+    world = World((19, 31)).add("u", "v")
+    for name in TOTALS:
+        world.add_total(name, *((3, "int32") if name == "count" else ()))
+    measure = world.launch(kernel, v="v", **{name: name for name in TOTALS})
+    exchange, diffuse, swap = step(world, weighted_sum(star(2)))
+    return world, (exchange, diffuse, world.exchange("v"), measure, swap)
+
+
+@each_strategy
+def test_reductions_gather_every_cell_of_every_step(strategy):
+    world, body = measured_step(measuring())
+    replay(world, strategy, Loop(21, body))
+
+
+@pytest.mark.parametrize("fast_math", [True, False])
+def test_a_sum_joins_the_sweep_if_its_flags_let_it_be_regrouped(fast_math):
+    world, body = measured_step(measuring(fast_math))
+    graph = StageGraph(resolve(world.program(*body)).body)
+    assert all(stage.grid for stage in graph.stages) == fast_math
+    assert max(apart for waits in graph.waits for apart in waits.values()) == 1
 
 
 ENTRY = np.dtype([("x", "i8"), ("y", "i8"), ("to", "i8"), ("seen", "f8")], align=True)

@@ -30,9 +30,9 @@ def test_every_kernel_that_visits_a_box_can_visit_a_part_of_it():
     assert [name for name in NAMES if not described(name).host_source.partial] == ["triangle"]
 
 
-def test_a_reduction_keeps_pystencils_own_code():
-    kernel = described("reduction-Add")
-    assert kernel.host_source == kernel.source
+@pytest.mark.parametrize(("name", "partial"), [("reduction-Add", True), ("reduction-Sub", False)])
+def test_a_reduction_can_be_cut_unless_it_subtracts(name, partial):
+    assert described(name).host_source.partial == partial
 
 
 @pytest.mark.parametrize(
@@ -48,9 +48,10 @@ def test_only_pystencils_own_code_starts_threads(name, threaded):
 
 @pytest.mark.parametrize(("name", "needs"), [("random_numbers", True), ("upwind", False)])
 def test_pystencils_runtime_is_included_and_found_only_where_it_is_needed(name, needs):
-    for source in (described(name).source, described(name).host_source):
-        assert any("pystencils_runtime" in header for header in source.headers) == needs
-        assert any(flag.startswith("-I") for flag in source.compiler) == needs
+    source = described(name).source
+    assert any("pystencils_runtime" in header for header in source.headers) == needs
+    assert any(flag.startswith("-I") for flag in source.compiler) == needs
+    assert not any("pystencils_runtime" in each for each in described(name).host_source.headers)
 
 
 def test_plain_arithmetic_needs_no_header():
