@@ -43,7 +43,7 @@ class LaneUse:
         self.widest = max([_NARROWEST, *(np.dtype(t).itemsize for t in types if t.is_number)])
         """The bytes of the widest value, which sets the number of lanes."""
 
-    def varies(self, node: st.Part) -> bool:
+    def varies(self, node: st.Part | ex.Place) -> bool:
         return id(node) in self._varying
 
     def ramp_offset(self, node: ex.Expression) -> ex.Expression | None:

@@ -45,6 +45,8 @@ def psi(density):
 
 @ps.flow.cases
 def limited(cases):
+    x, y = u.center, ps.fields("z: float64[2D]", layout="fzyx").center
+
     @cases.case(x > 0.6)
     def high(let):
         let.store[w.center] = x * y
