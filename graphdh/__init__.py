@@ -58,6 +58,9 @@ _MODULES = dict.fromkeys(__all__, "records") | {
     "create_data_handling": "adapters.factory",
     "load": "graph",
     "trace": "tracing",
+    # for `%load_ext graphdh`
+    "load_ipython_extension": "cli.magics",
+    "unload_ipython_extension": "cli.magics",
 }
 
 

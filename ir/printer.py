@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import assert_never
@@ -48,6 +49,8 @@ def format_scalar(value: Scalar) -> str:
 
 
 def format_site(site: ops.Site) -> str:
+    if cell := re.fullmatch(r"In ?\[(\d+)\]", site.file):  # as IPython names a notebook's cells
+        return f"cell {cell[1]}, line {site.line}"
     name = PurePath(site.file).name
     return f"{name if name.isprintable() else repr(name)}:{site.line}"
 

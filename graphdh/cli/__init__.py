@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import argparse
 import os
-import shlex
 import sys
 from collections.abc import Sequence
-from functools import partial
 from importlib import import_module
 from io import TextIOWrapper
-from typing import NoReturn
 
-from graphdh import __version__
+from graphdh.cli.arguments import command_parser
 from graphdh.cli.messages import complain
 from graphdh.ir.errors import GraphdhError
-from graphdh.options import UsageError
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message} (see {self.prog} --help)")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and give its exit status: 2 for graphdh's own usage and input errors."""
     try:
-        parsed = _parser().parse_args(arguments)
+        parsed = command_parser().parse_args(arguments)
         module, function = parsed.command
         if function != "run" and isinstance(sys.stdout, TextIOWrapper):  # a script owns its stdout
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -40,97 +30,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status
-
-
-def _trace(flags: str, path: str) -> str:
-    """Refuse a script in place of a trace, and name the `flags` of `run` that were meant."""
-    if path.lower().endswith(".py"):
-        command = f"graphdh run {flags} {shlex.quote(path)}"
-        # Not a UsageError: that is a ValueError, whose text argparse would replace.
-        raise GraphdhError(f"{path!r} is a script, not a saved trace: use `{command}`")
-    return path
-
-
-def _parser() -> _Parser:
-    parser = _Parser(prog="graphdh", description="See, check and speed up pystencils simulations.")
-    parser.add_argument("--version", action="version", version=f"graphdh {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-
-    def command(name: str, module: str, summary: str, usage: str | None = None) -> _Parser:
-        sub = commands.add_parser(
-            name, help=summary, description=summary, usage=usage, allow_abbrev=False
-        )
-        sub.set_defaults(command=(module, name))
-        return sub
-
-    def outputs(sub: _Parser, required: bool) -> None:
-        sub.add_argument(
-            "-o",
-            dest="outputs",
-            metavar="PATH",
-            action="append",
-            default=[],
-            required=required,
-            help="export; repeatable; the suffix picks the format, such as .svg, .html or .json",
-        )
-
-    def judgement(sub: _Parser) -> None:
-        sub.add_argument(
-            "--ignore",
-            metavar="CODE[:ARRAY]",
-            action="append",
-            default=[],
-            help="silence a finding; repeatable",
-        )
-        sub.add_argument(
-            "--fail-on",
-            choices=("error", "warning"),
-            help="the mildest finding that gives exit status 1 (default: error)",
-        )
-
-    usage = "graphdh run [flags] (script.py | -m module) [its arguments]"
-    run = command("run", "run", "run a script and record its data handling", usage)
-    outputs(run, required=False)
-    run.add_argument("--report", metavar="PATH", help="write the JSON report")
-    run.add_argument(
-        "--check", action="store_true", help="look for mistakes and print the findings"
-    )
-    judgement(run)
-    run.add_argument("--fast", action="store_true", help="optimise and replay loops natively")
-    run.add_argument(
-        "--compile",
-        choices=("auto", "always"),
-        default="auto",
-        help="with --fast: compile when it pays (default), or every loop",
-    )
-    for flag, meaning in (
-        ("--strict", "with --fast: fail rather than fall back"),
-        ("--verify", "with --fast: compare with stock pystencils as it goes"),
-        ("--simulate-gpu", "run GPU targets on the simulated device"),
-        ("--mpi", "distribute every data handling over the MPI ranks"),
-    ):
-        run.add_argument(flag, action="store_true", help=meaning)
-    options = (action for action in run._actions if action.dest != "help")
-    # For each flag, whether it takes a value.
-    run.set_defaults(own_flags={flag: o.nargs != 0 for o in options for flag in o.option_strings})
-    run.add_argument(
-        "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m"
-    )
-    run.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-
-    export = command("export", "saved", "write a saved trace in other formats")
-    export.add_argument("trace", metavar="TRACE", type=partial(_trace, "-o PATH"))
-    outputs(export, required=True)
-    export.add_argument("--optimize", action="store_true", help="export it after the passes")
-
-    check = command("check", "saved", "look for mistakes in a saved trace")
-    check.add_argument("trace", metavar="TRACE", type=partial(_trace, "--check"))
-    judgement(check)
-
-    report = command("report", "table", "tabulate many saved traces")
-    report.add_argument("traces", metavar="TRACE", nargs="+")
-    report.add_argument("-o", dest="output", metavar="TABLE.csv", help="write it here, as CSV")
-
-    cache = command("cache", "saved", "show or clear the cache of compiled loops")
-    cache.add_argument("action", choices=("dir", "clear"))
-    return parser

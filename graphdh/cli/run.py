@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import json
 import os
 import sys
 import time
@@ -13,20 +12,15 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from graphdh.cli.conclusion import Conclusion
 from graphdh.cli.messages import complain, say
 from graphdh.cli.mistakes import is_first_rank, likely_mistakes
-from graphdh.cli.outputs import Outputs
 from graphdh.cli.script import Script, exit_status
-from graphdh.cli.summary import say_findings, summarize
-from graphdh.graph import Graph
 from graphdh.ir.collector import without_collection
-from graphdh.ir.coverage import coverage
 from graphdh.ir.errors import GraphdhError
-from graphdh.ir.program import Program
-from graphdh.options import Options, UsageError
+from graphdh.options import UsageError
 
 if TYPE_CHECKING:
-    from graphdh.ir.checks.finding import Findings
     from graphdh.tracing import Trace
 
 
@@ -41,18 +35,11 @@ def run(arguments: Namespace) -> int:
 
 
 def _run(arguments: Namespace) -> int:
-    options = _options(arguments)
     is_module = arguments.module is not None
     command = (arguments.module or []) + arguments.script
     script = Script(command[1:] if command[:1] == ["--"] else command, is_module)
-    outputs = Outputs(arguments.outputs, source=None if is_module else script.name)
-    findings: Findings | None = None
-    if arguments.report:
-        outputs.add(arguments.report, lambda program: _report(program, findings))
-    if options.check:
-        from graphdh.ir.checks.run import validate_ignore
-
-        validate_ignore(arguments.ignore)
+    conclusion = Conclusion(arguments, source=None if is_module else script.name)
+    options = conclusion.options
     if options.mpi:
         from graphdh.mpi import ending, results
     for warning in likely_mistakes(arguments, script):
@@ -79,24 +66,9 @@ def _run(arguments: Namespace) -> int:
         program = gathered
     if isinstance(error, UsageError) and not snapshot.items:
         return status
-    summarize(program, snapshot.replay, options)
-    for line in results.summary(program, checked=options.check) if options.mpi else ():
-        say(line)
-    covered = coverage(program)
-    try:
-        if options.check:
-            findings = Graph(program).check(arguments.ignore)
-            say_findings(findings, covered)
-        elif options.strict and covered.is_empty:
-            say(f"--strict had no kernel call to replay: {covered.why_empty}")
-    finally:
-        written = outputs.write(program, say)
-    differed = snapshot.replay and snapshot.replay.compared.differing  # the script may catch it
-    mistakes = findings and findings.at_least(arguments.fail_on or "error")
-    failed = mistakes or (options.strict and program.fallbacks) or differed
-    saw_nothing = (options.check or options.strict) and covered.is_empty
-    saw_nothing |= findings is not None and findings.over_budget
-    return status or (1 if failed else 2 if saw_nothing or not written else 0)
+    remarks = results.summary(program, checked=options.check) if options.mpi else ()
+    verdict = conclusion.draw(program, snapshot.replay, remarks)
+    return status or verdict
 
 
 @contextmanager
@@ -110,16 +82,6 @@ def _lasting() -> Iterator[None]:
             yield
         finally:
             gc.freeze()
-
-
-def _options(arguments: Namespace) -> Options:
-    needs = {"strict": "fast", "verify": "fast", "ignore": "check", "fail_on": "check"}
-    for flag, other in needs.items():
-        if getattr(arguments, flag) and not getattr(arguments, other):
-            raise UsageError(f"--{flag.replace('_', '-')} needs --{other}")
-    if arguments.compile != "auto" and not arguments.fast:
-        raise UsageError("--compile needs --fast")
-    return Options(**{flag: getattr(arguments, flag) for flag in vars(Options())})
 
 
 def _raised(script: Script, trace: Trace) -> BaseException | None:
@@ -137,9 +99,3 @@ def _status(error: BaseException | None, trace: Trace) -> int:
         return 0 if error is None else exit_status(error)
     complain(error)
     return 2 if isinstance(error, UsageError) and not trace._snapshot().items else 1
-
-
-def _report(program: Program, findings: Findings | None) -> str:
-    from graphdh.report import report
-
-    return json.dumps(report(program, findings or ()), indent=2) + "\n"

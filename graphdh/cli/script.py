@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
@@ -36,6 +36,7 @@ class Script:
         self.name, *self.arguments = command
         self.is_module = is_module
         self._source = b""
+        self._run_notebook: Callable[[], None] | None = None
         path = Path(self.name)
         if is_module:
             sys.path[0] = str(Path.cwd())
@@ -48,7 +49,9 @@ class Script:
                     f"cannot open the script {self.name!r}: {error.strerror}"
                 ) from None
             if path.suffix == ".ipynb":
-                raise UsageError(f"{self.name!r} is a notebook: use graphdh.trace() inside it")
+                from graphdh.cli.notebook import Notebook  # IPython is optional
+
+                self._run_notebook = Notebook(path).run
 
     @property
     def title(self) -> str:
@@ -73,6 +76,9 @@ class Script:
         if self.is_module:
             self._require_module(self.name)
             runpy.run_module(self.name, run_name="__main__", alter_sys=True)
+        elif self._run_notebook:
+            sys.path[0] = str(Path(self.name).resolve().parent)
+            self._run_notebook()
         elif Path(self.name).is_dir() or zipfile.is_zipfile(self.name):
             runpy.run_path(self.name, run_name="__main__")
         else:
@@ -114,7 +120,7 @@ def exit_status(error: BaseException) -> int:
 
 def _from_the_script(trace: TracebackType | None) -> TracebackType | None:
     while trace and trace.tb_frame.f_globals.get("__name__", "").startswith(
-        ("graphdh.cli", "runpy", "contextlib")
+        ("graphdh.cli", "runpy", "contextlib", "IPython.")
     ):
         trace = trace.tb_next
     return trace
