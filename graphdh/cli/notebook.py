@@ -44,7 +44,7 @@ class Notebook:
         """In the notebook's folder. The first exception that a cell's tags don't expect ends it."""
         os.chdir(self._folder)
         os.environ.setdefault("MPLBACKEND", "agg")  # or `plt.show()` would wait for a window
-        shell = CommandShell.instance(
+        shell: InteractiveShell = CommandShell.instance(
             config=Config(HistoryManager={"enabled": False}), colors="nocolor"
         )
         for cell in self._cells:
