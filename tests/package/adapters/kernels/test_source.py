@@ -30,7 +30,6 @@ def test_every_kernel_that_visits_a_box_can_visit_a_part_of_it():
     assert [name for name in NAMES if not described(name).host_source.partial] == ["triangle"]
 
 
-@pytest.mark.parametrize(("name", "partial"), [("reduction-Add", True), ("reduction-Sub", False)])
 def test_a_reduction_can_be_cut():
     assert described("reduction-Add").host_source.partial
 
