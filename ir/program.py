@@ -8,6 +8,7 @@ from enum import StrEnum
 from itertools import count
 
 from graphdh.ir.buffer import Buffer, Name
+from graphdh.ir.observations import Observations
 from graphdh.ir.ops import Allocate, Bind, Loop, Node, Op, Site, Swap
 
 
@@ -56,6 +57,7 @@ class Program:
     unrecorded: tuple[Unrecorded, ...] = field(default=(), compare=False)
     fast: bool = field(default=False, compare=False)
     """Whether it was recorded in a fast run."""
+    observed: Observations = field(default=Observations(), compare=False)
     earlier: tuple[Node, ...] = field(default=(), compare=False, repr=False)
     """For a notebook's cell: what earlier cells did to its arrays. Only the checks read it."""
 

@@ -213,6 +213,8 @@ class ArrayTable:
         if known and (written or not known.is_unchanged(array)):
             self.recorder.flush()
             known.note_change(array)
+            if self.recorder.journal:
+                self.recorder.journal.note_write(known.buffer)
             known = known if known.names_same_cells(array) else None
         return known or foreign.new_list(array, self.number, f"{name} cells", side)
 

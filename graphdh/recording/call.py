@@ -22,6 +22,7 @@ from graphdh.ir.rates import moved_bytes
 from graphdh.ir.rolling import Repeat
 from graphdh.recording.buffers import Buffers, Names
 from graphdh.recording.memory import BufferMemory, geometry
+from graphdh.recording.timers import caller_uses_a_clock
 from graphdh.runtime.backends.stock import Action
 from graphdh.runtime.resources import ArrayHandler
 
@@ -180,6 +181,8 @@ class KnownCalls:
     def __init__(self, buffers: Buffers) -> None:
         self._buffers = buffers
         self._calls: dict[Hashable, Call] = {}
+        self.timed: dict[Site, None] = {}
+        """The lines that have called a kernel from code that uses a clock."""
 
     def get(
         self, op: Op, site: Site, container: int, detail: Hashable = None, stock: Stock = PLAIN
@@ -191,6 +194,8 @@ class KnownCalls:
         call = self._calls.get(key)
         if call is None:
             call = self._calls[key] = Call(op, site, container, detail, stock, self._buffers)
+            if isinstance(op, Launch) and caller_uses_a_clock():
+                self.timed[site] = None
         return call
 
     def variant(self, call: Call, position: int) -> Call:

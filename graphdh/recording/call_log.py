@@ -8,12 +8,12 @@ The queue of deferred work is thus the log's own end, and is already rolled when
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from threading import get_ident
 from typing import cast
 from weakref import ref
 
-from graphdh.ir.ops import Launch
+from graphdh.ir.ops import Launch, Op
 from graphdh.ir.rolling import Roller
 from graphdh.recording.call import Call, Items, LoopRun, Symbol
 from graphdh.recording.gaps import note_unrecorded_calls
@@ -30,6 +30,8 @@ class CallLog:
         self.expected = ExpectedCalls(lock)
         self.waiting = 0.0
         """The estimated seconds of the calls that have not run."""
+        self.on_external: Callable[[Op], None] | None = None
+        """Hears of each view and host access."""
         self._roller: Roller[Symbol] = Roller()
         self._executed = 0
         """How many of the roller's symbols have run, if any is waiting."""
@@ -65,6 +67,8 @@ class CallLog:
     # Calls that have run. Nothing may be waiting.
 
     def append(self, call: Call) -> None:
+        if self.on_external and call.op.external:
+            self.on_external(call.op)
         if not self.is_open:
             note_unrecorded_calls(isinstance(call.op, Launch))
         elif not self._roller.follows(call):

@@ -28,6 +28,7 @@ from graphdh.recording.fragment import as_program, net_renaming
 from graphdh.recording.gates.expected import ExpectedCalls
 from graphdh.recording.gates.installation import GATES
 from graphdh.recording.lowering import executions, only
+from graphdh.recording.non_finite.journal import Journal
 from graphdh.recording.sites import current_site
 from graphdh.recording.snapshot import Replay
 from graphdh.runtime.driver import Driver
@@ -62,11 +63,11 @@ class _Tally:
 class Deferral:
     """The queue of one recorder, and the driver that runs it."""
 
-    def __init__(self, options: Options, buffers: Buffers) -> None:
+    def __init__(self, options: Options, buffers: Buffers, journal: Journal | None) -> None:
         self.driver = Driver(options)
         self.limit = _QUEUED_SECONDS
         """Of the queue, in estimated seconds; corrected by how long the last one took."""
-        self._options, self._buffers = options, buffers
+        self._options, self._buffers, self._journal = options, buffers, journal
         self._handed_over: Counter[str] = Counter()
         """The recorded totals of all that the driver was given."""
         self._lists: dict[IndexList, Array] = {}
@@ -83,8 +84,8 @@ class Deferral:
         self._tallies: dict[Hashable, _Tally] = {}
         self._beside: dict[Call, _Tally] = {}
 
-    def reconfigure(self, options: Options) -> None:
-        self._options = options
+    def reconfigure(self, options: Options, journal: Journal | None) -> None:
+        self._options, self._journal = options, journal
         self.driver.reconfigure(options)
 
     # Which calls wait
@@ -188,6 +189,8 @@ class Deferral:
             undo = inverse(net_renaming(items))
             program, resources = as_program(self._buffers, items, first, undo, foreign)
             self._handed_over.update(counts(program.body))
+            if self._journal:
+                self._journal.before_program(program, resources)
             self.driver.run(program, resources, plan=not short)
         finally:
             for action in restore:
@@ -201,7 +204,11 @@ class Deferral:
         """Run a loop that is not recorded yet, until it ends or `stop`; give the iterations run."""
         first = {call: call.count for call in executions(loop.body)}
         program, resources = as_program(self._buffers, (loop,), first, {}, foreign)
+        if self._journal:
+            self._journal.before_program(program, resources)
         done = self.driver.repeat(program, resources, stop)
+        if self._journal:
+            self._journal.after_iterations(program, done)
         for key, count in counts(program.body).items():
             self._handed_over[key] += count // loop.count * done
         return done

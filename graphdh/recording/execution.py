@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from graphdh.arrays import Array, is_ordinary
 from graphdh.ir.buffer import Name
@@ -12,6 +13,9 @@ from graphdh.recording.call import Call, Scalars
 from graphdh.recording.memory import BufferMemory
 from graphdh.runtime.backends.stock import Action, Resources, prepare
 
+if TYPE_CHECKING:
+    from graphdh.recording.non_finite.journal import Journal
+
 
 class Execution:
     """Binding slices an array many times over, so each call is bound once to each set of arrays."""
@@ -19,6 +23,7 @@ class Execution:
     def __init__(self, buffers: Buffers) -> None:
         self._buffers = buffers
         self._bound: dict[Hashable, Action] = {}
+        self.journal: Journal | None = None
 
     def run(self, call: Call, scalars: Scalars, passed: Mapping[str, Array]) -> None:
         """`passed` has, by field, the arrays of a launch that are not found by name."""
@@ -26,6 +31,8 @@ class Execution:
             names, first, second = call.swaps
             names[first], names[second] = names[second], names[first]
             return
+        if self.journal:
+            self.journal.before(call, scalars)
         key: Hashable = call
         for names, name in call.named:
             key = key, names[name].identity

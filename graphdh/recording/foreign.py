@@ -12,6 +12,7 @@ from weakref import finalize, ref
 import numpy as np
 
 from graphdh.arrays import Array, address_of, base_of, in_host_memory, is_array, memory_of, on_host
+from graphdh.device import DeviceArray
 from graphdh.ir.buffer import Buffer, Origin, Side
 from graphdh.ir.ops import Window
 from graphdh.ir.slicing import slicing
@@ -94,7 +95,7 @@ class _Root:
 
     __slots__ = ("__weakref__", "buffers", "parts", "watch")
 
-    def __init__(self, watch: object) -> None:
+    def __init__(self, watch: Callable[[], Array | None]) -> None:
         self.watch = watch
         """Kept alive so that it reports the array's end."""
         self.buffers: list[tuple[int, Buffer]] = []
@@ -190,6 +191,21 @@ def whole_of(view: Array, buffer: Buffer, window: Window | None) -> Array:
     if window is None or in_host_memory(view) is None:
         return view
     return windowed(view, Window(-window.offset, buffer.shape + buffer.value_shape, buffer.strides))
+
+
+def array_of(buffer: Buffer, owner: object) -> Array | None:
+    """All of a foreign buffer, given its owner in `Buffers`. None if the script has dropped it."""
+    if isinstance(owner, IndexList):
+        return owner.array()
+    if not isinstance(owner, _Root) or (root := owner.watch()) is None:
+        return None
+    start = next(address for address, each in owner.buffers if each == buffer)
+    if not has_elements_of(root, buffer):
+        return None
+    if not isinstance(root, np.ndarray):
+        return None if window_on(buffer, address_of(root) - start, root) else root
+    cells = Window(start - address_of(root), buffer.shape + buffer.value_shape, buffer.strides)
+    return windowed(root if buffer.side is Side.HOST else DeviceArray(root), cells)
 
 
 def _outermost(array: Array) -> Array:

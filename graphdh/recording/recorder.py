@@ -15,11 +15,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
 from graphdh.arrays import Array
 from graphdh.ir.buffer import Operand
+from graphdh.ir.observations import Observations
 from graphdh.ir.ops import Window
 from graphdh.ir.program import Fallback
 from graphdh.ir.renaming import inverse
@@ -42,6 +44,7 @@ from graphdh.recording.snapshot import Snapshot, Start
 
 if TYPE_CHECKING:
     from graphdh.recording.deferral import Deferral
+    from graphdh.recording.non_finite.journal import Journal
 
 T = TypeVar("T")
 
@@ -64,6 +67,8 @@ class Recorder:
         self.execution = Execution(self.buffers)
         self.log = CallLog(self.lock)
         self.followers = Followers(self.lock)
+        self.journal: Journal | None = None
+        """Under `check`: it must hear of every call before that runs, to trace a NaN."""
         self.captured: CapturedBody | None = None
         """The body that takes the calls, while one is being captured."""
         self.options = Options()
@@ -96,6 +101,11 @@ class Recorder:
         """Go by these from the next call on. To turn one off, flush first."""
         with self.lock:
             self.options = options
+            if self.options.check and self.is_recording and not self.journal:
+                from graphdh.recording.non_finite.journal import Journal
+
+                self.journal = self.execution.journal = Journal(self.buffers)
+                self.log.on_external = self.journal.note_external
             if self.options.mpi and not self.agree:
                 from graphdh.mpi.world import highest  # starts MPI
 
@@ -105,14 +115,14 @@ class Recorder:
             # Under MPI, an access to queued results would have to wait for other ranks.
             self._defers = self.options.fast and self.is_recording and not self.agree
             if self._deferral:
-                self._deferral.reconfigure(self.options)
+                self._deferral.reconfigure(self.options, self.journal)
 
     @property
     def deferral(self) -> Deferral:
         if self._deferral is None:
             from graphdh.recording.deferral import Deferral  # The optimiser is slow to import.
 
-            self._deferral = Deferral(self.options, self.buffers)
+            self._deferral = Deferral(self.options, self.buffers, self.journal)
         return self._deferral
 
     # Calls. The caller holds the lock.
@@ -193,6 +203,8 @@ class Recorder:
             self.deferral.refuse(call, call, Fallback, reason, call.site)
         for view in views:
             self.log.append(view)
+        if self.journal and not call.op.external:
+            self.journal.before(call, call.scalars)
         self._at_once += 1  # The action may make calls of its own.
         try:
             result = action() if call.count < call.next_sample else call.timed(action)
@@ -220,6 +232,9 @@ class Recorder:
         call, log = calls[-1], self.log
         if self._defers and not self._at_once:
             (self._deferral or self.deferral).note_beside(call, reason)
+        if self.journal:
+            for each in calls:
+                self.journal.before(each, each.scalars)
         if call.count < call.next_sample:
             kernel(**keywords)
         else:
@@ -374,6 +389,8 @@ class Recorder:
             for number in dropped:
                 for memory in self.buffers.clear_container(number):
                     self._leases.forget(memory)
+                    if self.journal:
+                        self.journal.note_dropped(memory.buffer)
 
     def snapshot(self) -> Snapshot:
         """Everything recorded so far."""
@@ -382,8 +399,10 @@ class Recorder:
                 self.catch_up()
             items = self.log.items()
             replay = self._deferral.account(items) if self._deferral else None
-            simulated = self.options.simulate_gpu
-            return Snapshot(items, self.buffers.containers, simulated, replay, self.start)
+            observed = self.journal.observations() if self.journal else Observations()
+            observed = replace(observed, timed=tuple(self.calls.timed))
+            containers, simulated = self.buffers.containers, self.options.simulate_gpu
+            return Snapshot(items, containers, simulated, replay, self.start, observed=observed)
 
     def clear(self) -> None:
         """Forget the calls so far, and what became of them. The arrays stay as they are."""
@@ -394,6 +413,8 @@ class Recorder:
             done = self.start.executions + executions(self.log.items())
             self.start, self._deferral = Start(self.buffers.by_name(), done), None
             self.log.clear()
+            if self.journal:
+                self.journal.clear()
 
     def stop(self, finish: bool) -> None:
         """From now on, calls only run. Unless `finish`, the queue waits for a host access."""
@@ -404,6 +425,8 @@ class Recorder:
             finally:
                 self._defers = False
                 self.log.close()
+                if self.journal:
+                    self.journal.close()
                 self._leases.forget_all()
                 _RECORDING.discard(self)
                 _DISTRIBUTED.discard(self)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from graphdh.ir.buffer import Buffer, Name, Side
+from graphdh.ir.observations import Observations
 from graphdh.ir.ops import Bind, Site
 from graphdh.ir.periodicity import with_periodicity
 from graphdh.ir.program import Fallback, Program, Unrecorded, names_in
@@ -53,6 +54,7 @@ class Snapshot:
     replay: Replay | None
     start: Start
     whole: bool = True
+    observed: Observations = field(default_factory=Observations)
     unrecorded: tuple[Unrecorded, ...] = ()
     earlier: Items = ()
     """All calls before `start`, if someone has kept them for the checks."""
@@ -84,6 +86,7 @@ class Snapshot:
             self.simulated,
             unrecorded=self.unrecorded,
             fast=bool(self.replay),
+            observed=self.observed,
             earlier=earlier,
         )
 

@@ -22,6 +22,11 @@ def formula(body: Body) -> tuple[str, ...]:
     return tuple(_Printer(body).lines(body.statements))
 
 
+def expression_text(body: Body, node: ex.Expression) -> str:
+    """One of its expressions, as `formula` would show it."""
+    return _Printer(body).text(node).text
+
+
 def operations(body: Body) -> int:
     """The floating-point operations as written, but for those that no cell has to repeat."""
     varying: set[str] = set()

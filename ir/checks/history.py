@@ -10,6 +10,7 @@ from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.wording import at
+from graphdh.ir.observations import Observations
 from graphdh.ir.resolve import Names
 
 _RECEIVER = r"(?<![\w.\])])((?:\w+(?:\[[\w\"'-]*\])*\.)*?\w+(?:\[[\w\"'-]*\])*)\."
@@ -23,7 +24,9 @@ _CALLS_METHOD = re.compile(
 class History:
     """An index of the events, so that no question costs a walk through them."""
 
-    def __init__(self, events: Sequence[Event]) -> None:
+    def __init__(self, events: Sequence[Event], observed: Observations) -> None:
+        self.observed = observed
+        """What the run saw besides its ops."""
         self._events = events
         self._positions: dict[object, list[int]] = {}
         self._calls: dict[object, int] = {}

@@ -24,6 +24,7 @@ from graphdh.ir.checks.finding import Finding, Findings
 from graphdh.ir.checks.ghost_too_thin import ghost_too_thin
 from graphdh.ir.checks.history import History
 from graphdh.ir.checks.lost_write import lost_write
+from graphdh.ir.checks.non_finite import non_finite
 from graphdh.ir.checks.out_of_bounds import out_of_bounds
 from graphdh.ir.checks.over_budget import unchecked, unsought_waste
 from graphdh.ir.checks.protocol import Candidate
@@ -53,6 +54,7 @@ CHECKS = (
     stale_side,
     lost_write,
     uninitialized_read,
+    non_finite,
     unused_array,
     unseen,
     never_wrapped,
@@ -116,7 +118,7 @@ def _on_one_rank(
             events = events_of(program)
     except OverBudget as over:
         return {"unchecked": unchecked(over.site)}  # never ignored, or the program would pass
-    history = History(events)
+    history = History(events, program.observed)
     candidates = _roots([candidate for each in CHECKS for candidate in each(events, history)])
     findings = _merged(candidates, ignore, _shared_names(program))
     if not set(WASTE) <= set(ignore):
