@@ -121,6 +121,16 @@ class Roller(Generic[S]):
         rounds, at = divmod(period + self._at + count, period)
         self._rounds, self._at = self._rounds + rounds, at - period
 
+    def extend(self, symbols: list[S]) -> None:
+        """Append these. That takes no Python for each if they are the open loop's next."""
+        at, count = len(self._cycle) + self._at, len(symbols)
+        ahead = self._cycle[at : at + count]
+        if ahead + self._cycle[: count - len(ahead)] == symbols:
+            self.advance(count)
+        else:
+            for symbol in symbols:
+                self.append(symbol)
+
     def repeat(self, body: Rolled[S], count: int, steps: int | None = None) -> None:
         """Append `body` `count` times, at a cost that does not depend on `count`."""
         self._close()
@@ -138,6 +148,16 @@ class Roller(Generic[S]):
         if self._open is None:
             return self._stacked
         return self._stacked + (self._rounds + 1) * self._open.period + self._at
+
+    @property
+    def height(self) -> int:
+        """How many symbols and loops stand side by side, before the open loop."""
+        return len(self._stack)
+
+    @property
+    def in_open_loop(self) -> int:
+        """How many symbols its whole iterations have."""
+        return self._rounds * self._open.period if self._open else 0
 
     @property
     def mid_iteration(self) -> bool:

@@ -128,6 +128,8 @@ def _conditions(handling: BoundaryHandling, **_: object) -> Conditions:
             watched.append((known, "is_private"))
         else:
             compared.append(entries)
+            # Else a list that was changed and changed back would be rewound to the change.
+            watched += [(known, "seen")] if known else []
     return Conditions(watched, compared)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary, ref
 
 import numpy as np
@@ -122,8 +122,16 @@ def call_kernel(
         if plain and (can_wait or recorder.captured is not None):
             recorder.submit(call, given, views)
             return call if recorder.captured is None else None
+        if plain and not reason and _are_whole_and_own(given, bound):
+            recorder.submit_reduction(call, given, views)
+            return None
         recorder.perform(call, partial(as_written, call.stock.kernel), views=views, reason=reason)
         return None
+
+
+def _are_whole_and_own(given: Mapping[str, Array], bound: Mapping[str, _Bound]) -> bool:
+    whole = not any(each.window or each.in_container for each in bound.values())
+    return whole and all(type(array) is np.ndarray for array in given.values())
 
 
 def _are_private_lists(container: Container, given: Mapping[str, Array]) -> bool:
@@ -217,6 +225,9 @@ def recognise(
         in_earlier_container=earlier,
         foreign_arrays={f: ref(given[f]) for f, each in bound.items() if not each.in_container},
         exchanges=_as_exchanges(code, op, passed, fixed) if on_patches else (),
+        integers={
+            name: _held_by(kind) for name, kind in kernel.scalars.items() if kind.kind != "f"
+        },
     )
     views = (
         container.call(View(each, each.cells, held=is_bare))
@@ -231,6 +242,13 @@ def recognise(
         can_wait=bound.keys() <= kernel.index_lists - kernel.writable,
         reason=ON_BARE_ARRAYS if is_bare else reason,
     )
+
+
+def _held_by(kind: np.dtype[Any]) -> range:
+    """The integers that both this type and a call's stream can hold."""
+    if kind.kind == "b":
+        return range(2)
+    return range(np.iinfo(kind).min, min(np.iinfo(kind).max + 1, 2**63 - 1))
 
 
 def _overlapping(given: Mapping[str, Array], bound: Mapping[str, _Bound]) -> str | None:

@@ -8,12 +8,15 @@ must neither be planned as a whole, nor count against the loop that follows it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
-from graphdh.ir.ops import Bind, Loop, Node
+from graphdh.ir.ops import Bind, Loop
 from graphdh.ir.program import Program, names_in, walk
 from graphdh.ir.renaming import renaming
+
+T = TypeVar("T")
 
 PIECE = 64
 """The most calls in a piece, unless that is one loop."""
@@ -21,16 +24,22 @@ PIECE = 64
 
 def is_sprawling(program: Program) -> bool:
     """Whether the fragment has too many ops besides those of its largest loop to plan it whole."""
-    sizes = [len(list(walk([node]))) for node in program.body if not isinstance(node, Bind)]
+    return scattered([len(list(walk([n]))) for n in program.body if not isinstance(n, Bind)]) > 0
+
+
+def scattered(sizes: Sequence[int]) -> int:
+    """Of nodes with so many ops each: those outside the largest, or 0 if one plan holds all."""
     largest = max(sizes, default=0)
+    others = sum(sizes) - largest
     # The part of an iteration before a loop and the part after it are no set-up.
-    return sum(sizes) - largest > max(PIECE, 2 * largest)
+    return others if others > max(PIECE, 2 * largest) else 0
 
 
 def pieces(program: Program) -> Iterator[Program]:
     """Fragments that do the same when run in turn. Each first binds the names that it uses."""
     buffers = {node.name: node.buffer for node in program.body if isinstance(node, Bind)}
-    for body in _groups(node for node in program.body if not isinstance(node, Bind)):
+    nodes = (node for node in program.body if not isinstance(node, Bind))
+    for body in groups(nodes, lambda node: sum(times for _, times in walk([node]))):
         yield Program((*(Bind(name, buffers[name]) for name in names_in(body)), *body))
         buffers |= {name: buffers[source] for name, source in renaming(body).items()}
 
@@ -45,15 +54,16 @@ def part_of_loop(program: Program, first: int, count: int) -> Program:
     return Program((*now, replace(loop, count=count)))
 
 
-def _groups(nodes: Iterable[Node]) -> Iterator[list[Node]]:
-    group: list[Node] = []
+def groups(items: Iterable[T], calls_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Consecutive items of at most `PIECE` calls together, or one of more."""
+    group: list[T] = []
     calls = 0
-    for node in nodes:
-        more = sum(times for _, times in walk([node])) if isinstance(node, Loop) else 1
+    for item in items:
+        more = calls_of(item)
         if group and calls + more > PIECE:
             yield group
             group, calls = [], 0
-        group.append(node)
+        group.append(item)
         calls += more
     if group:
         yield group

@@ -61,9 +61,9 @@ class Plan:
         rounds, rest = divmod(fragment.iterations - self.peeled, self.unrolled)
         return rounds if rounds >= self.least_rounds and not rest else None
 
-    def add_counts(self, rounds: int, total: Counter[str]) -> None:
+    def add_counts(self, rounds: int, total: Counter[str], runs: int = 1) -> None:
         for key, count in self._once.items():
-            total[key] += count + rounds * self._each_round[key]
+            total[key] += runs * (count + rounds * self._each_round[key])
 
     def communicates(self, op: Op) -> bool:
         """Whether the op is a kernel that all ranks must call together."""

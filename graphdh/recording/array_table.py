@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from math import copysign
 from sys import _getframe
 from threading import get_ident
-from typing import ParamSpec, TypeVar, cast
+from typing import ParamSpec, TypeVar
 from weakref import finalize
 
 from graphdh.arrays import Array, in_host_memory, is_array, memory_of, root_of
 from graphdh.ir.buffer import Buffer, Name, Origin, Side
 from graphdh.ir.ops import Allocate, Bind, Op
 from graphdh.recording.buffers import Names
-from graphdh.recording.call import PLAIN, Call, Scalars, Stock
+from graphdh.recording.call import PLAIN, Call, Stock
 from graphdh.recording.foreign import IndexList
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.memory import (
@@ -84,27 +83,16 @@ class ArrayTable:
             if call is None:
                 return False
             if call.keywords != keywords:
-                if not (keywords and call.takes_as_scalars(keywords)):
-                    return False
-                self.recorder.assign(call, cast("Scalars", keywords))
+                return keywords is not None and self.submit_again(call, keywords)
             self.recorder.submit(call)
             return True
 
-    def submit_again(self, call: Call, scalars: Mapping[str, object]) -> bool:
-        """Submit a kernel call anew; False unless `scalars` are its own, each of the same kind."""
-        last = call.scalars
-        if scalars or last:
-            if scalars.keys() != last.keys():
-                return False
-            same = True
-            for name, value in scalars.items():
-                before = last[name]
-                if isinstance(before, float) and isinstance(value, float):
-                    same = same and value == before and copysign(1, value) == copysign(1, before)
-                elif not (type(before) is type(value) is int and value == before):
-                    return False  # A new integer must first be cast to the parameter's type.
-            if not same:
-                self.recorder.assign(call, cast("Scalars", scalars))
+    def submit_again(self, call: Call, keywords: Mapping[str, object]) -> bool:
+        """Submit a kernel call anew, unless the keywords may mean another."""
+        if (scalars := call.scalars_in(keywords)) is None:
+            return False
+        if scalars is not call.scalars:
+            self.recorder.assign(call, scalars)
         self.recorder.submit(call)
         return True
 

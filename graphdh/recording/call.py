@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from time import perf_counter
-from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
+from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
 from graphdh.arrays import Array
 from graphdh.ir.buffer import Name
@@ -30,7 +30,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Scalars: TypeAlias = Mapping[str, int | float]
 
+SAMPLED = 2
+"""Executions in a row, where a call is run only to be timed. The first finds cold caches."""
 _SAMPLES = 15
+_PYTHON_SECONDS = 2.5e-6
+_NATIVE_SHARE = 0.04
+"""Of `cost`, which is several times too high for arrays that fit the cache."""
 
 
 class Stock(NamedTuple):
@@ -54,9 +59,15 @@ class Stock(NamedTuple):
     """For a launch's record: weak references to what the script passed of its own, by field."""
     exchanges: tuple[Exchange, ...] = ()
     """For a launch that only makes periodic copies: what stands for it in a program."""
+    integers: Mapping[str, range] = {}
+    """For a launch: the values that each integer scalar takes as they are."""
 
 
 PLAIN = Stock()
+
+
+def _signs_agree(first: float, second: float) -> bool:
+    return math.copysign(1, first) == math.copysign(1, second)
 
 
 class ScalarStream:
@@ -70,11 +81,12 @@ class ScalarStream:
         del values[index:]
         if values:
             last = values[-1]
-            if last == value and math.copysign(1, last) == math.copysign(1, value):
+            if last == value and _signs_agree(last, value):
                 return
             if last != last and value != value:
                 return
-            values.extend(repeat(last, index - len(values)))
+            if index > len(values):
+                values.extend(repeat(last, index - len(values)))
         values.append(value)
 
     def __getitem__(self, index: int) -> int | float:
@@ -127,14 +139,35 @@ class Call:
             self.streams[name].set(self.count + uncounted, value)
         self.scalars, self.keywords = scalars, keywords
 
-    def takes_as_scalars(self, keywords: Mapping[str, object]) -> bool:
-        """Whether a kernel call's keywords are just its scalars, and all floats."""
-        if keywords.keys() != self.scalars.keys():
-            return False
-        for name, value in keywords.items():
-            if not (isinstance(value, float) and isinstance(self.scalars[name], float)):
-                return False
-        return True
+    def scalars_in(self, keywords: Mapping[str, object]) -> Scalars | None:
+        """The scalars of a kernel call with these keywords: `scalars` itself if none differs.
+
+        None if the keywords may mean another op, or if a value has yet to be converted.
+        """
+        last, integers, same = self.scalars, self.stock.integers, True
+        for name, before in last.items():
+            value = keywords.get(name)
+            if name in integers:
+                if type(value) is not int or value not in integers[name]:
+                    return None
+                same = same and value == before
+            elif isinstance(value, float):
+                same = same and value == before and (value != 0 or _signs_agree(value, before))
+            else:
+                return None
+        if self.op.scalars or len(keywords) > len(last):
+            if not isinstance(self.op, Launch) or any(
+                a.field in keywords for a in self.op.arguments
+            ):
+                return None
+            for name, fixed in self.op.scalars:
+                if type(keywords.get(name)) is not int or keywords[name] != fixed:
+                    return None
+        return last if same else cast("Scalars", {name: keywords[name] for name in last})
+
+    def is_constant_from(self, index: int) -> bool:
+        """Whether each execution from this one on has `scalars`."""
+        return all(index >= len(stream.values) - 1 for stream in self.streams.values())
 
     def scalars_at(self, index: int) -> Scalars:
         return {name: stream[index] for name, stream in self.streams.items()}
@@ -154,6 +187,11 @@ class Call:
                 seconds = max(seconds, op.visits * (op.kernel.operations or 0) / 2e9)
             self._cost = seconds + 1e-6
         return self._cost
+
+    @property
+    def gain(self) -> float:
+        """Roughly the seconds that it gains in native code: its Python, and some of its work."""
+        return _PYTHON_SECONDS + _NATIVE_SHARE * (self._cost or self.cost)
 
     def timed(self, action: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> T:
         """Run one execution under the clock. Samples thin out as the count grows."""

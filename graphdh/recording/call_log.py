@@ -35,6 +35,8 @@ class CallLog:
         self._roller: Roller[Symbol] = Roller()
         self._executed = 0
         """How many of the roller's symbols have run, if any is waiting."""
+        self._height = 0
+        """That of the roller then."""
         self._outer: list[tuple[int, Roller[Symbol]]] = []
         """The thread and the roller around each time loop that is running."""
         self._loop_runs: dict[Hashable, list[LoopRun]] = {}
@@ -42,6 +44,11 @@ class CallLog:
     def __len__(self) -> int:
         """The calls since the innermost time loop began, or else all."""
         return len(self._roller)
+
+    @property
+    def in_loop(self) -> int:
+        """How many of the latest calls are those of one loop."""
+        return self._roller.in_open_loop
 
     def since(self, length: int) -> Items:
         """The calls made since it had this length."""
@@ -103,11 +110,14 @@ class CallLog:
 
     # Calls that wait
 
-    def is_full(self, limit: float) -> bool:
-        """A queue may grow to an even number of whole iterations.
+    def is_full(self, limit: float, unrolled: float) -> bool:
+        """Whether it has so many estimated seconds, or so many calls and loops side by side.
 
-        It is then one clean loop, and the next one mostly has the same buffers and the same plan.
+        A queue may grow to an even number of whole iterations. It is then one clean loop, and the
+        next one mostly has the same buffers and the same plan.
         """
+        if self._roller.height - self._height > unrolled:
+            return True
         if not limit <= self.waiting < 2 * limit:
             return self.waiting >= limit
         if cycle := self._roller.expected[0]:
@@ -117,7 +127,7 @@ class CallLog:
     def enqueue(self, call: Call) -> None:
         """A swap acts at once, since it moves no value and later calls look names up."""
         if not self.waiting:
-            self._executed = len(self._roller)
+            self._executed, self._height = len(self._roller), self._roller.height
         self._roller.append(call)
         call.count += 1
         self.waiting += call.cost
@@ -135,19 +145,29 @@ class CallLog:
         waits = len(cycle) <= len(self._roller) - self._executed
         return cast("list[Call]", cycle if waits else []), laps
 
-    def stop_expecting(self) -> None:
-        """Take in the calls that `expected` has only counted."""
-        if self.expected.loaded:
-            cycle, taken = self.expected.unload()
-            laps, more = divmod(taken, len(cycle))
-            for place, call in enumerate(cycle):
-                call.count += laps + (place < more)
-                self.waiting += (laps + (place < more)) * call.cost
-            if taken:
-                self._roller.advance(taken)
+    def stop_expecting(self) -> Items | None:
+        """Take in the calls that `expected` has only counted.
 
-    def dequeue(self) -> tuple[Items, float]:
-        """The waiting calls, which the caller must now run, and their estimated seconds."""
-        self.stop_expecting()
-        estimate, self.waiting = self.waiting, 0.0
-        return self.since(self._executed) if estimate else (), estimate
+        Gives the whole queue, if those were the rest of a known one.
+        """
+        if not self.expected.loaded:
+            return None
+        lap, taken = self.expected.unload()
+        laps, more = divmod(taken, len(lap.calls))
+        for call, times in lap.times.items():
+            call.count += laps * times
+        self.waiting += laps * lap.cost
+        for call in lap.calls[:more]:
+            call.count += 1
+            self.waiting += call.cost
+        if lap.completes:
+            self._roller.extend(cast("list[Symbol]", lap.calls if laps else lap.calls[:more]))
+        elif taken:
+            self._roller.advance(taken)
+        return lap.completes if laps else None
+
+    def dequeue(self) -> Items:
+        """The waiting calls, which the caller must now run."""
+        known = self.stop_expecting()
+        waiting, self.waiting = self.waiting, 0.0
+        return known or (self.since(self._executed) if waiting else ())

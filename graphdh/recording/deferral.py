@@ -1,160 +1,107 @@
-"""Under `fast`: which calls may wait, and running those that have waited.
+"""Under `fast`: running the calls that have waited, in the cheapest way that serves.
 
-Waiting pays only if many calls come between two host accesses. After a few short queues in a row,
-calls therefore run at once, until a stretch of them goes by without an access.
+    queue ─┬─ has run natively on these arrays ──► run that again          known_queue.py
+           ├─ too many different calls ──────────► each piece, in this way
+           ├─ a plan would pay ──────────────────► lower it for the driver   fragment.py
+           └─ otherwise ─────────────────────────► call the stock kernels    execution.py
+
+Whether a plan pays is not known beforehand, since the queue may never come again. So it runs on
+stock kernels until that has forgone about as much as handing it to the driver costs.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from time import perf_counter
-from typing import TypeVarTuple
+from weakref import ref
 
 from graphdh.arrays import Array, may_share_memory
-from graphdh.ir.buffer import Buffer
+from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.ops import Launch
-from graphdh.ir.program import Fallback
 from graphdh.ir.renaming import inverse
-from graphdh.ir.rolling import Repeat
-from graphdh.ir.totals import counts
+from graphdh.ir.rolling import Repeat, unroll
 from graphdh.options import Options
+from graphdh.planning.pieces import PIECE
+from graphdh.recording.admission import FLUSH_SECONDS, Admission
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, Items, Symbol
+from graphdh.recording.call_log import CallLog
 from graphdh.recording.captured_body import foreign_arrays
+from graphdh.recording.execution import Execution
 from graphdh.recording.foreign import IndexList
-from graphdh.recording.fragment import as_program, net_renaming
-from graphdh.recording.gates.expected import ExpectedCalls
+from graphdh.recording.fragment import as_program
+from graphdh.recording.gates.expected import Lap
 from graphdh.recording.gates.installation import GATES
-from graphdh.recording.lowering import executions, only
-from graphdh.recording.non_finite.journal import Journal
-from graphdh.recording.sites import current_site
+from graphdh.recording.known_queue import Foreign, KnownQueue
+from graphdh.recording.lowering import executions
 from graphdh.recording.snapshot import Replay
 from graphdh.runtime.driver import Driver
 
-Parts = TypeVarTuple("Parts")
-
 _QUEUED_SECONDS = 0.8
-_SHORT = 24
-_SHORT_SECONDS = 1e-3
-"""A queue of fewer calls, and less work, runs on stock kernels: planning would not pay."""
-_PATIENCE = 3
-"""After so many short queues in a row, calls run at once."""
-_IN_A_LOOP = 3
-"""A call that cannot be deferred is worth a fallback once it has been made this often."""
-_ACCESSES_IN_A_LOOP = 32
-_FREQUENT_ACCESS = (
-    "this line uses an array every few calls, so the calls in between run at once: do that only "
-    "every few hundred steps"
-)
-
-
-@dataclass(slots=True)
-class _Tally:
-    """What one cause has cost. It is counted here, because a cause is slow to hash."""
-
-    cause: Fallback
-    calls: int = 0
-    accesses: int = 0
-    reported: bool = False
+_MOST_UNROLLED = 256
+"""A queue that holds so many calls outside loops is full."""
+_HANDING_OVER_SECONDS = 1e-3
+_MOST_FAILURES = 4
+"""Each time that the driver does not run a queue natively, it gets it half as often."""
+_A_LOOP_OF_CALLS = 24
+_A_LOOP_OF_SECONDS = 1e-3
+"""A new queue of so many calls or so much work gets a plan at once, if there is time to spare."""
+_LONGEST_LAP = 1024
+_KEPT = 256
+"""Queues, and laps."""
+_WORTH_A_SAMPLE = 1000
+"""A call that is made so often runs on its stock kernel twice, to tell what replay has gained."""
 
 
 class Deferral:
     """The queue of one recorder, and the driver that runs it."""
 
-    def __init__(self, options: Options, buffers: Buffers, journal: Journal | None) -> None:
+    def __init__(
+        self, options: Options, buffers: Buffers, log: CallLog, execution: Execution
+    ) -> None:
         self.driver = Driver(options)
-        self.limit = _QUEUED_SECONDS
+        self.admission = Admission(log, self.driver)
+        self._buffers, self._log, self._execution = buffers, log, execution
+        self._limit = _QUEUED_SECONDS
         """Of the queue, in estimated seconds; corrected by how long the last one took."""
-        self._options, self._buffers, self._journal = options, buffers, journal
-        self._handed_over: Counter[str] = Counter()
-        """The recorded totals of all that the driver was given."""
         self._lists: dict[IndexList, Array] = {}
         """The index lists that the queue reads, each with its array."""
         self.bare: dict[Buffer, Array] = {}
         """The arrays of the script's own that the queue uses, each with all of its cells."""
         self._already_run: set[Call] = set()
         """Calls that stand in the queue only to keep their place in the trace."""
-        self._short_queues = 0
-        self._eager = 0
-        """How many of the next calls run at once."""
-        self._in_between = 0
-        """The calls since the last access or refused call that were too few to be replayed."""
-        self._tallies: dict[Hashable, _Tally] = {}
-        self._beside: dict[Call, _Tally] = {}
+        self._queues: dict[Items, KnownQueue] = {}
+        self._begun_by: dict[Symbol, KnownQueue] = {}
+        """For a call, the last queue that began with it and had come before."""
+        self._awaited: KnownQueue | None = None
+        self._loop_laps: dict[tuple[Call, ...], Lap] = {}
+        self.reconfigure(options)
 
-    def reconfigure(self, options: Options, journal: Journal | None) -> None:
-        self._options, self._journal = options, journal
+    def reconfigure(self, options: Options) -> None:
+        self._options = options
+        self._insists = options.compile == "always" or options.strict
+        self._most_unrolled = math.inf if self._insists else _MOST_UNROLLED
         self.driver.reconfigure(options)
+        self.forget()
 
-    # Which calls wait
+    def forget(self) -> None:
+        """The same line may mean another call from now on."""
+        for known in (self._queues, self._begun_by, self._loop_laps):
+            known.clear()
+        self._awaited = None
 
-    def admits(self, call: Call) -> bool:
-        """Whether a call on arrays that the script does not hold may wait."""
-        if call.stock.refusal:
-            self.refuse(call, call, Fallback, call.stock.refusal, call.site)
+    # Filling the queue
+
+    def has_room_for(self, call: Call, passed: Mapping[str, Array]) -> bool:
+        if self.admission.disorder or self._log.is_full(self._limit, self._most_unrolled):
             return False
-        if not (call.count or call.may_wait):
-            return False
-        if self._eager:
-            self._eager -= 1
-            self._in_between += 1
-            return False
-        return True
-
-    def refuse(
-        self, call: Call, key: Hashable, cause: Callable[[*Parts], Fallback], *parts: *Parts
-    ) -> None:
-        """Note a call that runs at once. It cuts the queue short, as a host access does.
-
-        `cause(*parts)` says why, and is asked once for each `key`.
-        """
-        self._eager = self._eager and _SHORT
-        tally = self._tallies.get(key) or self._tallies.setdefault(key, _Tally(cause(*parts)))
-        tally.calls += 1 + self._in_between
-        self._in_between = 0
-        if not tally.reported and call.count >= _IN_A_LOOP:
-            self._report(tally)
-
-    def note_beside(self, call: Call, reason: str) -> None:
-        """Note a call that runs at once and leaves the queue alone."""
-        tally = self._beside.get(call)
-        if tally is None:
-            tally = self._beside[call] = _Tally(Fallback(reason, call.site))
-        tally.calls += 1
-
-    def leave_out(self, calls: Iterable[Call]) -> None:
-        """These join the queue, but have run already."""
-        self._already_run.update(calls)
-
-    def note_host_access(self) -> None:
-        self._eager = self._eager and _SHORT
-        if self._in_between:
-            site = current_site()
-            tally = self._tallies.get(id(site))
-            if tally is None:
-                tally = self._tallies[id(site)] = _Tally(Fallback(_FREQUENT_ACCESS, site))
-            tally.calls += self._in_between
-            tally.accesses += 1
-            self._in_between = 0
-            if tally.accesses == _ACCESSES_IN_A_LOOP:
-                self._report(tally)
-
-    def _report(self, tally: _Tally) -> None:
-        tally.reported = True
-        self.driver.fall_back(tally.cause, 0)
-
-    def open_gates(self, expected: ExpectedCalls) -> None:
-        GATES.serve(expected, wait=self._options.compile == "always")
-
-    # The script may change an index list while calls on it wait, so the queue keeps its lists.
-
-    def lists_clash(self, call: Call, passed: Mapping[str, Array]) -> bool:
-        """Whether a list that is new to the queue overlaps one in it: only one can be put back."""
-        lists = self._lists_of(call, passed)
+        # The script may change an index list while calls on it wait, so the queue keeps its lists.
+        # Of two that overlap, only one could be put back.
+        lists = self._lists_of(call, passed) if passed else {}
         new = [array for each, array in lists.items() if each not in self._lists]
-        return any(may_share_memory(a, queued) for a in new for queued in self._lists.values())
+        return not (new and any(may_share_memory(a, b) for a in new for b in self._lists.values()))
 
     def keep_lists(self, call: Call, passed: Mapping[str, Array]) -> None:
         self._lists.update(self._lists_of(call, passed))
@@ -165,69 +112,178 @@ class Deferral:
         )
         return {owner: array for owner, array in owned if isinstance(owner, IndexList)}
 
-    # Running them
+    def leave_out(self, calls: Iterable[Call]) -> None:
+        """These join the queue, but have run already."""
+        self._already_run.update(calls)
 
-    def run(self, items: Items, estimate: float) -> None:
-        """Run the queue. Its swaps have acted already, and its calls are counted."""
-        bare, self.bare = self.bare, {}
-        if done := self._already_run:
-            estimate -= sum(n * call.cost for call, n in executions(items).items() if call in done)
-            if not (items := only(items, lambda call: call not in done)):
+    def expect_rest(self, first: Call, may_wait: Callable[[Sequence[Call]], bool]) -> None:
+        """The queue has just begun. Expect the calls that followed `first` last time."""
+        queue = self._begun_by.get(first)
+        if queue is None or self.admission.disorder or not may_wait(queue.lap.calls):
+            return
+        if queue.lists or queue.bare:  # The calls that are only counted will not bring these.
+            owners = [owner for weak in queue.lists if (owner := weak())]
+            lists = {each: array for each in owners if (array := each.array()) is not None}
+            bare = {b: array for b, weak in queue.bare.items() if (array := weak()) is not None}
+            if len(lists) < len(queue.lists) or len(bare) < len(queue.bare):
                 return
-        times, (lists, self._lists) = executions(items), (self._lists, {})
-        insists = self._options.compile == "always" or self._options.strict
-        short = times.total() < _SHORT and estimate < _SHORT_SECONDS and not insists
-        self._short_queues = self._short_queues + 1 if short else 0
-        self._in_between = self._in_between + times.total() if short else 0
-        if self._short_queues >= _PATIENCE:
-            self._eager = _SHORT
-        restore = [each.rewind(array) for each, array in lists.items()]
+            self._lists, self.bare = lists | self._lists, bare | self.bare
+        self._awaited = queue
+        self._expect(queue.lap, 1)
+
+    def expect_loop(self, cycle: list[Call], laps: int) -> None:
+        """A whole iteration is waiting. Expect up to so many more."""
+        if (lap := self._loop_laps.get(key := tuple(cycle))) is None:
+            if len(self._loop_laps) >= _KEPT:
+                self._loop_laps.clear()
+            lap = self._loop_laps[key] = Lap(cycle)
+        self._expect(lap, min(laps, int((self._limit - self._log.waiting) / lap.cost)))
+
+    def _expect(self, lap: Lap, laps: int) -> None:
+        if laps > 0:
+            self._log.expected.load(lap, laps)
+            GATES.serve(self._log.expected, self._options.compile == "always")
+
+    # Running it
+
+    def run(self, items: Items) -> None:
+        """Run the queue. Its swaps have acted already, and its calls are counted."""
+        queue = self._awaited
+        if queue is None or queue.items is not items:
+            queue = self._known(items)
+            if queue.seen and 2 < queue.length <= _LONGEST_LAP and queue.cost < self._limit:
+                symbols: Iterator[Symbol] = unroll(items)
+                self._begun_by[next(symbols)] = queue
+        foreign, lists, self.bare, self._lists = self.bare, self._lists, {}, {}
+        if foreign or lists:
+            queue.lists, queue.bare = [*map(ref, lists)], {b: ref(a) for b, a in foreign.items()}
+            foreign.update([(each.buffer, array) for each, array in lists.items()])
+        if not queue.length:
+            return
+        is_brief = queue.gain < FLUSH_SECONDS and not self._insists
+        self.admission.note_queue(queue.length, is_brief)
+        restore = [each.rewind(array) for each, array in lists.items()] if lists else ()
         start = perf_counter()
         try:
-            first = {call: call.count - count for call, count in times.items()}
-            foreign = bare | {each.buffer: array for each, array in lists.items()}
-            undo = inverse(net_renaming(items))
-            program, resources = as_program(self._buffers, items, first, undo, foreign)
-            self._handed_over.update(counts(program.body))
-            if self._journal:
-                self._journal.before_program(program, resources)
-            self.driver.run(program, resources, plan=not short)
+            self._run(queue, foreign)
         finally:
             for action in restore:
                 action()
-        if estimate > self.limit / 8:
-            self.limit = min(16 * self.limit, estimate * _QUEUED_SECONDS / (perf_counter() - start))
+        if queue.cost > self._limit / 8:
+            corrected = queue.cost * _QUEUED_SECONDS / (perf_counter() - start)
+            self._limit = min(16 * self._limit, corrected)
 
-    def repeat(
-        self, loop: Repeat[Symbol], foreign: Mapping[Buffer, Array], stop: Callable[[], bool]
-    ) -> int:
+    def run_whole(self, loop: Repeat[Symbol], foreign: Foreign) -> None:
+        """Run a loop that is counted but never waited, with no way to interrupt it."""
+        queue = self._known((loop,))
+        self._buffers.rename(queue.renaming)
+        self._run(queue, foreign)
+
+    def _known(self, items: Items) -> KnownQueue:
+        queue = self._queues.get(items)
+        if queue is None:
+            if len(self._queues) >= _KEPT:
+                self._queues.clear()
+                self._begun_by.clear()
+            queue = self._queues[items] = KnownQueue(items, self._buffers, self._already_run)
+        return queue
+
+    def _run(self, queue: KnownQueue, foreign: Foreign, is_piece: bool = False) -> None:
+        queue.seen = seen = queue.seen + 1
+        asks = not is_piece and not (seen & (seen - 1))  # the first time, and ever more seldom
+        if asks and self.wants_samples(queue.times) and not queue.scattered:
+            head, rest = queue.split_for_samples()
+            self._buffers.rename(inverse(rest.renaming))
+            self._run_on_stock(head, foreign)
+            self._buffers.rename(rest.renaming)
+            if rest.length:
+                self._run(rest, foreign, is_piece=True)
+        elif rerun := queue.ready(foreign):
+            if journal := self._execution.journal:
+                journal.before_program(*queue.lowered(foreign))
+            self.driver.run_again(rerun)
+        elif self._insists:
+            self._hand_over(queue, foreign)
+        elif queue.scattered and not is_piece:
+            self._run_scattered(queue, foreign)
+        elif self._is_due(queue, is_new=queue.seen == 1 and (queue.length > PIECE or not is_piece)):
+            self._hand_over(queue, foreign)
+        else:
+            self._run_on_stock(queue, foreign)
+
+    def wants_samples(self, calls: Iterable[Call], more: int = 0) -> bool:
+        """Whether calls that will have been made `more` times should run on stock kernels first."""
+        if self._insists or self._options.verify or not self._options.fast:
+            return False
+        calls = [call for call in calls if not call.swaps]
+        due = any(call.count + more >= _WORTH_A_SAMPLE and not call.next_sample for call in calls)
+        return due and all(each.side is Side.HOST for call in calls for each in call.operands)
+
+    def _is_due(self, queue: KnownQueue, is_new: bool) -> bool:
+        """Whether to hand it to the driver this time."""
+        if queue.gain < FLUSH_SECONDS:
+            return False
+        if queue.length >= _A_LOOP_OF_CALLS or queue.cost >= _A_LOOP_OF_SECONDS:
+            # The passes remove most transfers, and `verify` should have something to compare.
+            if queue.has_transfers or self._options.verify:
+                return True
+            if is_new and self.driver.allowance.has_spare:
+                return True
+        return queue.forgone + queue.gain >= _HANDING_OVER_SECONDS * (1 << queue.failures)
+
+    def _hand_over(self, queue: KnownQueue, foreign: Foreign) -> None:
+        start = perf_counter()
+        program, resources = queue.lowered(foreign)
+        self.driver.allowance.spend(planning=perf_counter() - start)
+        if journal := self._execution.journal:
+            journal.before_program(program, resources)
+        rerun, queue.refused = self.driver.run(program, resources)
+        if rerun:
+            queue.keep(rerun)
+            queue.failures = 0
+        else:
+            queue.forgone, queue.failures = 0.0, min(queue.failures + 1, _MOST_FAILURES)
+
+    def _run_on_stock(self, queue: KnownQueue, foreign: Foreign) -> None:
+        start = perf_counter()
+        queue.run_as_recorded(self._execution, foreign)
+        queue.forgone += queue.gain
+        if queue.gain >= FLUSH_SECONDS:  # It counts towards starting the compiler.
+            self.driver.allowance.spend(on_stock=perf_counter() - start)
+        for cause, calls in queue.refused.items():
+            self.driver.fallbacks.charge(cause, calls)
+
+    def _run_scattered(self, queue: KnownQueue, foreign: Foreign) -> None:
+        # A set-up makes many different calls, and a disorder makes a few again and again.
+        if queue.seen == 1 and queue.scattered >= max(_MOST_UNROLLED / 2, 4 * len(queue.times)):
+            loose = [piece.length for piece in queue.pieces if piece.length <= PIECE]
+            if 2 * sum(loose) > queue.length:
+                rarest = min(queue.times, key=lambda call: (call.count < 8, queue.times[call]))
+                self.admission.note_disorder(sum(loose), rarest)
+        self._buffers.rename(inverse(queue.renaming))
+        for piece in queue.pieces:
+            self._buffers.rename(piece.renaming)
+            self._run(piece, foreign, is_piece=True)
+
+    def repeat(self, loop: Repeat[Symbol], foreign: Foreign, stop: Callable[[], bool]) -> int:
         """Run a loop that is not recorded yet, until it ends or `stop`; give the iterations run."""
         first = {call: call.count for call in executions(loop.body)}
         program, resources = as_program(self._buffers, (loop,), first, {}, foreign)
-        if self._journal:
-            self._journal.before_program(program, resources)
+        if journal := self._execution.journal:
+            journal.before_program(program, resources)
         done = self.driver.repeat(program, resources, stop)
-        if self._journal:
-            self._journal.after_iterations(program, done)
-        for key, count in counts(program.body).items():
-            self._handed_over[key] += count // loop.count * done
+        if journal:
+            journal.after_iterations(program, done)
         return done
 
     def account(self, recorded: Items) -> Replay:
         driver = self.driver
         # Beside a container, such calls are helpers, which `strict` does not hold against its loop.
-        if not (self._options.strict and self._buffers.containers > 1):
-            for call, tally in self._beside.items():
-                if call.count > _IN_A_LOOP:
-                    driver.fallbacks.report(tally.cause, strict=False)
-        for tally in (*self._tallies.values(), *self._beside.values()):
-            driver.fallbacks.charge(tally.cause, tally.calls)
-            tally.calls = 0
-        correction = Counter(driver.executed)
-        correction.subtract(self._handed_over)
+        has_container = self._buffers.containers > 1
+        self.admission.settle(reports_beside=not (self._options.strict and has_container))
         launches = (n for call, n in executions(recorded).items() if isinstance(call.op, Launch))
         return Replay(
-            correction,
+            driver.correction,
             tuple(driver.fallbacks.listed(0 if self._options.strict else sum(launches))),
             tuple((loop.site, loop.calls, str(loop.strategy)) for loop in driver.native),
             self._options,

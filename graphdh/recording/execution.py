@@ -33,18 +33,23 @@ class Execution:
             return
         if self.journal:
             self.journal.before(call, scalars)
-        key: Hashable = call
-        for names, name in call.named:
-            key = key, names[name].identity
-        action = self._bound.get(key)
-        if action is None:
-            action = self._bound[key] = self._bind(call)
+        action = self.bind(call)
         if passed:
             action(**scalars, **passed)
         elif scalars:
             action(**scalars)
         else:
             action()
+
+    def bind(self, call: Call) -> Action:
+        """To the arrays that its names denote now."""
+        key: Hashable = call
+        for names, name in call.named:
+            key = key, names[name].identity
+        action = self._bound.get(key)
+        if action is None:
+            action = self._bound[key] = self._bind(call)
+        return action
 
     def forget(self) -> None:
         """Let go of all arrays, because one has left its container."""

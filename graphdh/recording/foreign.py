@@ -33,7 +33,7 @@ class IndexList:
 
     def __init__(self, buffer: Buffer, array: Array) -> None:
         self.buffer, self.array = buffer, ref(array)
-        self._seen = _bytes_of(array)
+        self.seen = _bytes_of(array)
         self.is_private = False
         """Whether the script cannot reach it, so that queued calls may write it."""
 
@@ -43,11 +43,11 @@ class IndexList:
 
     def is_unchanged(self, array: Array) -> bool:
         """By the script."""
-        return self.is_private or _bytes_of(array) == self._seen
+        return self.is_private or _bytes_of(array) == self.seen
 
     def note_change(self, array: Array) -> None:
         """Call this once nothing that is queued needs the old entries."""
-        self._seen = _bytes_of(array)
+        self.seen = _bytes_of(array)
 
     def names_same_cells(self, array: Array) -> bool:
         now = on_host(array)
@@ -71,7 +71,7 @@ class IndexList:
         def write(content: bytes) -> None:
             entries[...] = np.frombuffer(content, entries.dtype).reshape(entries.shape)
 
-        write(self._seen)
+        write(self.seen)
         return lambda: write(now)
 
 

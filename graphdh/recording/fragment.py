@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from graphdh.arrays import Array
-from graphdh.ir.buffer import Buffer, Name
+from graphdh.ir.buffer import Buffer, Name, Operand
 from graphdh.ir.ops import Bind, Launch, Swap
 from graphdh.ir.periodicity import with_periodicity
 from graphdh.ir.program import Program
-from graphdh.ir.renaming import Renaming, extend
+from graphdh.ir.renaming import Renaming, extend, renamed
 from graphdh.ir.rolling import Repeat
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, Items
@@ -40,22 +40,33 @@ def as_program(
     `first` has the number of each call's first execution here, `undo` leads from today's names to
     those at the start, and `foreign` has the arrays that belong to no container.
     """
-    names: dict[Name, None] = {}
-    arrays, kernels, array_handler = dict(foreign), {}, None
-    for call in first:
-        op = call.op
-        for operand in (op.first, op.second) if isinstance(op, Swap) else call.operands:
-            if isinstance(operand, Name):
-                names[operand] = None
-            elif memory := buffers.memory(operand):
-                arrays[operand] = memory.array
-        if isinstance(op, Launch) and call.stock.kernel:
-            kernels[op.kernel] = call.stock.kernel
-        array_handler = call.stock.array_handler or array_handler
-    binds = []
-    for name in names:
-        memory = buffers.names(name.handling, name.side)[undo.get(name, name).array]
-        arrays[memory.buffer] = memory.array
-        binds.append(Bind(name, memory.buffer))
+    binds = [
+        Bind(name, buffers.names(name.handling, name.side)[undo.get(name, name).array].buffer)
+        for name in names_used(first)
+    ]
     body = with_periodicity((*binds, *lower(items, first)))
-    return Program(body), Resources(arrays, kernels, array_handler)
+    return Program(body), resources_of(buffers, first, foreign)
+
+
+def resources_of(
+    buffers: Buffers, calls: Collection[Call], foreign: Mapping[Buffer, Array]
+) -> Resources:
+    arrays, kernels, array_handler = dict(foreign), {}, None
+    given = (each for call in calls for each in call.operands if isinstance(each, Buffer))
+    operands: list[Operand] = [*names_used(calls), *given]
+    for memory in filter(None, map(buffers.memory, operands)):
+        arrays[memory.buffer] = memory.array
+    for call in calls:
+        if isinstance(call.op, Launch) and call.stock.kernel:
+            kernels[call.op.kernel] = call.stock.kernel
+        array_handler = call.stock.array_handler or array_handler
+    return Resources(arrays, kernels, array_handler)
+
+
+def names_used(calls: Iterable[Call]) -> list[Name]:
+    operands = (
+        operand
+        for call in calls
+        for operand in (renamed(call.op) if isinstance(call.op, Swap) else call.operands)
+    )
+    return [operand for operand in dict.fromkeys(operands) if isinstance(operand, Name)]

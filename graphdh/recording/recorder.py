@@ -29,7 +29,7 @@ from graphdh.options import Options, UsageError
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, KnownCalls, Scalars
 from graphdh.recording.call_log import CallLog
-from graphdh.recording.captured_body import CapturedBody
+from graphdh.recording.captured_body import CapturedBody, foreign_arrays
 from graphdh.recording.execution import Execution
 from graphdh.recording.followers import Followers
 from graphdh.recording.foreign import ForeignArrays
@@ -115,14 +115,14 @@ class Recorder:
             # Under MPI, an access to queued results would have to wait for other ranks.
             self._defers = self.options.fast and self.is_recording and not self.agree
             if self._deferral:
-                self._deferral.reconfigure(self.options, self.journal)
+                self._deferral.reconfigure(self.options)
 
     @property
     def deferral(self) -> Deferral:
         if self._deferral is None:
             from graphdh.recording.deferral import Deferral  # The optimiser is slow to import.
 
-            self._deferral = Deferral(self.options, self.buffers, self.journal)
+            self._deferral = Deferral(self.options, self.buffers, self.log, self.execution)
         return self._deferral
 
     # Calls. The caller holds the lock.
@@ -158,8 +158,8 @@ class Recorder:
         if self._defers and not self._at_once:
             deferral = self._deferral or self.deferral
             if held and not call.stock.refusal:
-                deferral.refuse(call, held[0].holder, leases.why_held, held[0])
-            elif deferral.admits(call):
+                deferral.admission.refuse(call, held[0].holder, leases.why_held, held[0])
+            elif deferral.admission.admits(call):
                 self._enqueue(call, passed, deferral)
                 return
         if log.waiting:
@@ -174,15 +174,19 @@ class Recorder:
 
     def _enqueue(self, call: Call, passed: Mapping[str, Array], deferral: Deferral) -> None:
         log = self.log
-        if log.is_full(deferral.limit) or (passed and deferral.lists_clash(call, passed)):
+        if log.waiting and not deferral.has_room_for(call, passed):
             self.flush()
+        begins = not log.waiting
         log.enqueue(call)
         if passed:
             deferral.keep_lists(call, passed)
+        if begins:
+            deferral.expect_rest(call, self._leases.are_clear_of)
+            if log.expected.loaded:
+                return
         cycle, laps = log.next_iteration
         if cycle and self._leases.are_clear_of(cycle):
-            log.expected.load(cycle, laps, deferral.limit - log.waiting)
-            deferral.open_gates(log.expected)
+            deferral.expect_loop(cycle, laps)
 
     def perform(
         self,
@@ -200,7 +204,7 @@ class Recorder:
         """
         held = self.catch_up(call.operands, host_access=not reason)
         if reason and self._defers and not self._at_once:
-            self.deferral.refuse(call, call, Fallback, reason, call.site)
+            self.deferral.admission.refuse(call, call, Fallback, reason, call.site)
         for view in views:
             self.log.append(view)
         if self.journal and not call.op.external:
@@ -229,9 +233,9 @@ class Recorder:
         It must use no container's array. Nothing that is queued can then tell whether it ran first,
         so the queue goes on waiting.
         """
-        call, log = calls[-1], self.log
+        call = calls[-1]
         if self._defers and not self._at_once:
-            (self._deferral or self.deferral).note_beside(call, reason)
+            (self._deferral or self.deferral).admission.note_beside(call, reason)
         if self.journal:
             for each in calls:
                 self.journal.before(each, each.scalars)
@@ -239,6 +243,11 @@ class Recorder:
             kernel(**keywords)
         else:
             call.timed(kernel, **keywords)
+        self._log_beside(calls)
+
+    def _log_beside(self, calls: Sequence[Call]) -> None:
+        """Record calls that have run, and that are nothing to the queue."""
+        log = self.log
         for each in calls:
             if not log.waiting:
                 log.append(each)
@@ -246,6 +255,23 @@ class Recorder:
                 log.stop_expecting()
                 self.deferral.leave_out(calls)
                 self._enqueue(each, NO_ARRAYS, self.deferral)
+
+    def submit_reduction(
+        self, call: Call, results: Mapping[str, Array], views: Sequence[Call]
+    ) -> None:
+        """Submit a kernel that puts `results` into whole arrays of the script's, and run the queue.
+
+        As the last of the queue, it can join the sweep of the kernel before it.
+        """
+        if not self._refusal:
+            if self.journal:
+                for view in views:
+                    self.journal.note_external(view.op)
+            self._log_beside(views)
+        self.submit(call, results)
+        if self.log.waiting:
+            self.deferral.bare.update(foreign_arrays(call, results, self.buffers))
+        self._run_queue(host_access=True)
 
     def note(self, call: Call) -> None:
         """Record a call whose work is done apart."""
@@ -290,20 +316,21 @@ class Recorder:
         if self.log.waiting:
             self.flush()
         if host_access and self._deferral:
-            self._deferral.note_host_access()
+            self._deferral.admission.note_host_access()
 
     def flush(self) -> None:
         """Run what is queued."""
         if self.log.waiting:
             SIGNAL_GUARD.wrap_earlier_handlers()
-            items, estimate = self.log.dequeue()
-            if items:
-                self.deferral.run(items, estimate)
+            if items := self.log.dequeue():
+                (self._deferral or self.deferral).run(items)
 
     def end_epoch(self) -> None:
         """Layouts or boundaries are changing, after which the same line may mean another op."""
         self.flush()
         self.epoch.end()
+        if self._deferral:
+            self._deferral.forget()
 
     def let_go(self, memory: BufferMemory) -> None:
         """It has no name in its container any more."""
@@ -386,6 +413,8 @@ class Recorder:
             self.flush()
         finally:
             self.execution.forget()
+            if self._deferral:
+                self._deferral.forget()
             for number in dropped:
                 for memory in self.buffers.clear_container(number):
                     self._leases.forget(memory)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from time import perf_counter
 
 from graphdh.ir.rolling import Repeat
-from graphdh.recording.call import Symbol
+from graphdh.recording.call import SAMPLED, Symbol
 from graphdh.recording.captured_body import CapturedBody
 from graphdh.recording.fragment import net_renaming
 from graphdh.recording.lock import SIGNAL_GUARD
@@ -81,6 +81,13 @@ class Repetition:
         if on_any_rank(not all(call.may_wait for call in calls)):
             return self._at_once(1)
         loop: Repeat[Symbol] = Repeat(count, calls, self._steps)
+        if not (self._agree or recorder.options.strict or recorder.options.verify):
+            if count * sum([call.cost for call in calls]) < _LEAST_SECONDS:
+                self._record(count)
+                recorder.deferral.run_whole(loop, self._body.foreign)
+                return count
+            if count > SAMPLED and recorder.deferral.wants_samples(calls, count):
+                return self._at_once(SAMPLED)
         done = recorder.deferral.repeat(loop, self._body.foreign, self._should_stop)
         recorder.buffers.rename(net_renaming((Repeat(done, calls),)))
         self._record(done)

@@ -34,6 +34,11 @@ class Allowance:
     def waited(self) -> float:
         return self._waiting
 
+    @property
+    def has_spare(self) -> bool:
+        """Whether it can afford plans that may never be used again."""
+        return self._planning < _FREE_PLANNING_SECONDS / 2
+
     def may_plan(self, program: Program, options: Options) -> bool:
         ops = list(walk(program.body))
         # Transfers in a loop are worth any planning, since the passes remove most of them.

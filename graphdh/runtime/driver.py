@@ -13,7 +13,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter
@@ -34,6 +34,7 @@ from graphdh.runtime.fallbacks import Fallbacks
 from graphdh.runtime.forms import Form, Forms, Unplanned
 from graphdh.runtime.interpreter import interpret
 from graphdh.runtime.processes import Processes
+from graphdh.runtime.reruns import Rerun
 from graphdh.runtime.resources import Resources
 from graphdh.runtime.split import POLL_SECONDS, Split
 from graphdh.runtime.verify import Comparisons, verified
@@ -41,6 +42,7 @@ from graphdh.runtime.verify import Comparisons, verified
 COMPILING_BACKENDS: tuple[Callable[[], Backend], ...] = (CpuBackend,)
 """In the order in which they are asked. What none of them supports runs on stock kernels."""
 
+_MOST_UNCOUNTED = 256
 _VERIFIED_AT_A_TIME = 120
 """Iterations. Over many more, differences in rounding would grow to look like faults."""
 
@@ -53,6 +55,15 @@ class NativeLoop:
     """Of kernels."""
     strategy: Strategy
     """The best one so far. `str` gives it in words."""
+
+
+class Ran(NamedTuple):
+    """How a fragment was run."""
+
+    rerun: Rerun | None
+    """If that was as one stretch of native code."""
+    refused: Mapping[Fallback, int]
+    """The causes for which calls ran on stock kernels, with how many each cost."""
 
 
 class _Task(NamedTuple):
@@ -69,22 +80,40 @@ class _Task(NamedTuple):
 class Driver:
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.executed = Counter(dict.fromkeys((*COUNTS, "native_kernel_calls"), 0))
-        """Running totals of what really ran."""
+        self._executed = Counter(dict.fromkeys((*COUNTS, "native_kernel_calls"), 0))
+        self._given: Counter[str] = Counter()
+        """The totals of all fragments as they were recorded."""
+        self._uncounted: dict[Rerun, int] = {}
+        """Counting a run takes longer than a short one does, so that is put off."""
+        self.native_seconds = 0.0
         self.fallbacks = Fallbacks()
         self.compared = Comparisons()
         self.outran_compiler = False
         """Whether a loop ran on stock kernels while its code was being compiled."""
         self._native: dict[Site | None, NativeLoop] = {}
-        self._allowance = Allowance()
+        self.allowance = Allowance()
         self._compiling = [backend() for backend in COMPILING_BACKENDS]
-        self._forms = Forms(Processes(), self._compiling, self._allowance)
+        self._forms = Forms(Processes(), self._compiling, self.allowance)
         self._warned = False
 
     @property
     def native(self) -> list[NativeLoop]:
         """Each loop that ran natively."""
+        self._count_reruns()
         return list(self._native.values())
+
+    @property
+    def executed(self) -> Counter[str]:
+        """Running totals of what really ran."""
+        self._count_reruns()
+        return self._executed
+
+    @property
+    def correction(self) -> Counter[str]:
+        """What really ran, less what was recorded."""
+        correction = Counter(self.executed)
+        correction.subtract(self._given)
+        return correction
 
     def reconfigure(self, options: Options) -> None:
         """Go by these options from the next run on. The totals, plans and code stay."""
@@ -95,20 +124,26 @@ class Driver:
         self.fallbacks.charge(cause, calls)
         self.fallbacks.report(cause, self.options.strict)
 
-    def run(self, program: Program, resources: Resources, *, plan: bool = True) -> None:
+    def run(self, program: Program, resources: Resources) -> Ran:
         """Leave every buffer as stock pystencils would. Under `strict` it raises only after that.
 
         The program binds its names first, and has no external op and no exchange between ranks.
-        Without `plan` it runs straight on stock kernels, which is quicker for a few calls.
         """
-        if not plan:
-            form, fragment = self._forms.as_recorded(program)
-            form.on_stock.bind(Run(resources, fragment.sites))()
-            form.plan.add_counts(0, self.executed)
-        elif self.options.verify:
-            verified(program, resources, self._run, self._afresh, self.compared)
-        else:
-            self._run(program, resources)
+        self._given.update(counts(program.body))
+        if not self.options.verify:
+            return self._run(program, resources)
+        verified(program, resources, self._run_checked, self._afresh, self.compared)
+        return Ran(None, {})
+
+    def run_again(self, rerun: Rerun) -> None:
+        """It must be bound."""
+        assert rerun.action
+        start = perf_counter()
+        rerun.action()
+        self.native_seconds += perf_counter() - start
+        self._uncounted[rerun] = self._uncounted.get(rerun, 0) + 1
+        if len(self._uncounted) > _MOST_UNCOUNTED:
+            self._count_reruns()
 
     def repeat(self, program: Program, resources: Resources, stop: Stop) -> int:
         """Run a program that ends in its one loop, until `stop()`. Returns the iterations run.
@@ -117,24 +152,32 @@ class Driver:
         under `verify` it may return early. Under `mpi` all ranks call it together, and `stop` may
         be collective: they ask it equally often.
         """
-        if not self.options.verify:
-            return self._repeat(program, resources, stop)
-        part = part_of_loop(program, 0, min(_count(program), _VERIFIED_AT_A_TIME))
-        replay = partial(self._repeat, stop=stop)
-        return verified(part, resources, replay, self._afresh, self.compared) or 0
+        if self.options.verify:
+            part = part_of_loop(program, 0, min(_count(program), _VERIFIED_AT_A_TIME))
+            replay = partial(self._repeat, stop=stop)
+            done = verified(part, resources, replay, self._afresh, self.compared) or 0
+        else:
+            done = self._repeat(program, resources, stop)
+        for key, count in counts(program.body).items():
+            self._given[key] += count // _count(program) * done
+        return done
 
     @cached_property
     def _forms_on_ranks(self) -> Forms:
         from graphdh.runtime.ranks import Ranks  # starts MPI
 
-        return Forms(Ranks(), self._compiling, self._allowance)
+        return Forms(Ranks(), self._compiling, self.allowance)
 
     def _afresh(self, program: Program, resources: Resources) -> None:
         """Run natively, and leave this driver's totals alone."""
         Driver(Options(fast=True, compile="always")).run(program, resources)
 
-    def _run(self, program: Program, resources: Resources) -> None:
-        causes: list[Fallback] = []
+    def _run_checked(self, program: Program, resources: Resources) -> None:
+        self._run(program, resources)
+
+    def _run(self, program: Program, resources: Resources) -> Ran:
+        refused: Counter[Fallback] = Counter()
+        rerun = None
         is_cut = is_sprawling(program)
         for piece in pieces(program) if is_cut else [program]:
             if is_cut and not is_worth_planning(piece, self.options):
@@ -144,10 +187,13 @@ class Driver:
                 continue
             task = self._task(self._forms, piece, resources, None)
             self._execute(task)
-            for cause, calls in task.refused.items():
-                self.fallbacks.charge(cause, calls)
-            causes += task.refused
-        self._report(causes)
+            refused.update(task.refused)
+            if task.native and not is_cut:
+                rerun = Rerun(task.form, task.native, task.run, counts(program.body))
+        for cause, calls in refused.items():
+            self.fallbacks.charge(cause, calls)
+        self._report(refused)
+        return Ran(rerun, refused)
 
     def _repeat(self, program: Program, resources: Resources, stop: Stop) -> int:
         forms = self._forms_on_ranks if self.options.mpi else self._forms
@@ -189,14 +235,14 @@ class Driver:
 
     def _or_faster(self, stop: Stop, form: Form, program: Program) -> Stop:
         """Whether to end a run on stock kernels: for `stop`, or since the rest can run faster."""
-        start, waited = perf_counter(), self._allowance.waited
+        start, waited = perf_counter(), self.allowance.waited
 
         def ends() -> bool:
             if stop():
                 return True
             if isinstance(form, Unplanned):
-                return self._allowance.may_plan(program, self.options)
-            so_far = perf_counter() - start - (self._allowance.waited - waited)
+                return self.allowance.may_plan(program, self.options)
+            so_far = perf_counter() - start - (self.allowance.waited - waited)
             self._await_code(form, max(stock_seconds(program), so_far), stop)
             return form.is_settled
 
@@ -208,7 +254,7 @@ class Driver:
         `ahead` is the fragment's time on stock kernels. With None, only cached code is used.
         """
         start, on_any = perf_counter(), form.processes.highest
-        patience = None if ahead is None else self._allowance.patience(ahead, self.options)
+        patience = None if ahead is None else self.allowance.patience(ahead, self.options)
         end = start + (patience or 0)
         # Ranks go round this loop equally often, and change over to native code together.
         while on_any(not self._link(form, patience)):
@@ -219,7 +265,7 @@ class Driver:
         else:
             form.settle()
         if patience is not None:
-            self._allowance.spend(waiting=perf_counter() - start)
+            self.allowance.spend(waiting=perf_counter() - start)
 
     def _link(self, form: Form, patience: float | None) -> bool:
         try:
@@ -231,19 +277,27 @@ class Driver:
     def _execute(self, task: _Task) -> int:
         """Returns how many of the open loop's iterations were left out, because it was stopped."""
         form, run, action, native, _ = task
-        wanted, start, waited = run.rounds, perf_counter(), self._allowance.waited
+        wanted, start, waited = run.rounds, perf_counter(), self.allowance.waited
         action()
         form.plan.add_counts(run.rounds, self.executed)
         if native:
+            self.native_seconds += perf_counter() - start
             self._count_native(native, run, form.has_loop)
         else:
-            waiting = self._allowance.waited - waited
-            self._allowance.spend(on_stock=perf_counter() - start - waiting)
+            waiting = self.allowance.waited - waited
+            self.allowance.spend(on_stock=perf_counter() - start - waiting)
         return (wanted - run.rounds) * form.plan.unrolled
 
-    def _count_native(self, split: Split, run: Run, has_loop: bool) -> None:
-        calls, strategy = split.native_calls(run.rounds), run.strategy or Strategy()
-        self.executed["native_kernel_calls"] += calls
+    def _count_reruns(self) -> None:
+        uncounted, self._uncounted = self._uncounted, {}
+        for rerun, times in uncounted.items():
+            rerun.form.plan.add_counts(rerun.run.rounds, self._executed, times)
+            self._given.update({key: times * count for key, count in rerun.recorded.items()})
+            self._count_native(rerun.native, rerun.run, rerun.form.has_loop, times)
+
+    def _count_native(self, split: Split, run: Run, has_loop: bool, times: int = 1) -> None:
+        calls, strategy = times * split.native_calls(run.rounds), run.strategy or Strategy()
+        self._executed["native_kernel_calls"] += calls
         if known := self._native.get(split.site):
             # The few calls before or after a loop start at its line too, and do not speak for it.
             calls, strategy = calls + known.calls, strategy if has_loop else known.strategy

@@ -117,18 +117,6 @@ class Forms:
         self._reader, self._serials = Reader(), count()
         self._kept: dict[Hashable, tuple[int, Form]] = {}
         """Each with a serial number, which is equal on all ranks if they made it together."""
-        self._as_recorded: dict[Hashable, Form] = {}
-
-    def as_recorded(self, program: Program) -> tuple[Form, Fragment]:
-        """A form for which no pass runs and nothing is compiled. It has no open loop."""
-        fragment = self._reader.read(program, shortest=math.inf)
-        form = self._as_recorded.get(fragment.form)
-        if form is None:
-            if len(self._as_recorded) >= _FORMS_KEPT:
-                self._as_recorded.clear()
-            form = Form(fragment, plan_as_recorded(fragment), self._processes)
-            self._as_recorded[fragment.form] = form
-        return form, fragment
 
     def find(
         self, program: Program, resources: Resources, options: Options

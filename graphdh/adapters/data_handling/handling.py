@@ -248,6 +248,7 @@ class GraphDataHandling(HostMethods):
         """Go on with a table of its own, which follows the mappings that it has shared."""
         old, shared = self._table, {name: self.__dict__[name] for name in _MAPPINGS}
         old.remove_sharer(self)
+        old.recorder.end_epoch()
         self._start_recording(old.recorder.options, old.scope)
         for flags, domain_flag in old.domain_flags.items():
             self._table.add_flag_array(flags, domain_flag)

@@ -40,7 +40,7 @@ class _Arguments:
     def submit(self, table: PatchTable, keywords: dict[str, object]) -> None:
         self._used = {name: entry.number for name, entry in self._scalars.items()}
         scalars = self._used | keywords
-        shaping = tuple([scalars.pop(name) for name in self._shaping])
+        shaping = tuple([scalars[name] for name in self._shaping])
         plain = not shaping or all(type(value) is int for value in shaping)
         call = self._calls.get(shaping) if plain else None
         if call is None or not table.submit_again(call, scalars):

@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Callable
 from operator import getitem
 from pathlib import Path
+from time import monotonic
 from typing import NamedTuple
 
 from graphdh.ir.ops import Launch
@@ -18,6 +19,7 @@ from graphdh.runtime import libraries
 
 _WORTH_COMPILING = 256
 """Calls that were taken as expected."""
+_BETWEEN_TRIES = 0.01
 
 
 class _Exports(NamedTuple):
@@ -29,10 +31,15 @@ class _Gates:
     def __init__(self) -> None:
         self._library: libraries.Library | None = None
         self._exports: _Exports | None = None
+        self._following = 0, 0
+        """The id of the expected calls that the gates hold, and the thread."""
+        self._next_try = 0.0
         self._possible = getattr(sys, "_is_gil_enabled", lambda: True)()
 
     def serve(self, expected: ExpectedCalls, wait: bool) -> None:
         """Have the gates count down what was just loaded. With `wait`, they are compiled first."""
+        if expected.lap.is_served and self._following == (id(expected), expected.thread):
+            return
         self._exports = self._exports or self._load(expected, wait)
         if not self._exports:
             return
@@ -40,13 +47,16 @@ class _Gates:
             if may_be_gated(method := vars(owner)[name]):
                 setattr(owner, name, self._exports.gate_class(method))
         left, waiting = ctypes.byref(expected.left), expected.lock.waiting
-        self._exports.follow(expected, expected.shortcuts, waiting, left, expected.thread)
+        self._exports.follow(expected, expected.current, waiting, left, expected.thread)
+        self._following, expected.lap.is_served = (id(expected), expected.thread), True
 
     def _load(self, expected: ExpectedCalls, wait: bool) -> _Exports | None:
         if self._library is None and self._possible:
             self._library = _library_for(expected)
-        if self._library is None:
+        # Looking for the library takes longer than a short queue does.
+        if self._library is None or (not wait and monotonic() < self._next_try):
             return None
+        self._next_try = monotonic() + _BETWEEN_TRIES
         try:
             if wait or expected.taken >= _WORTH_COMPILING:
                 libraries.build([self._library], urgent=wait)
@@ -60,7 +70,7 @@ class _Gates:
 
 def _library_for(expected: ExpectedCalls) -> libraries.Library | None:
     """It takes the compiler of one of the loop's kernels, which is known to work here."""
-    ops = (call.op for call in expected.cycle)
+    ops = (call.op for call in expected.lap.times)
     sources = (op.kernel.host_source for op in ops if isinstance(op, Launch))
     if not (compiler := next((each.compiler for each in sources if each), None)):
         return None

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import NamedTuple, TypeAlias, TypeVar
-from weakref import WeakKeyDictionary, ref
+from weakref import ReferenceType, WeakKeyDictionary, ref
 
 import numpy as np
 
 from graphdh.arrays import Array, in_host_memory
 from graphdh.recording.call import Call
-from graphdh.recording.gates.expected import ExpectedCalls
+from graphdh.recording.gates.expected import ExpectedCalls, Load
 from graphdh.recording.sites import calling_frames, current_site, user_frame
 
 Method: TypeAlias = Callable[..., None]
@@ -30,20 +31,34 @@ class Conditions(NamedTuple):
 
 
 class Shortcut(NamedTuple):
-    """gate.hpp reads these fields by position."""
+    """gate.hpp reads these fields by position.
+
+    It outlasts a load, so it refers weakly to the arguments, and to all that `attributes` names.
+    """
 
     method: Method
     frames: tuple[tuple[CodeType, int], ...]
     """The instructions from the caller's out to the last of the user's callers."""
-    owner: Callable[[], object]
     arguments: tuple[object, ...]
-    """Those after the owner, and then the keywords' values."""
+    """The owner, the others, and then the keywords' values. `learn` stands for any scalar."""
     keywords: tuple[str, ...]
     attributes: tuple[tuple[object, str, object], ...]
-    """Objects, None for the owner, and the value that an attribute of each must still have."""
+    """Objects, and the value that an attribute of each must still have."""
     contents: tuple[tuple[memoryview, bytes], ...]
-    calls: int
+    calls: tuple[tuple[Call, tuple[_Scalar, ...]], ...]
     swaps: tuple[object, ...]
+
+
+class _Scalar(NamedTuple):
+    """Where a gate finds one scalar of a call, and where it notes a new value."""
+
+    name: str
+    position: int
+    """Among the arguments; -1 if it is always `value`."""
+    value: int | float
+    stream: array[float]
+    integers: tuple[int, int] | None
+    """The least that it takes, and the first that it does not. None for a float."""
 
 
 GATED_PLACES: set[tuple[type, str]] = set()
@@ -68,7 +83,7 @@ def may_be_gated(method: object) -> bool:
 
 def learn(
     expected: ExpectedCalls,
-    load: list[object],
+    load: Load,
     before: int,
     method: Method,
     given: tuple[object, ...],
@@ -76,16 +91,25 @@ def learn(
 ) -> None:
     """Called by a gate after `method(*given)` has counted down from `before`.
 
-    The last of `given` were passed by these `keywords`. `load` is the shortcuts from that time.
+    The last of `given` were passed by these `keywords`. `load` is the one from that time.
     """
     with expected.lock:
-        cycle, left = expected.cycle, expected.left.value
-        if not left or expected.shortcuts is not load:  # It has run out, or has been unloaded.
+        if expected.current[0] is not load:
             return
-        calls = [cycle[-n % len(cycle)] for n in range(before, left, -1)]
+        cycle, known = expected.lap.calls, load.shortcuts
+        calls = [cycle[-n % len(cycle)] for n in range(before, expected.left.value, -1)]
         if _all_from_this_line(calls):
             frames = _frames(sys._getframe(1), calling_frames(user_frame())[-1])
-            load[-before % len(cycle)] = _shortcut(method, frames, given, keywords or (), calls)
+            old = known[-before % len(cycle)]
+            new = _shortcut(method, frames, given, keywords or (), calls)
+            around, count = cycle * 2, len(calls)
+            for place, call in enumerate(cycle):  # The lap may hold a loop, unrolled.
+                if (
+                    call is calls[0]
+                    and known[place] is old
+                    and around[place : place + count] == calls
+                ):
+                    known[place] = new
 
 
 def _all_from_this_line(calls: Sequence[Call]) -> bool:
@@ -103,7 +127,6 @@ def _shortcut(
     calls: Sequence[Call],
 ) -> Shortcut | bool:
     """False if there can be none, so that the gate stops asking."""
-    owner, *arguments = given
     positional = len(given) - len(keywords)
     by_keyword = dict(zip(keywords, given[positional:], strict=True))
     conditions = _CONDITIONS[method](*given[:positional], **by_keyword)
@@ -111,18 +134,47 @@ def _shortcut(
         return False
     arrays = map(in_host_memory, conditions.arrays)
     dense = [each for each in arrays if each is not None and each.flags.c_contiguous]
-    watched = (*conditions.attributes, *((call, "scalars") for call in calls if call.scalars))
+    free = {
+        name: positional + at
+        for at, name in enumerate(keywords)
+        if _may_change(name, by_keyword[name], calls)
+    }
+    watched = ((it, name, getattr(it, name)) for it, name in conditions.attributes)
     return len(dense) == len(conditions.arrays) and Shortcut(
         method,
         frames,
-        ref(owner),
-        tuple(arguments),
+        tuple(learn if at in free.values() else _weak(each) for at, each in enumerate(given)),
         keywords,
-        tuple((None if it is owner else it, name, getattr(it, name)) for it, name in watched),
+        tuple((_weak(it), name, _weak(value)) for it, name, value in watched),
         tuple((each.data, each.tobytes()) for each in dense),
-        len(calls),
+        tuple((call, tuple(_scalars(call, free))) for call in calls),
         tuple(call.swaps for call in calls if call.swaps),
     )
+
+
+def _may_change(keyword: str, value: object, calls: Sequence[Call]) -> bool:
+    """Whether the keyword is a scalar that the calls take as it is, and that shapes none."""
+    takers = [call for call in calls if keyword in call.scalars]
+    if not takers or any(keyword in dict(call.op.scalars) for call in calls):
+        return False
+    return all(
+        type(value) is int if keyword in call.stock.integers else isinstance(value, float)
+        for call in takers
+    )
+
+
+def _scalars(call: Call, free: Mapping[str, int]) -> Iterator[_Scalar]:
+    for name, value in call.scalars.items():
+        held = call.stock.integers.get(name)
+        integers = None if held is None else (held.start, held.stop)
+        yield _Scalar(name, free.get(name, -1), value, call.streams[name].values, integers)
+
+
+def _weak(value: object) -> object:
+    """A weak reference, if it can have one. A gate takes each for its object."""
+    if isinstance(value, ReferenceType):
+        return object()  # which nothing equals
+    return ref(value) if type(value).__weakrefoffset__ else value
 
 
 def _frames(frame: FrameType, last: FrameType) -> tuple[tuple[CodeType, int], ...]:

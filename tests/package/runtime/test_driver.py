@@ -140,19 +140,6 @@ def test_a_loop_that_cannot_afford_planning_still_stops(world, step, monkeypatch
     assert driver.executed["exchange_bytes"] == driver.executed["exchanges"] * step[0].nbytes
 
 
-def test_a_few_calls_run_as_they_were_recorded(world, step, monkeypatch):
-    monkeypatch.setattr("graphdh.planning.plan.optimize", None)
-    driver = Driver(ALWAYS)
-    for first in (1.0, 1.5):
-        launch = replace(step[1], scalars=(("a", Column(np.linspace(first, 2, 4).tobytes())),))
-        body = Loop(4, (step[0], step[0], launch, step[2]))
-        expected = world.stock(body)
-        driver.run(world.program(body), world.resources(), plan=False)
-        world.assert_holds(expected)
-    assert (driver.executed["exchanges"], native_calls(driver)) == (16, 0)
-    assert not driver.fallbacks.listed()
-
-
 class Interpreting(Code):
     """A back end and its code in one. It takes whole plans that have no scalars."""
 

@@ -1,0 +1,157 @@
+"""Under `fast`: which calls may wait, and an account of those that may not.
+
+Waiting pays only where the calls between two host accesses, a *stretch*, would gain more as native
+code than a flush costs. A stretch is known by its first call. Once it has been too brief a few
+times in a row, its calls run at once, until it outgrows that.
+
+Calls that come in no repeating order make no loop, and so run at once too, until a loop shows. But
+any one of them that is worth a flush by itself still runs natively.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TypeVarTuple
+
+from graphdh.ir.program import Fallback
+from graphdh.recording.call import Call
+from graphdh.recording.call_log import CallLog
+from graphdh.recording.sites import current_site
+from graphdh.runtime.driver import Driver
+
+Parts = TypeVarTuple("Parts")
+
+FLUSH_SECONDS = 2e-5
+"""What deferring and flushing a known queue costs, over running its calls at once."""
+_PATIENCE = 3
+"""After a stretch has been too brief so often in a row, its calls run at once."""
+_IN_A_LOOP = 3
+"""A call that cannot be deferred is worth a fallback once it has been made this often."""
+_ACCESSES_IN_A_LOOP = 32
+_STEADY = 96
+"""So many calls of one loop end a disorder."""
+_FREQUENT_ACCESS = (
+    "this line uses an array every few calls, so the calls in between run at once: on a grid this "
+    "small, do that only every ten steps or more"
+)
+_DISORDER = (
+    "the calls around this line come in no repeating order, so they run at once: make the same "
+    "calls in each step, and let a scalar switch a kernel's term on and off"
+)
+
+
+@dataclass(slots=True)
+class _Tally:
+    """What one cause has cost. It is counted here, because a cause is slow to hash."""
+
+    cause: Fallback
+    calls: int = 0
+    accesses: int = 0
+    reported: bool = False
+
+
+class Admission:
+    def __init__(self, log: CallLog, driver: Driver) -> None:
+        self._log, self._driver = log, driver
+        self.disorder: _Tally | None = None
+        """While it lasts, a call waits only alone."""
+        self._first: Call | None = None
+        """Of the present stretch."""
+        self._brief: dict[Call, int] = {}
+        """By its first call, how often in a row a stretch was."""
+        self._at_once = 0.0
+        """The gain that the present stretch may still forgo, by running its calls at once."""
+        self._in_between = 0
+        """The calls of the present stretch that were too few to be replayed."""
+        self._accesses: dict[Call | None, _Tally] = {}
+        """By the first call of the stretch that the access ends."""
+        self._tallies: dict[Hashable, _Tally] = {}
+        self._beside: dict[Call, _Tally] = {}
+
+    def admits(self, call: Call) -> bool:
+        """Whether a call on arrays that the script cannot use may wait."""
+        if call.stock.refusal:
+            self.refuse(call, call, Fallback, call.stock.refusal, call.site)
+            return False
+        if not (call.count or call.may_wait):
+            return False
+        if self._first is None:
+            self._first = call
+            self._at_once = FLUSH_SECONDS if self._brief.get(call, 0) >= _PATIENCE else 0.0
+        if self._at_once:
+            if (gain := call.gain) < self._at_once:
+                self._at_once -= gain
+                self._in_between += 1
+                return False
+            self._at_once, self._in_between, self._brief[self._first] = 0.0, 0, 0
+        if self.disorder:
+            if self._log.in_loop >= _STEADY:
+                self.disorder = None
+            elif call.gain < FLUSH_SECONDS:
+                self.disorder.calls += 1
+                return False
+        return True
+
+    def note_queue(self, calls: int, is_brief: bool) -> None:
+        """A queue of so many calls is about to run."""
+        self._in_between = self._in_between + calls if is_brief else 0
+        if self._first:
+            self._brief[self._first] = self._brief.get(self._first, 0) + 1 if is_brief else 0
+
+    def note_disorder(self, calls: int, rarest: Call) -> None:
+        """A queue of so many calls made no loop. The `rarest` is likely to be in a branch."""
+        key = _DISORDER, rarest.containers
+        self.disorder = self._tally(key, Fallback, _DISORDER, rarest.site)
+        self.disorder.calls += calls
+        self._report(self.disorder)
+
+    def note_host_access(self) -> None:
+        first, self._first = self._first, None
+        if self._in_between:
+            tally = self._accesses.get(first)
+            if tally is None:
+                site = current_site()
+                tally = self._accesses[first] = self._tally(site, Fallback, _FREQUENT_ACCESS, site)
+            tally.calls += self._in_between
+            tally.accesses += 1
+            self._in_between = 0
+            if tally.accesses == _ACCESSES_IN_A_LOOP:
+                self._report(tally)
+
+    def refuse(
+        self, call: Call, key: Hashable, cause: Callable[[*Parts], Fallback], *parts: *Parts
+    ) -> None:
+        """Note a call that runs at once. It ends a stretch, as a host access does.
+
+        `cause(*parts)` says why, and is asked once for each `key`.
+        """
+        tally = self._tallies.get(key) or self._tally(key, cause, *parts)
+        tally.calls += 1 + self._in_between
+        self._first, self._in_between = None, 0
+        if not tally.reported and call.count >= _IN_A_LOOP:
+            self._report(tally)
+
+    def note_beside(self, call: Call, reason: str) -> None:
+        """Note a call that runs at once and leaves the queue alone."""
+        tally = self._beside.get(call)
+        if tally is None:
+            tally = self._beside[call] = _Tally(Fallback(reason, call.site))
+        tally.calls += 1
+
+    def settle(self, reports_beside: bool) -> None:
+        """Hand the account so far to the driver's fallbacks."""
+        fallbacks = self._driver.fallbacks
+        for call, tally in self._beside.items():
+            if reports_beside and call.count > _IN_A_LOOP:
+                fallbacks.report(tally.cause, strict=False)
+        for tally in (*self._tallies.values(), *self._beside.values()):
+            fallbacks.charge(tally.cause, tally.calls)
+            tally.calls = 0
+
+    def _tally(self, key: Hashable, cause: Callable[[*Parts], Fallback], *parts: *Parts) -> _Tally:
+        return self._tallies.get(key) or self._tallies.setdefault(key, _Tally(cause(*parts)))
+
+    def _report(self, tally: _Tally) -> None:
+        tally.reported = True
+        self._driver.fall_back(tally.cause, 0)
