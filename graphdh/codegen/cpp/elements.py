@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphdh.codegen.cpp.cells import parameter_name
 from graphdh.ir.body import expressions as ex
-from graphdh.ir.body import statements as st
 from graphdh.ir.body.tree import Body
 from graphdh.ir.kernel import Role
 
@@ -49,22 +48,3 @@ def load_of(body: Body, kind: ex.Type, element: Element) -> ex.Load:
     pairs = zip(body.position, steps, strict=False)
     cell = [ex.Binary(ex.Type.INT64, ex.Operator.ADD, *pair) for pair in pairs]
     return ex.Load(kind, element.field, (*cell, *steps[len(cell) :]))
-
-
-def loads_in(statements: Iterable[st.Statement]) -> list[ex.Load]:
-    """Those that the statements read, in order."""
-    values = (
-        each.condition if isinstance(each, st.Branch) else each.value
-        for each in st.nested(statements)
-        if not isinstance(each, st.OpaqueStatement)
-    )
-    return [part for part in st.parts(values) if isinstance(part, ex.Load)]
-
-
-def stores_in(statements: Iterable[st.Statement]) -> list[ex.Place]:
-    return [each.target for each in st.nested(statements) if isinstance(each, st.Store)]
-
-
-def elements_of(body: Body, places: Iterable[ex.Place]) -> dict[Element, ex.Type]:
-    """Each once, in order, with its type. Places at no fixed offset are left out."""
-    return {element: place.type for place in places if (element := element_at(body, place))}

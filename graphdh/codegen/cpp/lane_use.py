@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphdh.codegen.cpp.elements import element_at
+from graphdh.codegen.cpp.elements import Element, element_at
+from graphdh.codegen.cpp.shared_values import is_costly
 from graphdh.ir.body import expressions as ex
 from graphdh.ir.body import statements as st
 from graphdh.ir.body.expressions import Operator, Type
@@ -18,96 +19,127 @@ from graphdh.ir.body.tree import Body
 
 _NARROWEST = 4
 """In bytes. C computes smaller integers as ints."""
+_JOINING = (Operator.AND, Operator.OR)
 
 
 class LaneUse:
     """For `statements` of `body`, in rows along the axis `fast`."""
 
     def __init__(self, body: Body, statements: Sequence[st.Statement], fast: int) -> None:
-        self._body, self.fast, self._counter = body, fast, body.position[fast]
-        self._statements = statements  # Keeps alive the nodes that are known by identity.
+        self.statements, self.fast = statements, fast
+        self.loaded: dict[Element, Type] = {}
+        self.stored: dict[Element, Type] = {}
+        self.other_reads: set[str] = set()
+        """The fields that are read at one place for a whole row."""
+        self._body, self._counter = body, body.position[fast]
+        self._elements: dict[int, Element] = {}
         self._varying: set[int] = set()
+        self._rare: list[ex.Expression] = []
+        """All nodes but loads and plain arithmetic."""
+        self._types: set[Type] = set()
+        """Of the values that take a vector."""
         every = list(st.nested(statements))
         self._locals = {each.local.name for each in every if isinstance(each, st.Assign)}
+        self.reductions = {each.result: each for each in every if isinstance(each, st.Reduce)}
+        self._fits = True
         for statement in every:
-            self._classify(statement)
-        parts = list(st.parts(statements))
-        self.has_conditions = any(map(_is_condition, parts))
-        """If so, the caller must see to it that every load is within its array."""
-        on_vectors = self._on_vectors()
-        self.is_possible = all(map(self._is_supported, on_vectors)) and not (
-            self.has_conditions and any(map(_may_trap, parts))
+            self._statement(statement)
+        self.calls_functions = any(map(is_costly, self._rare))
+        self.has_conditions = any(map(_is_condition, (*every, *self._rare)))
+        """If so, the caller must see to it that all elements lie within their arrays."""
+        may_fail = bool(self.other_reads) or any(map(_may_trap, self._rare))
+        self.is_possible = (
+            self._fits
+            and all(map(self._is_supported, filter(self.varies, self._rare)))
+            and not self._types & {Type.FLOAT16, Type.POINTER}
+            and not (self.has_conditions and may_fail)
         )
-        types = [each.type for each in on_vectors if isinstance(each, ex.Value)]
-        types += [each.value.type for each in every if isinstance(each, st.Reduce)]
-        self.widest = max([_NARROWEST, *(np.dtype(t).itemsize for t in types if t.is_number)])
+        self.widest = max([_NARROWEST, *(np.dtype(t).itemsize for t in self._types if t.is_number)])
         """The bytes of the widest value, which sets the number of lanes."""
 
-    def varies(self, node: st.Part | ex.Place) -> bool:
+    def varies(self, node: ex.Expression) -> bool:
         return id(node) in self._varying
+
+    def element(self, place: ex.Place) -> Element:
+        """Of a place that varies."""
+        return self._elements[id(place)]
 
     def ramp_offset(self, node: ex.Expression) -> ex.Expression | None:
         """What it adds to the counter along the row, if that is the same in all lanes."""
         offset = ex.offset_from(self._counter, node)
-        return None if offset is None or any(map(self.varies, st.parts([offset]))) else offset
+        return None if offset is None or self._value(offset) else offset
 
-    def _classify(self, statement: st.Statement) -> None:
-        roots = [statement.condition] if isinstance(statement, st.Branch) else statement.children
-        for part in reversed(list(st.parts(roots))):  # Children first, and a value before its name.
-            if isinstance(part, ex.Local):
-                if isinstance(statement, st.Declare) and part is statement.local:
-                    self._locals.update([part.name] * self.varies(statement.value))
-                varies = part.name in self._locals
-            elif isinstance(part, ex.Counter):
-                varies = part == self._counter
-            else:
-                varies = any(id(child) in self._varying for child in part.children)
-            if varies:
-                self._varying.add(id(part))
+    def _statement(self, statement: st.Statement) -> None:
+        match statement:
+            case st.Declare(local, value) | st.Assign(local, value):
+                if self._value(value):
+                    self._locals.add(local.name)
+                self._value(local)
+                is_number = local.type.is_float or local.type.is_integer
+                self._fits &= is_number or isinstance(statement, st.Declare)
+            case st.Store(ex.Load(kind) as target, value) if kind is not Type.BOOL:
+                self._value(value)
+                self._fits &= self._note_element(target, self.stored)
+            case st.Reduce(_, _, value) | st.Branch(value):
+                self._value(value)
+                self._types.add(value.type)
+            case _:
+                self._fits = False
 
-    def _on_vectors(self) -> list[st.Part]:
-        """The statements, and the values that vary but for indices and ramps."""
-        found, left = [], list[st.Part](self._statements)
-        while left:
-            part = left.pop()
-            if isinstance(part, ex.Value) and not self.varies(part):
-                continue
-            found.append(part)
-            is_ramp = isinstance(part, ex.Cast) and self.ramp_offset(part.operand)
-            if not (is_ramp or isinstance(part, ex.Place)):
-                left += part.children
-        return found
+    def _value(self, node: ex.Expression) -> bool:
+        """Notes what the node and those below it need, and tells whether it varies."""
+        if isinstance(node, ex.Binary):
+            varies = self._value(node.left) | self._value(node.right)
+            if not node.type.is_float:
+                self._rare.append(node)
+        elif isinstance(node, ex.Local):
+            varies = node.name in self._locals
+        elif isinstance(node, ex.Constant):
+            return False
+        elif isinstance(node, ex.Load) and self._note_element(node, self.loaded):
+            return True
+        else:
+            self._rare.append(node)
+            if isinstance(node, ex.Place):
+                self.other_reads.add(node.field)
+            # The counter itself then needs no vector, which would be one of 64 bits.
+            is_number = node.type is not Type.BOOL
+            is_ramp = (
+                isinstance(node, ex.Cast) and is_number and bool(self.ramp_offset(node.operand))
+            )
+            varies = is_ramp or any([*map(self._value, node.children), node == self._counter])
+        if varies:
+            self._varying.add(id(node))
+            self._types.add(node.type)
+        return varies
 
-    def _is_supported(self, part: st.Part) -> bool:
-        match part:
-            case (
-                ex.Value(Type.FLOAT16 | Type.POINTER) | ex.Member() | ex.Table() | ex.OpaqueValue()
-            ):
-                return False
-            case ex.Load():
-                return element_at(self._body, part) is not None
-            case ex.Item(_, _, index):
-                return not any(map(self.varies, index))
-            case ex.Random(_, _, key):
-                return not any(map(self.varies, key))
+    def _note_element(self, place: ex.Load, among: dict[Element, Type]) -> bool:
+        if element := element_at(self._body, place):
+            among[element], self._elements[id(place)] = place.type, element
+            self._varying.add(id(place))
+            self._types.add(place.type)
+        return bool(element)
+
+    def _is_supported(self, node: ex.Expression) -> bool:
+        match node:
+            case ex.Item(_, _, operands) | ex.Random(_, _, operands):
+                return not any(map(self.varies, operands))
             case ex.Binary(_, operator, left) if left.type is Type.BOOL:
-                return operator in (Operator.AND, Operator.OR)
-            case ex.Select(Type.BOOL) | st.Assign(ex.Local(Type.BOOL | Type.OTHER)):
+                return operator in _JOINING
+            case ex.Select(Type.BOOL):
                 return False
-            case st.Store(target):
-                return self.varies(target) and target.type is not Type.BOOL
-        return not isinstance(part, st.OpaqueStatement)
+        return not isinstance(node, ex.Place | ex.Table | ex.OpaqueValue)
 
 
 def _is_condition(part: st.Part) -> bool:
-    joins = isinstance(part, ex.Binary) and part.operator in (Operator.AND, Operator.OR)
+    joins = isinstance(part, ex.Binary) and part.operator in _JOINING
     return joins or isinstance(part, ex.Select | st.Branch)
 
 
-def _may_trap(part: st.Part) -> bool:
-    match part:
+def _may_trap(node: ex.Expression) -> bool:
+    match node:
         case ex.Binary(kind, Operator.DIVIDE | Operator.REMAINDER, _, divisor) if kind.is_integer:
             return not (isinstance(divisor, ex.Constant) and divisor.value > 0)
         case ex.Item(_, _, index):
             return not all(isinstance(each, ex.Constant) for each in index)
-    return isinstance(part, ex.OpaqueValue | ex.Member)
+    return isinstance(node, ex.OpaqueValue)

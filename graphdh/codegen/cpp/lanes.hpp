@@ -39,7 +39,9 @@ struct Lanes {
     template <class T, class From>
     static Of<T> as(From value) {
         if constexpr (std::is_arithmetic_v<From>) return T(value) - Of<T>{};
-        else return __builtin_convertvector(stored<T>(value), Of<T>);
+        else if constexpr (sizeof(T) < sizeof(int)) return truncated<T>(as<int>(value), 0);
+        else if constexpr (sizeof(T) > sizeof value[0]) return widened<T>(value, all_lanes());
+        else return __builtin_convertvector(value, Of<T>);
     }
 
     // `first`, `first + 1`, and so on.
@@ -50,7 +52,16 @@ struct Lanes {
 
     template <class T>
     static Of<T> load(const T *from) {
-        return as<T>(Stored<T>(*reinterpret_cast<const typename Vector<T, lanes>::Unaligned *>(from)));
+        if constexpr (lanes == 1 || sizeof(T) >= sizeof(int)) {
+            return *reinterpret_cast<const typename Vector<T, lanes>::Unaligned *>(from);
+        } else {
+            // GCC would load small integers one by one. So each lane takes the word that holds its own.
+            constexpr int size = sizeof(T), in_word = 4 / size;
+            std::int32_t words[(lanes * size + 3) / 4]{};
+            __builtin_memcpy(words, from, lanes * size);
+            const auto below = built<int>([](int n) { return n % in_word * 8 * size; });
+            return truncated<T>(built<int>([&](int n) { return words[n / in_word]; }), below);
+        }
     }
 
     template <class T>
@@ -80,7 +91,7 @@ struct Lanes {
     static Mask mask(Condition holds) {
         if constexpr (lanes == 1) return holds;
         else if constexpr (std::is_arithmetic_v<Condition>) return as<Flag>(holds ? -1 : 0);
-        else return __builtin_convertvector(holds, Mask);
+        else return as<Flag>(holds);
     }
 
     static bool any(Mask holds) {
@@ -131,10 +142,32 @@ struct Lanes {
     // The vector that has value(n) in lane n.
     template <class T, class Value>
     static Of<T> built(Value value) {
-        return built<T>(value, std::make_integer_sequence<int, lanes>());
+        return built<T>(value, all_lanes());
     }
 
+    // The lanes from the `first` on, of `a` followed by `b`.
+    template <int first, class Value, int... n>
+    static Value window(Value a, Value b, std::integer_sequence<int, n...>) {
+        return Value{(first + n < lanes ? a : b)[(first + n) % lanes]...};
+    }
+
+    using all_lanes = std::make_integer_sequence<int, lanes>;
+
 private:
+    // Each lane's bits from `below` on, as a small integer.
+    template <class T, class Shift>
+    static Of<int> truncated(Of<int> words, Shift below) {
+        constexpr int spare = 32 - 8 * sizeof(T);
+        if constexpr (std::is_signed_v<T>) return (Of<int>)((Of<unsigned>)(words >> below) << spare) >> spare;
+        else return words >> below & ((1 << (32 - spare)) - 1);
+    }
+
+    // GCC makes one instruction of this, and four of __builtin_convertvector.
+    template <class T, class From, int... n>
+    static Of<T> widened(From value, std::integer_sequence<int, n...>) {
+        return Of<T>{T(value[n])...};
+    }
+
     template <class T>
     using Stored = typename Vector<T, lanes>::Value;
 
@@ -145,7 +178,7 @@ private:
     }
 
     template <class Value>
-    static auto lane(Value values, [[maybe_unused]] int n) {
+    static auto lane(const Value &values, [[maybe_unused]] int n) {
         if constexpr (std::is_arithmetic_v<Value>) return values;
         else return values[n];
     }
@@ -181,11 +214,9 @@ public:
 private:
     static constexpr bool slides = Lanes::count > 1 && span <= Lanes::count;
 
-    // The lanes from the `first` on, of `a` followed by `b`.
     template <int first>
     static Value window(Value a, Value b) {
-        return Lanes::template built<T>(
-            [=](int n) { return (first + n < Lanes::count ? a : b)[(first + n) % Lanes::count]; });
+        return Lanes::template window<first>(a, b, typename Lanes::all_lanes());
     }
 
     const T *next_;

@@ -20,16 +20,17 @@ from graphdh.codegen.cpp.cells import (
     counter_name,
     infix,
     neutral,
+    parameter_name,
     total_name,
 )
-from graphdh.codegen.cpp.elements import Element, element_at
+from graphdh.codegen.cpp.elements import Element
 from graphdh.codegen.cpp.lane_use import LaneUse
 from graphdh.codegen.cpp.text import block
 from graphdh.ir.body import expressions as ex
 from graphdh.ir.body import statements as st
 from graphdh.ir.body.expressions import Function, Operator, Type
 from graphdh.ir.body.tree import Body
-from graphdh.ir.kernel import Parameter
+from graphdh.ir.kernel import Parameter, Role
 
 _MASK_OPERATORS = {Operator.AND: Operator.BIT_AND, Operator.OR: Operator.BIT_OR}
 _EXTREMES = {Function.MIN: st.Reduction.MIN, Function.MAX: st.Reduction.MAX}
@@ -43,8 +44,8 @@ class Row(NamedTuple):
     """How much further along the axis `slow` it lies than the first."""
     loaded: Mapping[Element, str]
     """The variables that already hold some elements."""
-    strides: Mapping[str, str]
-    """From lane to lane, for the fields whose rows are not contiguous."""
+    scattered: frozenset[str]
+    """The fields whose rows are not contiguous."""
 
 
 class LanePrinter(CellPrinter):
@@ -82,7 +83,7 @@ class LanePrinter(CellPrinter):
 
     def store(self, target: ex.Load | ex.Member, value: str) -> str:
         element = self._in_row(target)
-        stride = self._row.strides.get(element.field)
+        stride = self._stride(element.field)
         more = [stride or "1", *self._masks[-1:]] if stride or self._masks else []
         return f"_lanes.store({', '.join([element.address(self._counters), value, *more])});"
 
@@ -150,7 +151,7 @@ class LanePrinter(CellPrinter):
 
     def _load(self, load: ex.Load) -> Code:
         element = self._in_row(load)
-        stride = self._row.strides.get(element.field)
+        stride = self._stride(element.field)
         arguments = element.address(self._counters) + (f", {stride}" if stride else "")
         return Code(self._row.loaded.get(element) or f"_lanes.load({arguments})")
 
@@ -183,10 +184,12 @@ class LanePrinter(CellPrinter):
         listed = ", ".join(value.text for value in values)
         return Code(f"_lanes.each([]({taken}) {{ return {one.text}; }}, {listed})")
 
+    def _stride(self, field: str) -> str | None:
+        is_scattered = field in self._row.scattered
+        return parameter_name(Role.STRIDE, field, self._use.fast) if is_scattered else None
+
     def _in_row(self, place: ex.Place) -> Element:
-        element = element_at(self.body, place)
-        assert element
-        return element.moved(self._row.slow, self._row.number)
+        return self._use.element(place).moved(self._row.slow, self._row.number)
 
 
 def _is_promoted(kind: Type) -> bool:

@@ -12,7 +12,9 @@ Nothing is regrouped, so this needs no fast math.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple, TypeGuard
 
 from graphdh.codegen.cpp.elements import Element, element_at, load_of
@@ -74,6 +76,44 @@ def share_values(
     kept = st.needed(with_replacements(statements, lambda part: new.get(id(part))))
     read = {part.field for part in st.parts(kept) if isinstance(part, ex.Load)}
     return [table for table in tables if table.store.target.field in read], kept
+
+
+def with_calls_named(
+    statements: Sequence[st.Statement], constant: Collection[str]
+) -> tuple[st.Statement, ...]:
+    """A variable holds each costly call that one visit makes several times, outside branches.
+
+    Compilers would find that too, but only after they have vectorised a loop for each call.
+    """
+    assigned = {each.local for each in st.nested(statements) if isinstance(each, st.Assign)}
+    taken = {part.name for part in st.parts(statements) if isinstance(part, ex.Local)}
+    names = (name for number in count() if (name := f"call{number}") not in taken)
+
+    def is_settled(part: st.Part) -> bool:
+        if isinstance(part, ex.Place):
+            return part.field in constant
+        return not (isinstance(part, ex.Local) and part in assigned)
+
+    def calls(statement: st.Statement) -> list[ex.Math]:
+        found = filter(is_costly, st.parts([] if isinstance(statement, st.Branch) else [statement]))
+        return [call for call in found if all(map(is_settled, st.parts([call])))]
+
+    uses = Counter(call for statement in statements for call in calls(statement))
+    named: dict[st.Part, st.Part] = {}
+    result: list[st.Statement] = []
+
+    def add(statement: st.Statement) -> None:
+        result.extend(
+            with_replacements([statement], lambda p: named.get(p) if is_costly(p) else None)
+        )
+
+    for statement in statements:
+        for call in reversed(calls(statement)):  # Inner ones first.
+            if uses[call] > 1 and call not in named:
+                add(st.Declare(local := ex.Local(call.type, next(names)), call))
+                named[call] = local
+        add(statement)
+    return tuple(result)
 
 
 def _centred(

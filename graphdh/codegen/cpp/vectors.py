@@ -19,6 +19,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -32,11 +33,12 @@ from graphdh.codegen.cpp.cells import (
     parameter_name,
     total_name,
 )
-from graphdh.codegen.cpp.elements import Element, accessor, elements_of, loads_in, stores_in
+from graphdh.codegen.cpp.elements import Element, accessor
 from graphdh.codegen.cpp.lane_use import LaneUse
 from graphdh.codegen.cpp.lanes import LanePrinter, Row
-from graphdh.codegen.cpp.shared_values import SharedValue, is_costly, share_values
+from graphdh.codegen.cpp.shared_values import SharedValue, share_values, with_calls_named
 from graphdh.codegen.cpp.text import block
+from graphdh.ir.body import expressions as ex
 from graphdh.ir.body import statements as st
 from graphdh.ir.body.tree import Body
 from graphdh.ir.buffer import Buffer
@@ -58,17 +60,18 @@ _BLOCKS = {1: (1024,), 2: (8, 128), 3: (4, 8, 64)}
 
 
 class _Sweep(NamedTuple):
-    """What all the loop nests of one kernel have in common."""
+    """All that a kernel's code depends on. The calls before and after a swap have it in common."""
 
     body: Body
     source: Source
-    op: Launch
     axes: tuple[int, ...]
     """The slowest first."""
+    counters: tuple[range, ...]
+    operations: int
     constant: frozenset[str]
     """The fields that no store can change."""
-    strides: Mapping[str, str]
-    """From cell to cell of a row, for the fields in which that is not 1."""
+    scattered: frozenset[str]
+    """The fields whose rows are not contiguous."""
     padded: bool
 
 
@@ -77,36 +80,45 @@ def vector_code(stage: Stage, source: Source, strides: Strides) -> str | None:
     op = stage.op
     if source.code is not None or not (stage.grid and isinstance(op, Launch) and op.space):
         return None
-    body, axes = op.kernel.body, stage.grid.axes
+    body, axes, operations = op.kernel.body, stage.grid.axes, op.kernel.operations or 0
     if not body or len(axes) > MAX_AXES or op.space[axes[-1]].step != 1:
         return None
     buffers = {argument.field: argument.effect.buffer for argument in op.arguments}
-    statements = _without_unread_stores(body, {f for f, b in buffers.items() if b in stage.unread})
-    places = [*loads_in(statements), *stores_in(statements)]
-    elements, use = elements_of(body, places), LaneUse(body, statements, axes[-1])
-    if not use.is_possible or any(len(buffers[e.field].shape) != len(axes) for e in elements):
+    unread = frozenset(field for field, buffer in buffers.items() if buffer in stage.unread)
+    use = _lane_use(body, unread, axes[-1])
+    elements = [*use.loaded, *use.stored]
+    used = {element.field: buffers[element.field] for element in elements}
+    if not use.is_possible or any(len(buffer.shape) != len(axes) for buffer in used.values()):
         return None
-    if use.has_conditions and not (all(map(use.varies, places)) and _stay_within(op, elements)):
+    if use.has_conditions and not _stay_within(op, elements):
         return None
-    apart = {
-        field: parameter_name(Role.STRIDE, field, axes[-1])
-        for field in (element.field for element in elements)
-        if _stride(buffers[field], strides, axes[-1]) != 1
-    }
-    if _WORTH_GATHERING * sum(e.field in apart for e in elements) > (op.kernel.operations or 0):
+    scattered = frozenset(
+        f for f, buffer in used.items() if _stride(buffer, strides, axes[-1]) != 1
+    )
+    if _WORTH_GATHERING * sum(each.field in scattered for each in elements) > operations:
         return None
-    written = {buffers[place.field] for place in stores_in(statements)}
+    written = {buffers[element.field] for element in use.stored}
     constant = frozenset(field for field, buffer in buffers.items() if buffer not in written)
-    sweep = _Sweep(body, source, op, axes, constant, apart, padded=bool(strides))
-    printer = CellPrinter(body, source.parameters)
-    lines = [*_accessors(source, elements), *printer.with_totals(_loops(sweep, statements))]
-    return printer.function(source.function, lines)
+    sweep = _Sweep(body, source, axes, op.counters, operations, constant, scattered, bool(strides))
+    return _function(sweep, use)
 
 
-def _without_unread_stores(body: Body, unread: set[str]) -> tuple[st.Statement, ...]:
-    if unread:
-        unread -= {load.field for load in loads_in(body.essential)}
-    return (unread and st.needed(body.essential, unread)) or body.essential
+@lru_cache(maxsize=256)
+def _lane_use(body: Body, unread: frozenset[str], fast: int) -> LaneUse:
+    if unread:  # A visit may read what it has just stored.
+        stores = (each for each in st.nested(body.essential) if isinstance(each, st.Store))
+        targets = {id(store.target) for store in stores}
+        places = (part for part in st.parts(body.essential) if isinstance(part, ex.Place))
+        unread -= {place.field for place in places if id(place) not in targets}
+    return LaneUse(body, (unread and st.needed(body.essential, unread)) or body.essential, fast)
+
+
+@lru_cache(maxsize=256)
+def _function(sweep: _Sweep, use: LaneUse) -> str:
+    printer = CellPrinter(sweep.body, sweep.source.parameters)
+    accessors = _accessors(sweep.source, [*use.loaded, *use.stored])
+    lines = [*accessors, *printer.with_totals(_loops(sweep, use))]
+    return printer.function(sweep.source.function, lines)
 
 
 def _stride(buffer: Buffer, strides: Strides, axis: int) -> float:
@@ -139,23 +151,30 @@ def _accessor(field: str, dimensions: int, terms: Iterable[str]) -> Iterator[str
     return block(opening, [f"return {' + '.join(terms)};"], ";")
 
 
-def _loops(sweep: _Sweep, statements: Sequence[st.Statement]) -> Iterable[str]:
-    tables: list[SharedValue] = []
-    if all(span.step == 1 for span in sweep.op.counters):
+def _loops(sweep: _Sweep, use: LaneUse) -> Iterable[str]:
+    if not use.calls_functions:
+        return _Nest(sweep, use).loops()
+    tables, statements = list[SharedValue](), use.statements
+    if all(span.step == 1 for span in sweep.counters):
         tables, statements = share_values(sweep.body, statements, sweep.constant)
     if not tables:
-        return _Nest(sweep, statements).loops()
+        return _loops_of(sweep, statements)
     sizes = dict(zip(sweep.axes, _BLOCKS[len(sweep.axes)], strict=True))
     names = frozenset(table.store.target.field for table in tables)
     sweep = sweep._replace(constant=sweep.constant | names, padded=True)
     lines = [line for table in tables for line in _filling(sweep, table, sizes)]
-    lines += _within_block([range(1)] * len(sizes), _Nest(sweep, statements).loops())
+    lines += _within_block([range(1)] * len(sizes), _loops_of(sweep, statements))
     for axis, size in reversed(sizes.items()):
         first = f"_first_{axis}"
         loop = f"for (int64_t {first} = _start_{axis}; {first} < _stop_{axis}; {first} += {size})"
         end = f"const int64_t _end_{axis} = graphdh::least({first} + {size}, _stop_{axis});"
         lines = list(block(loop, [end, *lines]))
     return lines
+
+
+def _loops_of(sweep: _Sweep, statements: Sequence[st.Statement]) -> Iterable[str]:
+    named = with_calls_named(statements, sweep.constant)
+    return _Nest(sweep, LaneUse(sweep.body, named, sweep.axes[-1])).loops()
 
 
 def _filling(sweep: _Sweep, table: SharedValue, sizes: Mapping[int, int]) -> Iterator[str]:
@@ -168,7 +187,7 @@ def _filling(sweep: _Sweep, table: SharedValue, sizes: Mapping[int, int]) -> Ite
         for at, axis in enumerate(sizes)
     )
     yield from _accessor(target.field, len(sizes), [data, *terms])
-    yield from _within_block(table.reach, _Nest(sweep, [table.store]).loops())
+    yield from _within_block(table.reach, _loops_of(sweep, [table.store]))
 
 
 def _within_block(reach: Sequence[range], loops: Iterable[str]) -> Iterator[str]:
@@ -187,24 +206,19 @@ def _plus(number: int) -> str:
 class _Nest:
     """Runs statements for the cells from `_start_0`, ... to `_stop_0`, ..."""
 
-    def __init__(self, sweep: _Sweep, statements: Sequence[st.Statement]) -> None:
-        self._sweep, self._statements, self._axes = sweep, statements, sweep.axes
+    def __init__(self, sweep: _Sweep, use: LaneUse) -> None:
+        self._sweep, self._use, self._axes = sweep, use, sweep.axes
         self._slow, self._fast = self._axes[0], self._axes[-1]
-        self._use = LaneUse(sweep.body, statements, self._fast)
         self._counters = [counter_name(axis) for axis in range(len(self._axes))]
-        calls_functions = any(map(is_costly, st.parts(statements)))
-        self._light = (sweep.op.kernel.operations or 0) <= _MOST_OPERATIONS and not calls_functions
-        loads = loads_in(statements)
-        self._stored = elements_of(sweep.body, stores_in(statements))
+        self._light = sweep.operations <= _MOST_OPERATIONS and not use.calls_functions
         self._early = {
             element: kind
-            for element, kind in elements_of(sweep.body, loads).items()
-            if element.field in sweep.constant and element.field not in sweep.strides
+            for element, kind in use.loaded.items()
+            if kind.is_float and element.field in sweep.constant - sweep.scattered
         }
-        """The reads that may be made before any store."""
-        reductions = (each for each in st.nested(statements) if isinstance(each, st.Reduce))
-        self._reductions = {each.result: each for each in reductions}.values()
-        self._may_repeat = not self._reductions and {e.field for e in loads} <= sweep.constant
+        """The reads that may be shared, and so be made before any store."""
+        read = {element.field for element in use.loaded} | use.other_reads
+        self._may_repeat = not use.reductions and read <= sweep.constant
         """Whether visiting a cell twice does no harm."""
 
     def loops(self) -> Iterator[str]:
@@ -213,12 +227,12 @@ class _Nest:
             return
         counter, stop = self._counters[self._slow], f"_stop_{self._slow}"
         yield f"int64_t {counter} = _start_{self._slow};"
-        are_neighbours = self._sweep.op.counters[self._slow].step == 1
+        are_neighbours = self._sweep.counters[self._slow].step == 1
         shared = len(self._shared(2))
         if (
             self._light
             and are_neighbours
-            and (shared or self._reductions)
+            and (shared or self._use.reductions)
             and shared <= _MOST_SHARED
         ):
             yield from block(f"for (; {counter} + 1 < {stop}; {counter} += 2)", self._slabs(2))
@@ -247,11 +261,11 @@ class _Nest:
         names = {element: f"_read{number}" for number, element in enumerate(early)}
         lines += [f"const auto {names[element]} = {value};" for element, value in early.items()]
         for number in range(count):
-            row = Row(self._slow, number, names, sweep.strides)
+            row = Row(self._slow, number, names, sweep.scattered)
             printer = LanePrinter(sweep.body, sweep.source.parameters, self._use, row)
-            cell = printer.statements(self._statements)
+            cell = printer.statements(self._use.statements)
             lines += block("", cell) if count > 1 else cell
-            for reduce in self._reductions:
+            for reduce in self._use.reductions.values():
                 of, how = sweep.body.array(reduce.result).type, combiner(reduce.operation)
                 own, total = printer.partial_total(reduce), total_name(reduce.result)
                 start = f"_lanes.template as<{c_type(of)}>({neutral(reduce, of)})"
@@ -264,21 +278,20 @@ class _Nest:
     def _along_row(self) -> str:
         widest, start = self._use.widest, f"_start_{self._fast}"
         bounds = f"{start}, _stop_{self._fast}"
-        if not (self._may_repeat and self._stored):
+        if not (self._may_repeat and self._use.stored):
             return f"graphdh::along_row<{widest}>({bounds}"
-        target, kind = next(iter(self._stored.items()))
+        target, kind = next(iter(self._use.stored.items()))
         shortest = _WORTH_ALIGNING if self._light else _WORTH_ALIGNING // 2
-        is_long = not self._sweep.padded and len(self._sweep.op.counters[self._fast]) >= shortest
+        is_long = not self._sweep.padded and len(self._sweep.counters[self._fast]) >= shortest
         fills_vectors = (
-            np.dtype(kind).itemsize == widest and target.field not in self._sweep.strides
+            np.dtype(kind).itemsize == widest and target.field not in self._sweep.scattered
         )
         at_start = [start if axis == self._fast else c for axis, c in enumerate(self._counters)]
         first = target.address(at_start) if is_long and fills_vectors else "nullptr"
         return f"graphdh::along_row_overlapping<{widest}>({first}, {bounds}"
 
     def _uses(self, rows: int) -> Counter[Element]:
-        floats = [element for element, kind in self._early.items() if kind.is_float]
-        return Counter(each.moved(self._slow, row) for row in range(rows) for each in floats)
+        return Counter(each.moved(self._slow, row) for row in range(rows) for each in self._early)
 
     def _shared(self, rows: int) -> list[Element]:
         return [element for element, uses in self._uses(rows).items() if uses > 1]
