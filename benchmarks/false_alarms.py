@@ -2,7 +2,7 @@
 
     python benchmarks/false_alarms.py [part of a case's name ...]
 
-All of them are correct, so any error is a false alarm and makes the exit status 1. Each streaming
+All of them are correct, so any error or warning is a false alarm and makes the exit status 1. Each streaming
 pattern also runs without its exchange, which must be found. Compiling takes some minutes at first.
 """
 
@@ -201,7 +201,7 @@ def main():
             continue
         with graphdh.trace(check=True, simulate_gpu=True) as trace:
             case()
-        errors = trace.graph().check().errors
+        errors = trace.graph().check().at_least("warning")
         outcomes.append({error.code for error in errors} == ({expected} - {None}))
         print(f"{'ok' if outcomes[-1] else 'WRONG':6}{name}", flush=True)
         if not outcomes[-1]:

@@ -8,42 +8,56 @@ cells may be walls.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 
 from graphdh.ir.buffer import Buffer, Operand
 from graphdh.ir.ops import Allocate, Bind, Exchange, Loop, Node, Swap
 from graphdh.ir.program import walk
 
 
-def with_periodicity(body: tuple[Node, ...]) -> tuple[Node, ...]:
-    """The body with `periodic` set on each buffer that kernels wrap."""
-    wrapped = _wrapped_axes(body)
+def with_periodicity(
+    body: tuple[Node, ...], alike: Iterable[tuple[Buffer, Buffer]] = ()
+) -> tuple[Node, ...]:
+    """The body with `periodic` set on each buffer that the script wraps itself. Of two that are
+    `alike`, each is periodic where the other is."""
+    wrapped = _wrapped_axes(body, alike)
 
     def declared(buffer: Buffer) -> Buffer:
-        if buffer not in wrapped:
-            return buffer
-        return replace(
-            buffer, periodic=tuple(a in wrapped[buffer] for a in range(len(buffer.shape)))
-        )
+        axes = wrapped.get(buffer, set()) | {a for a, wraps in enumerate(buffer.periodic) if wraps}
+        periodic = tuple(axis in axes for axis in range(len(buffer.shape)))
+        return replace(buffer, periodic=periodic) if buffer in wrapped else buffer
+
+    return with_buffers(body, declared) if wrapped else body
+
+
+def with_buffers(body: tuple[Node, ...], described: Callable[[Buffer], Buffer]) -> tuple[Node, ...]:
+    """The body with each buffer described anew. That must leave its key as it is."""
+    known = cache(described)
 
     def rewritten(nodes: tuple[Node, ...]) -> Iterator[Node]:
         for node in nodes:
             if isinstance(node, Loop):
                 yield replace(node, body=tuple(rewritten(node.body)))
             elif isinstance(node, Allocate | Bind) and node.buffer:
-                yield replace(node, buffer=declared(node.buffer))
+                yield replace(node, buffer=known(node.buffer))
             elif any(isinstance(effect.operand, Buffer) for effect in node.effects):
-                yield node.rebound(lambda it: declared(it) if isinstance(it, Buffer) else it)
+                yield node.rebound(lambda it: known(it) if isinstance(it, Buffer) else it)
             else:
                 yield node
 
-    return tuple(rewritten(body)) if wrapped else body
+    return tuple(rewritten(body))
 
 
-def _wrapped_axes(body: tuple[Node, ...]) -> dict[Operand, set[int]]:
+def _wrapped_axes(
+    body: tuple[Node, ...], alike: Iterable[tuple[Buffer, Buffer]]
+) -> dict[Operand, set[int]]:
     linked: dict[Operand, set[Operand]] = {}
     pending: list[tuple[Operand, int]] = []
+    for buffers in alike:
+        for buffer in buffers:
+            linked.setdefault(buffer, set()).update(buffers)
     for op, _ in walk(body):
         pair: tuple[Operand, ...] = ()
         if isinstance(op, Swap):

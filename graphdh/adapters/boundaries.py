@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from functools import wraps
+from functools import reduce, wraps
+from operator import or_
 from typing import NamedTuple
 from weakref import ReferenceType, WeakKeyDictionary, ref
 
@@ -19,6 +20,7 @@ from pystencils.jit import KernelWrapper
 from pystencils.timeloop import TimeLoop
 
 from graphdh.adapters.container import Container, container_holding, container_of
+from graphdh.adapters.flag_arrays import Handling
 from graphdh.adapters.kernel_calls import call_kernel, comparable
 from graphdh.adapters.kernels.wrapper import compiled, is_kernel
 from graphdh.adapters.patches import Patch
@@ -36,6 +38,7 @@ from graphdh.recording.foreign import IndexList
 from graphdh.recording.gates.shortcuts import Conditions, allow_gate, may_be_gated
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.recorder import Recorder
+from graphdh.recording.sites import current_site
 
 _PRIVATE = (
     "_boundary_object_to_boundary_info",
@@ -49,7 +52,10 @@ _LIST_FIELD = "indexField"
 
 def boundary_patches() -> Iterator[Patch]:
     loss = "boundary handlings count as views of their arrays"
-    yield Patch(BoundaryHandling, "__init__", _registering, "obstacles go unseen")
+    yield Patch(BoundaryHandling, "__init__", _registering, "obstacles go unseen", needs=_PRIVATE)
+    for method in ("set_boundary", "set_boundary_where_flag_is_set"):
+        unseen = "boundaries that never run go unseen"
+        yield Patch(BoundaryHandling, method, _noting_boundary, unseen, needs=_PRIVATE)
     for method, wrap in (
         ("__call__", _calling_by_name),
         ("add_fixed_steps", _binding),
@@ -188,8 +194,9 @@ def _calling_by_name(stock: Callable[..., None]) -> Callable[..., None]:
             return
         recorder = container.recorder
         # lbmpy picks its kernels by the time step's parity.
-        subject = handling._index_array_name, getattr(handling, "_prev_timestep", None)
+        name, parity = handling._index_array_name, getattr(handling, "_prev_timestep", None)
         with container.lock:
+            subject = name, parity, recorder.options.check and container.flag_arrays.relinked(name)
             cache = _LAST_CALLS.get(container)
             if cache is None:
                 cache = _LAST_CALLS[container] = InstructionCache(recorder.epoch)
@@ -262,9 +269,34 @@ def _registering(stock: Callable[..., None]) -> Callable[..., None]:
     def initialize(handling: BoundaryHandling, *arguments: object, **keywords: object) -> None:
         stock(handling, *arguments, **keywords)
         if container := container_of(handling.data_handling):
-            container.add_flag_array(handling.flag_array_name, handling.flag_interface.domain_flag)
+            _register(container, handling)
 
     return initialize
+
+
+def _noting_boundary(stock: Callable[..., object]) -> Callable[..., object]:
+    @wraps(stock)
+    def set_boundary(handling: BoundaryHandling, *arguments: object, **keywords: object) -> object:
+        flag = stock(handling, *arguments, **keywords)
+        if container := container_of(handling.data_handling):
+            with container.lock, container.recorder.outside_capture():
+                _register(container, handling)
+                container.boundaries_changed()
+        return flag
+
+    return set_boundary
+
+
+def _register(container: Container, handling: BoundaryHandling) -> None:
+    flags = (int(handling.get_flag(each)) for each in handling.boundary_objects)
+    container.flag_arrays.handlings[handling._index_array_name] = Handling(
+        handling._field_name,
+        handling.flag_array_name,
+        int(handling.flag_interface.domain_flag),
+        tuple(tuple(map(int, direction)) for direction in handling.stencil),
+        reduce(or_, flags, 0),
+        current_site(),
+    )
 
 
 def _binding(stock: Callable[..., None]) -> Callable[..., None]:
@@ -294,6 +326,8 @@ def _preparing(stock: Callable[[BoundaryHandling], None]) -> Callable[[BoundaryH
             container.recorder.catch_up([container.name(handling.flag_array_name, Side.HOST)])
             container.directly(stock, handling)
             container.boundaries_changed()
+            name, compares = handling._index_array_name, container.recorder.options.check
+            container.flag_arrays.note_lists(name, _lists(handling).values(), compares)
 
     return create_index_fields
 

@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from pystencils.codegen import Kernel as StockKernel
 from pystencils.jit import KernelWrapper
 
+from graphdh.adapters.flag_arrays import FlagArrays
 from graphdh.adapters.kernels.launch import Passed
 from graphdh.adapters.kernels.wrapper import compiled
-from graphdh.arrays import Array, on_host
+from graphdh.arrays import Array
 from graphdh.ir.buffer import Side
-from graphdh.ir.region import Region
 from graphdh.recording import movement
 from graphdh.recording.array_table import ArrayTable
 from graphdh.recording.memory import locate
 from graphdh.recording.recorder import Recorder
 from graphdh.records import Field
-
-
-class _Obstacles(NamedTuple):
-    version: object
-    """Of the flag array that they were read from."""
-    cells: Region
 
 
 class Container(ArrayTable):
@@ -34,9 +27,7 @@ class Container(ArrayTable):
 
     def __init__(self, recorder: Recorder, fields: Mapping[str, Field]) -> None:
         super().__init__(recorder, fields)
-        self.domain_flags: dict[str, int] = {}
-        """The flag arrays of its boundary handlings, each with the flag of the domain's cells."""
-        self._obstacles: dict[str, _Obstacles] = {}
+        self.flag_arrays = FlagArrays(self.number, self.names[Side.HOST])
 
     def unwrapped(self, keywords: dict[str, object]) -> dict[str, object]:
         """A kernel's keywords, with a real array for whatever stands in for one."""
@@ -51,25 +42,9 @@ class Container(ArrayTable):
     def exchange(self, how: movement.GhostExchange) -> None:
         movement.exchange(self, how)
 
-    def add_flag_array(self, name: str, domain_flag: int) -> None:
-        self.domain_flags[name] = domain_flag
-
     def boundaries_changed(self) -> None:
-        self._obstacles.clear()
+        self.flag_arrays.forget_cells()
         self.recorder.end_epoch()
-
-    def obstacles_of(self, shape: tuple[int, ...]) -> Region:
-        """The cells, of an array of this shape, that any boundary handling has taken."""
-        taken = []
-        for name, domain in self.domain_flags.items():
-            flags = self.names[Side.HOST].get(name)
-            if flags and flags.buffer.shape == shape:
-                version, known = (flags.buffer, flags.writable_leases), self._obstacles.get(name)
-                if not known or known.version != version:
-                    cells = Region.of_mask(on_host(flags.array) & domain == 0)
-                    known = self._obstacles[name] = _Obstacles(version, cells)
-                taken.append(known.cells)
-        return Region.union(taken)
 
 
 def container_of(owner: object) -> Container | None:

@@ -20,13 +20,13 @@ from pystencils.jit import KernelWrapper
 
 from graphdh.adapters.container import Container
 from graphdh.adapters.earlier_containers import in_earlier_container
+from graphdh.adapters.flag_arrays import ListOrigin
 from graphdh.adapters.kernels.launch import Passed, lower_launch, periodic_copies
 from graphdh.adapters.kernels.signature import fits
 from graphdh.adapters.kernels.wrapper import Compiled, compiled
 from graphdh.arrays import Array, in_host_memory, is_array, overlap
 from graphdh.ir.buffer import Buffer, Name, Origin
 from graphdh.ir.ops import Exchange, Launch, View, Window
-from graphdh.ir.region import EMPTY
 from graphdh.recording.call import Call, Scalars, Stock
 from graphdh.recording.gaps import note_unrecorded_calls
 from graphdh.recording.instructions import InstructionCache
@@ -46,6 +46,8 @@ class _Bound(NamedTuple):
     buffer: Buffer
     window: Window | None
     in_container: bool
+    origin: ListOrigin | None = None
+    """For an index list that a boundary handling built."""
 
 
 class _Recognised(NamedTuple):
@@ -177,7 +179,7 @@ def bind(container: Container, kernel: Compiled, field: str, array: Array) -> _B
     recorder = container.recorder
     if field in kernel.index_lists:
         found = container.index_list(array, kernel.name or field, kernel.side)
-        return _Bound(found.buffer, None, in_container=False)
+        return _Bound(found.buffer, None, False, container.flag_arrays.origin_of(array))
     place = locate(array)
     if place and recorder.buffers.memory(place.memory.buffer) is place.memory:
         return _Bound(place.memory.buffer, place.window, in_container=True)
@@ -203,12 +205,13 @@ def recognise(
             arrays[field] = memory.array
     grids = [each for each in passed.values() if each.buffer.origin is not Origin.INDEX_LIST]
     whole = grids and not any(each.window for each in grids)
-    obstacles = container.obstacles_of(grids[0].buffer.shape) if whole else EMPTY
     label = kernel.settle_name(wrapper)
     code, invoke = container.executable(wrapper, passed, given)
 
     op = lower_launch(code, label, passed, fixed, kernel.compiler)
-    op = replace(op, obstacles=obstacles, scalars=tuple(fixed.items()))
+    op = replace(op, scalars=tuple(fixed.items()))
+    origin = next((each.origin for each in bound.values() if each.origin), None)
+    op = container.flag_arrays.described(op, grids[0].buffer.shape if whole else (), origin)
     if shared := _overlapping(given, bound):
         op = replace(op, kernel=replace(op.kernel, opaque=shared))
     on_its_side = all(each.buffer.side is kernel.side for each in passed.values())

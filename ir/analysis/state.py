@@ -18,8 +18,6 @@ class State(NamedTuple):
 
     unwritten: Region = EMPTY
     """Cells that hold nothing that anything wrote."""
-    unwritten_by: ops.Op | None = None
-    """The kernel, if any, that computed some of them from other such cells."""
     stale: Region = EMPTY
     """Cells that are older than a periodic image of theirs."""
     stale_by: ops.Op | None = None

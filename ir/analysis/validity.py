@@ -137,21 +137,6 @@ class Validity:
             buffer = op.effects[0].buffer
             alike = op.cells & images(self._halo(buffer), op.cells)
             self._states.change(buffer, mirrored=self[buffer].mirrored | alike)
-        elif isinstance(op, ops.Launch) and any(e.must_write - e.buffer.inner for e in op.effects):
-            self._spoil(op, states)
-
-    def _spoil(self, launch: ops.Launch, states: tuple[State, ...]) -> None:
-        """Ghost cells that are computed from bad ones are no better than those."""
-        unwritten = sweep.spoiled_ghosts(launch, [s.unwritten - s.stale for s in states])
-        stale = sweep.spoiled_ghosts(launch, [s.stale for s in states])
-        for effect, garbage, old in zip(launch.effects, unwritten, stale, strict=True):
-            state, old = self[effect.buffer], old & self._halo(effect.buffer).ghosts
-            if garbage:
-                self._states.change(
-                    effect.buffer, unwritten=state.unwritten | garbage, unwritten_by=launch
-                )
-            if old:
-                self._states.change(effect.buffer, stale=state.stale | old, stale_by=launch)
 
     def _write(self, op: ops.Op, effect: ops.Effect, must: Region, may: Region) -> None:
         """`must` certainly has new values, and the evidence about `may` is void."""

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass
 
 from graphdh.ir import ops
 from graphdh.ir.analysis.flow import Annotated, Fact, Visit, annotate, mentioned, visits
 from graphdh.ir.analysis.state import State
-from graphdh.ir.analysis.sweep import is_pointwise
+from graphdh.ir.analysis.sweep import is_pointwise, reached, reaching
+from graphdh.ir.analysis.taint import Taint, Taints
+from graphdh.ir.analysis.updates import unplaced, updates
 from graphdh.ir.analysis.validity import Validity
+from graphdh.ir.analysis.walls import Lapse, WallFacts, Walls, WallState
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.dependences.liveness import Live, Liveness
@@ -35,6 +38,13 @@ class Use:
     """The cells that are read after the op."""
     lasting: Region
     """Those, and the inner cells that are still there at the end."""
+    needed: Region
+    """Of those, the ones that no select may discard, and that were not just scratch."""
+    walls: WallState
+    """Before the op."""
+    lapses: tuple[Lapse, ...]
+    taints: tuple[Taint, ...]
+    """Before the op."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,6 +60,8 @@ class Event:
     """Its place among the events."""
     after: str | None
     """How far the run had got, if the op's line runs too seldom to tell."""
+    sets_walls: bool = False
+    """Whether it is a kernel that writes for no cell of the domain, as a boundary's does."""
 
     def use_of(self, buffer: Buffer) -> Use | None:
         """The use of that buffer, the writing one if there are several."""
@@ -79,22 +91,23 @@ def events_of(program: Program) -> list[Event]:
     An event that stands for many comes after one for the iteration before. So a check may remember
     what it saw in earlier events, back to the same op of the previous iteration.
     """
-    live: dict[int, tuple[Live, Live]] = {}
+    live: dict[int, tuple[Live, ...]] = {}
     body = tuple(_spread(annotate(program.body, _Outlook(mentioned(program.body))), live))
 
     names, calls, events = Names(), Counter[object](), list[Event]()
     totals, (clock, ticks), ticked = _calls_per_line(program), _most_called_kernel(program), 0
-    for visit, times in visits(annotate(body, Validity())):
-        op = visit.op
-        facts = zip(op.effects, visit.fact.states, *live[id(op)], strict=True)
+    for visit, times in visits(annotate(body, _Hindsight(body))):
+        op, (states, walls, taints) = visit.op, visit.fact
+        read, lasting, needed = live[id(op)]
+        facts = zip(states, read, lasting, needed, walls.states, walls.lapses, taints, strict=True)
         uses = tuple(
-            Use(effect, effect.buffer, names.label(effect.buffer), state, read, lasting)
-            for effect, state, read, lasting in facts
+            Use(effect, effect.buffer, names.label(effect.buffer), *each)
+            for effect, each in zip(op.effects, facts, strict=True)
         )
         call = op.site, type(op), _operand(op, uses)
         seldom = ticked and 2 * totals[op.site, type(op)] <= ticks
         after = f"{counted(ticked, 'call')} of kernel {clock!r}" if seldom else None
-        events.append(Event(op, uses, times, calls[call], len(events), after))
+        events.append(Event(op, uses, times, calls[call], len(events), after, walls.sets_walls))
         ticked += times * (isinstance(op, ops.Launch) and op.kernel.name == clock)
         calls[call] += times
         names.apply(op)
@@ -110,11 +123,13 @@ def _calls_per_line(program: Program) -> Counter[object]:
 
 def _most_called_kernel(program: Program) -> tuple[str, int]:
     """Its calls are the nearest that a trace has to the script's count of time steps."""
-    totals = Counter[str]()
+    totals, cells = Counter[str](), Counter[str]()
     for op, times in walk(program.body):
         if isinstance(op, ops.Launch) and op.space is not None:
             totals[op.kernel.name] += times
-    return max(totals.items(), key=lambda item: item[1], default=("", 0))
+            cells[op.kernel.name] += times * op.visits
+    # By the cells that it visits, since the walls may have several kernels of one name.
+    return max(totals.items(), key=lambda item: cells[item[0]], default=("", 0))
 
 
 class _Results(Liveness):
@@ -128,8 +143,54 @@ class _Results(Liveness):
         return effect.may_read
 
 
+class _Needs(_Results):
+    """Only certain reads count, and a pointwise kernel's only for the results that are needed."""
+
+    def __init__(self, at_end: Mapping[Buffer, Region]) -> None:
+        super().__init__(at_end, removable=lambda op: isinstance(op, ops.Launch))
+        self._after: Live = ()
+
+    def step_to(self, op: ops.Op, read: Live) -> Live:
+        """`read` is what later ops may read, of each effect's buffer."""
+        for effect, cells in zip(op.effects, read, strict=True):
+            if isinstance(op, ops.Launch) and effect.may_read and not effect.may_write:
+                # The kernel takes what it wants of its input. The rest is no result of the run.
+                self._live[effect.buffer] = self[effect.buffer] & cells
+        self._after = tuple(self[effect.buffer] for effect in op.effects)
+        return self.step(op)
+
+    def read(self, op: ops.Op, effect: ops.Effect) -> Region:
+        if not isinstance(op, ops.Launch) or op.unseen:
+            return super().read(op, effect)
+        if not is_pointwise(op):
+            return effect.must_read
+        index = next(n for n, each in enumerate(op.effects) if each is effect)
+        found = [unplaced(op, index)]
+        for each in updates(op):
+            cells = each.cells & Region.union(map(reaching, each.writes, self._after))
+            found.append(reached(each.reads[index], cells))
+        return Region.union(found)
+
+
+class _Hindsight:
+    """The forward analyses, stepped together so that a loop repeats in all of them."""
+
+    backward = False
+
+    def __init__(self, body: tuple[ops.Node, ...]) -> None:
+        self._validity, self._walls, self._taints = Validity(), Walls(body), Taints()
+
+    def __getitem__(self, buffer: Buffer) -> tuple[object, ...]:
+        taints = self._taints[buffer]
+        return *self._validity[buffer], *self._walls[buffer], taints, *(t.cells for t in taints)
+
+    def step(self, op: ops.Op) -> tuple[tuple[State, ...], WallFacts, list[tuple[Taint, ...]]]:
+        states, walls = self._validity.step(op).states, self._walls.step(op)
+        return states, walls, list(self._taints.step(op, states, walls))
+
+
 class _Outlook:
-    """Liveness twice over: without and with the end of the program as a reader."""
+    """Liveness three times over, for a `Use`'s `live`, `lasting` and `needed`."""
 
     backward = True
 
@@ -137,12 +198,14 @@ class _Outlook:
         self._read = _Results(dict.fromkeys(buffers, EMPTY))
         at_end = {buffer: buffer.inner for buffer in buffers}
         self._lasting = _Results(at_end, removable=lambda op: isinstance(op, ops.Launch))
+        self._needs = _Needs(at_end)
 
-    def __getitem__(self, buffer: Buffer) -> tuple[Region, Region]:
-        return self._read[buffer], self._lasting[buffer]
+    def __getitem__(self, buffer: Buffer) -> tuple[Region, ...]:
+        return self._read[buffer], self._lasting[buffer], self._needs[buffer]
 
-    def step(self, op: ops.Op) -> tuple[Live, Live]:
-        return self._read.step(op), self._lasting.step(op)
+    def step(self, op: ops.Op) -> tuple[Live, ...]:
+        read = self._read.step(op)
+        return read, self._lasting.step(op), self._needs.step_to(op, read)
 
 
 def _spread(annotated: Annotated[Fact], live: dict[int, Fact]) -> Iterator[ops.Node]:

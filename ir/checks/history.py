@@ -50,14 +50,18 @@ class History:
                 self.on_device.add(op.buffer.handling)
         elif isinstance(op, ops.Swap):
             keys += (("swap", n.handling, n.array, n.side) for n in (op.first, op.second))
+        elif isinstance(op, ops.Launch) and (given := op.applies):
+            keys.append(("boundaries", given.handling, given.array, given.flags))
         for use in event.uses:
             if isinstance(op, ops.Exchange):
                 keys += ("exchange", use.buffer), ("exchange", use.buffer.handling, use.array)
                 keys += [("wrap", use.buffer.handling)] * bool(op.kernel)
             elif use.effect.must_write and not isinstance(op, ops.Transfer):
                 keys.append(("write", use.buffer))
+                if not event.sets_walls:
+                    keys.append(("update", use.buffer))
                 sweeps = isinstance(op, ops.Launch) and op.space is not None
-                if sweeps and use.effect.must_write - use.buffer.inner:
+                if sweeps and not event.sets_walls and use.effect.must_write - use.buffer.inner:
                     keys.append(("scatter", use.buffer))
             if use.state.ahead & use.buffer.inner:
                 line = op.site, use.array, use.buffer.side
@@ -96,6 +100,18 @@ class History:
     def last_write(self, buffer: Buffer, before: Event) -> Event | None:
         """Transfers and exchanges only copy, and are no writes here."""
         return self._last(("write", buffer), before)
+
+    def last_update(self, buffer: Buffer, before: Event) -> Event | None:
+        """The last write that was no wall kernel's."""
+        return self._last(("update", buffer), before)
+
+    def runs_of(self, given: ops.Boundaries) -> list[Event]:
+        """The kernels that a boundary handling runs, at any time."""
+        key = "boundaries", given.handling, given.array, given.flags
+        return [self._events[position] for position in self._positions.get(key, ())]
+
+    def last_run(self, given: ops.Boundaries, before: Event, since: Event | None) -> Event | None:
+        return self._last(("boundaries", given.handling, given.array, given.flags), before, since)
 
     def last_scatter(self, buffer: Buffer, before: Event) -> Event | None:
         """The last kernel, boundaries aside, that wrote ghost cells of the buffer."""

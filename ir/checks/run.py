@@ -27,9 +27,12 @@ from graphdh.ir.checks.lost_write import lost_write
 from graphdh.ir.checks.non_finite import non_finite
 from graphdh.ir.checks.out_of_bounds import out_of_bounds
 from graphdh.ir.checks.over_budget import unchecked, unsought_waste
+from graphdh.ir.checks.own_ghost_layers import with_own_ghost_layers
 from graphdh.ir.checks.protocol import Candidate
 from graphdh.ir.checks.stale_binding import stale_binding
+from graphdh.ir.checks.stale_boundary import open_boundary, stale_boundary
 from graphdh.ir.checks.stale_ghost import stale_ghost
+from graphdh.ir.checks.stale_index_list import stale_index_list
 from graphdh.ir.checks.stale_side import stale_side
 from graphdh.ir.checks.uninitialized_read import uninitialized_read
 from graphdh.ir.checks.unseen import unrecorded, unseen
@@ -37,6 +40,7 @@ from graphdh.ir.checks.unused_array import unused_array
 from graphdh.ir.checks.waste import REPEATED_WORK, WASTE, waste
 from graphdh.ir.checks.wording import describe_handlings
 from graphdh.ir.checks.wrapping import never_wrapped
+from graphdh.ir.checks.wrong_parity import wrong_parity
 from graphdh.ir.checks.wrong_side_swap import wrong_side_swap
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.passes.changes import Change
@@ -46,6 +50,10 @@ from graphdh.ir.resolve import resolve
 
 CHECKS = (
     stale_ghost,
+    stale_boundary,
+    stale_index_list,
+    wrong_parity,
+    open_boundary,
     out_of_bounds,
     ghost_too_thin,
     aliased_arguments,
@@ -115,7 +123,7 @@ def _on_one_rank(
     given, program = program, resolve(program)
     try:
         with budget(program.body):
-            events = events_of(program)
+            events = events_of(with_own_ghost_layers(program))
     except OverBudget as over:
         return {"unchecked": unchecked(over.site)}  # never ignored, or the program would pass
     history = History(events, program.observed)
@@ -178,7 +186,7 @@ def _as_one(group: list[Candidate], name_is_shared: bool) -> Finding:
         head, name, tail = message.rpartition(repr(first.array))
         message = f"{head}{name} ({which}){tail}" if name else message
     decisive = [each for each in group if each.decisive]
-    if first.code == "stale-ghost":
+    if first.code in ("stale-ghost", "stale-boundary"):
         # In a loop, the first read is stale from the set-up and the others from the step before.
         causes = Counter[str | None]()
         for each in decisive or group:

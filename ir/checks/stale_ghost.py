@@ -1,23 +1,25 @@
-"""stale-ghost: a kernel reads ghost cells that are older than the cells they mirror.
+"""stale-ghost: a kernel uses ghost cells that are older than the cells they mirror.
 
-A boundary kernel's stale read does no harm by itself: `force_on_boundary` runs all boundaries
-without an exchange, and the next step runs them again. So the wall cells that it computes are only
-marked, and the error is at the kernel that uses one of them.
+A wall kernel's stale read does no harm by itself: `force_on_boundary` runs all boundaries without
+an exchange, and the next step runs them again. So the error is at the kernel that computes the
+domain from such a value, however many kernels have passed it on.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from graphdh.ir import ops
 from graphdh.ir.analysis import sweep
-from graphdh.ir.analysis.halo import carried
-from graphdh.ir.buffer import Buffer, Side
-from graphdh.ir.checks.events import Event, Use
+from graphdh.ir.analysis.halo import halo_of
+from graphdh.ir.analysis.taint import Flaw
+from graphdh.ir.analysis.updates import choices
+from graphdh.ir.buffer import Side
+from graphdh.ir.checks.events import Event
 from graphdh.ir.checks.history import History
 from graphdh.ir.checks.protocol import Candidate, reports
-from graphdh.ir.checks.reads import bad_reads, used_reads
+from graphdh.ir.checks.reads import FlawedRead, Read, flawed_reads
+from graphdh.ir.checks.unseen import MAY_READ_STALE
 from graphdh.ir.checks.wording import (
     actor,
     at,
@@ -26,84 +28,78 @@ from graphdh.ir.checks.wording import (
     literal,
     runs_time_loop,
 )
-from graphdh.ir.checks.wrapping import wrap_again
-from graphdh.ir.region import Region
+from graphdh.ir.checks.wrapping import is_wrapped_by_hand, wrap_again
+from graphdh.ir.dependences.liveness import is_dead
+from graphdh.ir.region import EMPTY, Region
 
 
-class _StaleRead(NamedTuple):
-    event: Event
-    use: Use
-    cells: Region
-
-
-class _Walls(NamedTuple):
-    """Cells that a boundary kernel has computed from a stale read."""
-
-    cells: Region
-    source: _StaleRead
-
-
-@reports(errors=["stale-ghost"])
+@reports(errors=["stale-ghost"], notes=["unseen"])
 def stale_ghost(events: Sequence[Event], history: History) -> Iterator[Candidate]:
-    spoiled: dict[Buffer, list[_Walls]] = {}
     for event in events:
         if not isinstance(launch := event.op, ops.Launch):
-            _carry(event, spoiled)
             continue
-        reads = [
-            (read.use, read.cells, read)
-            for read in map(_StaleRead._make, bad_reads([event], lambda s: s.stale - s.behind))
-        ]
-        for index, use in enumerate(event.uses):
-            for walls in spoiled.get(use.buffer, ()):
-                if cells := used_reads(event, index, walls.cells):
-                    reads.append((use, cells, walls.source))
-        _carry(event, spoiled)
-        if reads and sweep.is_boundary(launch):
-            for use, cells, source in reads:
-                for buffer, written in sweep.computed_from(launch, use.buffer, cells):
-                    spoiled.setdefault(buffer, []).append(_Walls(written, source))
-            continue
-        reported: set[Buffer] = set()
-        for use, _, source in reads:
-            if use.buffer not in reported:
-                reported.add(use.buffer)
-                direct = source.event is event
-                yield _direct(source, history) if direct else _indirect(event, use, source, history)
+        reads = {e.used.use.buffer: e for e in flawed_reads(event, Flaw.STALE_GHOST, history)}
+        for read in reads.values():
+            _, use, cells = read.used
+            if not read.chain:
+                yield _direct(read.used, use.state.stale_by, history)
+            elif cells <= halo_of(use.buffer.mirrors).ghosts and not _is_wall(read, history):
+                # They are as stale as any other ghost cell, and an exchange of them cures it.
+                yield _direct(read.used, read.chain[-1], history)
+            else:
+                yield _indirect(read, history)
+        if not (reads or event.sets_walls):
+            yield from _under_selects(event, launch, history)
 
 
-def _carry(event: Event, spoiled: dict[Buffer, list[_Walls]]) -> None:
-    """Move the marks over one op."""
-    op = event.op
-    if isinstance(op, ops.Transfer):
-        source, target = event.uses
-        spoiled[target.buffer] = list(spoiled.get(source.buffer, ()))
+def _is_wall(read: FlawedRead, history: History) -> bool:
+    writer = history.event_of(read.chain[-1], read.used.event)
+    return bool(writer and writer.sets_walls)
+
+
+def _under_selects(event: Event, launch: ops.Launch, history: History) -> Iterator[Candidate]:
+    """Which branch of a select counts depends on the values. But if both read stale cells, as an
+    upwind scheme's do, the kernel was written for ghost cells that are current."""
+    if all(each.certain for each in launch.kernel.stencil):
         return
-    for use in event.uses:
-        if marked := spoiled.get(use.buffer):
-            written = use.effect.may_write
-            if isinstance(op, ops.View) and op.changed is not None:
-                written = op.changed
-            left = (
-                (carried(op.copies, cells) if isinstance(op, ops.Exchange) else cells - written, by)
-                for cells, by in marked
+    if is_dead(launch, tuple(use.lasting for use in event.uses)):
+        return
+    for index, (argument, use) in enumerate(zip(launch.arguments, event.uses, strict=True)):
+        stale = Flaw.STALE_GHOST.cells(use.state, ()) & use.effect.may_read - use.effect.must_read
+        visits = sweep.domain_visits(launch, argument) if stale and launch.space else EMPTY
+        branches = [
+            [stale & sweep.reached(reads[index], visits) for reads in choice]
+            for choice in (choices(launch) if visits else ())
+        ]
+        if cells := Region.union(a | b for a, b in branches if a and b):
+            yield _direct(Read(event, use, cells), use.state.stale_by, history)
+        elif cells := Region.union(a | b for a, b in branches):
+            cause, fix, _ = _explained(Read(event, use, cells), use.state.stale_by, history)
+            finding = event.finding(
+                "unseen",
+                use.array,
+                f"{actor(launch)} has stale ghost cells of {use.array!r} in one branch of a "
+                f"select, {MAY_READ_STALE}",
+                cause=cause,
+                cells=f"stale cells: {describe_cells(cells, use.buffer)}",
+                help=f"if it does, {fix}",
             )
-            spoiled[use.buffer] = [_Walls(cells, by) for cells, by in left if cells]
+            yield Candidate(finding, (use.buffer,), suspicious=True)
 
 
-def _direct(read: _StaleRead, history: History) -> Candidate:
+def _direct(read: Read, by: ops.Op | None, history: History) -> Candidate:
     event, use, cells = read
     name = repr(use.array)
     message = f"reads ghost cells of {name} that are out of date"
     if inward := bool(cells & use.buffer.inner):
         message = f"reads cells of {name} whose new values went to the ghost layers"
-    cause, fix, general_fix = _explained(read, history)
+    cause, fix, general_fix = _explained(read, by, history)
     finding = event.finding(
         "stale-ghost",
         use.array,
         f"{actor(event.op)} {message}",
         cause=cause,
-        caused_by=use.state.stale_by,
+        caused_by=by,
         cells=f"stale cells read: {describe_cells(cells, use.buffer)}",
         help=fix,
     )
@@ -111,36 +107,40 @@ def _direct(read: _StaleRead, history: History) -> Candidate:
     return Candidate(finding, (use.buffer,), general_help=general_fix or fix, decisive=inward)
 
 
-def _indirect(event: Event, use: Use, source: _StaleRead, history: History) -> Candidate:
-    boundary = source.event.op
+def _indirect(read: FlawedRead, history: History) -> Candidate:
+    (event, use, _), (_, source, cells) = read.used, read.first
     finding = event.finding(
         "stale-ghost",
         use.array,
         f"{actor(event.op)} reads wall cells of {use.array!r} that come from stale ghost cells",
-        cause=f"{actor(boundary)} computed them {at(boundary)}, before {source.use.array!r} was "
-        "exchanged",
-        caused_by=boundary,
-        cells=f"stale cells read there: {describe_cells(source.cells, source.use.buffer)}",
-        help=_exchange_before(source, history),
+        cause=f"{read.path()}, before {source.array!r} was exchanged",
+        caused_by=read.chain[0],
+        cells=f"stale cells read there: {describe_cells(cells, source.buffer)}",
+        help=_exchange_before(read.first, history),
     )
     return Candidate(finding, (use.buffer,), general_help=finding.help, decisive=True)
 
 
-def _explained(read: _StaleRead, history: History) -> tuple[str, str, str | None]:
+def _explained(read: Read, by: ops.Op | None, history: History) -> tuple[str, str, str | None]:
     """The cause, the least change that cures it, and one that cures other causes at that line."""
     event, use, cells = read
     buffer, name = use.buffer, repr(use.array)
-    writer = history.event_of(use.state.stale_by, event)
+    writer = history.event_of(by, event)
     if cells & buffer.inner:
         writer = history.last_scatter(buffer, event) or writer
-    last = "last " * (writer is history.last_write(buffer, event))
+    elif writer and writer.sets_walls:
+        # It outdates the images of the few cells that it writes, but the update made all stale.
+        writer = history.last_update(buffer, event) or writer
+    last = "last " * (
+        writer in (history.last_write(buffer, event), history.last_update(buffer, event))
+    )
     where = history.written(writer.op if writer else None, buffer.side, use, event)
     cause = f"{name} was {last}written {where}"
     swap = history.last_swap(use, event, writer)
     written = writer and writer.use_of(buffer)
 
     own = history.last_exchange(buffer, event, writer)
-    if buffer.patch:
+    if is_wrapped_by_hand(buffer, history):
         since = f"the periodic copies {at(own.op)} leave these cells out" if own else None
         since = since or "its periodic copies have not been made since"
         return f"{cause} and {since}", wrap_again(event, use, cells, history), None
@@ -178,9 +178,9 @@ def _copy_inward(where: str) -> str:
     )
 
 
-def _exchange_before(read: _StaleRead, history: History) -> str:
+def _exchange_before(read: Read, history: History) -> str:
     op, use = read.event.op, read.use
-    if use.buffer.patch:
+    if is_wrapped_by_hand(use.buffer, history):
         return wrap_again(*read, history)
     target = f", target=ps.Target.{'CPU' if use.buffer.side is Side.HOST else 'GPU'}"
     target *= use.buffer.handling in history.on_device

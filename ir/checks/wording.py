@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
+from operator import mul
 
 from graphdh.ir import ops
+from graphdh.ir.analysis.populations import beyond
+from graphdh.ir.analysis.sweep import Points, reaching
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.printer import format_site
 from graphdh.ir.region import Region
@@ -100,6 +103,27 @@ def describe_cells(cells: Region, buffer: Buffer) -> str:
     if len(components) < buffer.components:
         parts.append(_listed("component", components))
     return ", ".join(parts)
+
+
+def describe_sides(slots: Region, layout: Points, buffer: Buffer) -> str:
+    """From where outside the domain populations come, such as "side x+, corner x+y-"."""
+    cells = reaching(layout, slots) if layout else slots.projected()
+    found = [d for d in product((-1, 0, 1), repeat=len(buffer.shape)) if any(d)]
+    reach = max(len(axis) for axis in cells.bounds()) + max(map(max, buffer.margins))
+    found = [d for d in sorted(found, key=_by_axis) if cells & beyond(buffer, d, reach)]
+    # An open side takes its edges and corners with it.
+    faces = [d for d in found if sum(map(abs, d)) == 1]
+    others = [d for d in found if not any(sum(map(mul, d, each)) == 1 for each in faces)]
+    names = (
+        ["".join(face(*s) for s in enumerate(d) if s[1]) for d in each] for each in (faces, others)
+    )
+    kinds = "side", "corner" if len(buffer.shape) == 2 else "edge"
+    return ", ".join(_listed(kind, each) for kind, each in zip(kinds, names, strict=True) if each)
+
+
+def describe_box(cells: Region) -> str:
+    """Such as "12 in [7:11, 4:10]"."""
+    return f"{cells.size:,} in {Region.box(*cells.bounds())}"
 
 
 def _some(cells: Region) -> str:

@@ -1,11 +1,11 @@
-"""What is particular to a `PatchData`, whose periodic copies are the script's own kernels."""
+"""What is particular to arrays whose periodic copies the script makes itself."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
 from graphdh.ir import ops
-from graphdh.ir.buffer import Buffer
+from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.history import History
 from graphdh.ir.checks.protocol import Candidate, reports
@@ -16,9 +16,16 @@ from graphdh.ir.region import EMPTY, Region
 _STORES_GHOSTS = (ops.Stored.ALL, ops.Stored.ALL_WITH_WALLS)
 
 
+def is_wrapped_by_hand(buffer: Buffer, history: History) -> bool:
+    """Whether no data handling's exchange is there to refresh its ghost cells."""
+    return bool(buffer.patch or buffer.uneven_layers or history.wraps(buffer.handling))
+
+
 def wrap_again(event: Event, use: Use, cells: Region, history: History) -> str:
     """The advice for a stale read: which of the script's kernels refresh those cells."""
-    own = [each for each in history.wraps(use.buffer.handling) if each.uses[0].array == use.array]
+    own = history.wraps(use.buffer.handling)
+    if use.buffer.origin is not Origin.FOREIGN:  # a bare array's name does not follow a swap
+        own = [each for each in own if each.uses[0].array == use.array]
     kernels: dict[str | None, ops.Op] = {}
     cells = cells.projected()  # Which components a lattice's kernel copies depends on the parity.
     for each in own:

@@ -7,7 +7,7 @@ the values in an array or on rounding is `UNKNOWN`, as is every term that needs 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import reduce
 from typing import Any
 from weakref import WeakValueDictionary
@@ -110,6 +110,14 @@ def weighted(summands: Iterable[tuple[Term, int]], constant: int = 0) -> Term:
     if not constant and [factors[part] for part in kept] == [1]:
         return kept[0]
     return term("sum", *kept, detail=(constant, *(factors[part] for part in kept)))
+
+
+def component(index: Sequence[Term], shape: Sequence[int | None]) -> Term:
+    """Indices along the value axes, flattened in C order. The first length is not needed."""
+    flat = index[0] if index else number(0)
+    for at, length in zip(index[1:], shape[1:], strict=True):
+        flat = weighted([(flat, length), (at, 1)]) if isinstance(length, int) else UNKNOWN
+    return flat
 
 
 def applied(operator: str, *operands: Term) -> Term:

@@ -250,8 +250,7 @@ class GraphDataHandling(HostMethods):
         old.remove_sharer(self)
         old.recorder.end_epoch()
         self._start_recording(old.recorder.options, old.scope)
-        for flags, domain_flag in old.domain_flags.items():
-            self._table.add_flag_array(flags, domain_flag)
+        self._table.flag_arrays.handlings.update(old.flag_arrays.handlings)
         for name in shared.keys() - {dropping}:
             self._assign_mapping(name, shared[name])
 

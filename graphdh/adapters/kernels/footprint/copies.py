@@ -18,11 +18,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 
-from graphdh.adapters.kernels.footprint.stencil import Stencil, component
+from graphdh.adapters.kernels.footprint.stencil import Stencil
 from graphdh.adapters.kernels.footprint.views import seen_window, stripped
 from graphdh.ir.buffer import Buffer, Copy
 from graphdh.ir.indexing.grid import Grid
-from graphdh.ir.indexing.terms import UNKNOWN, Term, all_of, applied, number
+from graphdh.ir.indexing.terms import UNKNOWN, Term, all_of, applied, component, number
 from graphdh.ir.indexing.touches import Location
 from graphdh.ir.region import EMPTY, Region
 

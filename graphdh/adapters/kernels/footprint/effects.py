@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphdh.adapters.kernels.footprint.regions import Footprint, Footprints
-from graphdh.adapters.kernels.footprint.stencil import Stencil, component
+from graphdh.adapters.kernels.footprint.stencil import Stencil
 from graphdh.adapters.kernels.footprint.views import index_in_buffer, seen_window, stripped
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.indexing.grid import Grid
-from graphdh.ir.indexing.terms import TRUE, Term, number
+from graphdh.ir.indexing.terms import TRUE, Term, component, number
 from graphdh.ir.indexing.touches import Guards, Location
 from graphdh.ir.ops import Window
 from graphdh.ir.region import EMPTY, Region

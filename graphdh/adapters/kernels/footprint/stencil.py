@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 
 from pystencils.codegen import Kernel
 
 from graphdh.ir.body.tree import ArrayKind, Body
 from graphdh.ir.indexing.grid import Grid
-from graphdh.ir.indexing.terms import TRUE, UNKNOWN, Term, counter, number, weighted
+from graphdh.ir.indexing.terms import TRUE, UNKNOWN, Term, component, counter
 from graphdh.ir.indexing.touches import Location, touches
 from graphdh.ir.kernel import Access
 
@@ -102,14 +101,6 @@ class Stencil:
                     parts = index.linear()[1]
                     names.update(part.detail[0] for part in parts if part.kind == "scalar")
         return frozenset(names)
-
-
-def component(index: Sequence[Term], shape: Sequence[int | None]) -> Term:
-    """Indices along the value axes, flattened in C order. The first length is not needed."""
-    flat = index[0] if index else number(0)
-    for at, length in zip(index[1:], shape[1:], strict=True):
-        flat = weighted([(flat, length), (at, 1)]) if isinstance(length, int) else UNKNOWN
-    return flat
 
 
 def _order(access: Access) -> tuple[bool, str, int, tuple[int, ...], bool]:
