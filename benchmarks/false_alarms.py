@@ -2,8 +2,9 @@
 
     python benchmarks/false_alarms.py [part of a case's name ...]
 
-All of them are correct, so any error or warning is a false alarm and makes the exit status 1. Each streaming
-pattern also runs without its exchange, which must be found. Compiling takes some minutes at first.
+All of them are correct, so any error or warning is a false alarm and makes the exit status 1. Each
+streaming pattern also runs with mistakes, which must be found. Compiling takes some minutes at
+first.
 """
 
 import sys
@@ -75,6 +76,8 @@ def iterative_start():
 
 def open_channel(outflow, walls):
     step = LatticeBoltzmannStep(SIZE, **options())
+    # Where a slip wall meets the inlet, lbmpy reads a population of a wall cell that nothing sets.
+    step.data_handling.fill(step._tmp_arr_name, 0.0, ghost_layers=True)
     handling = step.boundary_handling
     handling.set_boundary(bc.UBB((0.02, 0)), slice_from_direction("W", 2))
     handling.set_boundary(outflow(step.method), slice_from_direction("E", 2))
@@ -96,6 +99,8 @@ def streaming(pattern, periodicity, *, exchange=True):
     dh = ps.create_data_handling(SIZE, periodicity=periodicity)
     f, u = dh.add_array("f", values_per_cell=9), dh.add_array("u", values_per_cell=2)
     spare = None if is_inplace(pattern) else dh.add_array_like("spare", "f")
+    for name in dh.array_names:
+        dh.fill(name, 0.0, ghost_layers=True)
     configs = {
         step: LBMConfig(D2Q9, relaxation_rate=1.5, streaming_pattern=pattern, timestep=step)
         for step in get_timesteps(pattern)

@@ -561,7 +561,7 @@ result = dh.gather_array("v")
         "give the array as many values per cell as the kernel's field has",
         ("values_per_cell=2", "values_per_cell=3"),
     ),
-    "uninitialized-read: a boundary handling that never runs": (
+    "stale-boundary: a boundary handling that never runs": (
         """
 from pystencils.boundaries import BoundaryHandling, Neumann
 dh = ps.create_data_handling((8, 6))
@@ -574,7 +574,7 @@ walls()  # right
 dh.run_kernel(kernel(b.center, mean(a)))
 result = dh.gather_array("b")
 """,
-        "if a boundary handling is to set them, run it just before script.py:9",
+        "call the boundary handling of 'a' just before script.py:9",
         ("dh.run_kernel", "walls()\ndh.run_kernel"),
     ),
     "aliased-arguments": (

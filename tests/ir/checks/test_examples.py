@@ -11,7 +11,7 @@ import graphdh
 from graphdh.ir.totals import counts
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-FAULTS = sorted(set((EXAMPLES / "faults").glob("*.py")) - {EXAMPLES / "faults" / "common.py"})
+FAULTS = [each for each in sorted(EXAMPLES.glob("faults/*.py")) if "# finding:" in each.read_text()]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # faults compute with garbage
 
@@ -34,17 +34,19 @@ def record(monkeypatch, device):
 
 
 @pytest.mark.parametrize("script", FAULTS, ids=lambda script: script.stem)
-def test_a_fault_gives_its_marked_error_alone_and_its_fix_gives_none(script, record):
+def test_a_fault_gives_its_marked_finding_alone_and_its_fix_gives_none(script, record):
     lines = enumerate(script.read_text().splitlines(), 1)
     marks = [(n, re.search(r"# finding: (\S+) (\S+)", line)) for n, line in lines]
     expected = [(*mark.groups(), str(script), n) for n, mark in marks if mark]
 
-    assert [(e.code, e.array, e.file, e.line) for e in record(script).check().errors] == expected
-    assert not record(script, "--fixed").check().errors
+    found = record(script).check().at_least("warning")
+    any_array = any(array == "*" for _, array, *_ in expected)
+    assert [(e.code, "*" if any_array else e.array, e.file, e.line) for e in found] == expected
+    assert not record(script, "--fixed").check().at_least("warning")
 
 
 def totals(graph):
-    assert not graph.check().errors
+    assert not graph.check().at_least("warning")
     return counts(graph.program.body), counts(graph.optimize().program.body)
 
 
