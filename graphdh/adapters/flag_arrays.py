@@ -90,7 +90,7 @@ class FlagArrays:
     def origin_of(self, entries: Array) -> ListOrigin | None:
         """None unless a boundary handling built this list."""
         built = self._lists.get(id(entries))
-        return built and self._origin(built)
+        return self._origin(built) if built else None
 
     def described(self, launch: Launch, shape: tuple[int, ...], of: ListOrigin | None) -> Launch:
         """The launch with what the flags say of arrays of this shape, and its list's origin."""

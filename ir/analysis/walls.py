@@ -180,11 +180,11 @@ class Walls:
     ) -> Iterator[Lapse]:
         read, buffer = argument.effect.must_read, argument.effect.buffer
         missing = state.behind & read
-        for each in state.settings:
-            missing = missing - each.current - each.stale
-            has_moved = each.boundaries and each.boundaries not in launch.boundaries
-            if (cells := each.stale & read) and not has_moved:
-                yield Lapse(cells, each.stale_by, each.by, each.boundaries)
+        for setting in state.settings:
+            missing = missing - setting.current - setting.stale
+            has_moved = setting.boundaries and setting.boundaries not in launch.boundaries
+            if (cells := setting.stale & read) and not has_moved:
+                yield Lapse(cells, setting.stale_by, setting.by, setting.boundaries)
         if not missing:
             return
         reads = sweep.points(launch, argument, write=False)
@@ -205,7 +205,8 @@ class Walls:
 
 def _handled_arrays(body: Iterable[ops.Node]) -> dict[Buffer, set[str]]:
     """For each buffer, the names that it ever bears and that a boundary handling acts on."""
-    names, borne, handled = Names(), dict[tuple[int, str], set[Buffer]](), set()
+    names, borne = Names(), dict[tuple[int, str], set[Buffer]]()
+    handled: set[tuple[int, str]] = set()
     for op, _ in walk(body):
         names.apply(op)
         for name in renamed(op):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
@@ -32,6 +32,7 @@ class History:
         self._calls: dict[object, int] = {}
         self._leading: dict[object, Event | None] = {}
         self._allocations: dict[Buffer, ops.Allocate] = {}
+        self._outputs: set[tuple[ops.Site | None, str, Buffer]] = set()
         self._names = Names()
         self._nameless: dict[Buffer, ops.Bind] = {}
         self._replacements: dict[tuple[int, Buffer], ops.Bind] = {}
@@ -58,6 +59,8 @@ class History:
                 keys += [("wrap", use.buffer.handling)] * bool(op.kernel)
             elif use.effect.must_write and not isinstance(op, ops.Transfer):
                 keys.append(("write", use.buffer))
+                if isinstance(op, ops.Launch) and not use.effect.may_read:
+                    self._outputs.add((op.site, op.kernel.name, use.buffer))
                 if not event.sets_walls:
                     keys.append(("update", use.buffer))
                 sweeps = isinstance(op, ops.Launch) and op.space is not None
@@ -149,6 +152,18 @@ class History:
     def wraps(self, handling: int) -> list[Event]:
         """The exchanges that the script's kernels make in one container, at any time."""
         return [self._events[position] for position in self._positions.get(("wrap", handling), ())]
+
+    def role(self, event: Event, use: Use) -> Hashable:
+        """Equal for the buffers that take turns as one field of a line's kernel, where the script
+        passes them itself and so no swap gives them one name. None for any other."""
+        launch = event.op
+        if (
+            isinstance(launch, ops.Launch)
+            and (launch.site, launch.kernel.name, use.buffer) in self._outputs
+        ):
+            argument = next(each for each in launch.arguments if each.effect is use.effect)
+            return (launch.site, launch.kernel.name, argument.field) if argument.pinned else None
+        return None
 
     def allocation(self, buffer: Buffer) -> ops.Allocate | None:
         return self._allocations.get(buffer)

@@ -65,8 +65,8 @@ def _with_exchanges(body: tuple[ops.Node, ...]) -> Iterator[ops.Node]:
             yield replace(node, body=tuple(_with_exchanges(node.body)))
         elif isinstance(node, ops.Launch) and (found := _periodic_copies(node)):
             for buffer, copies in found.items():
-                where = {"site": node.site, "number": node.number}
-                yield replace(ops.Exchange(buffer, copies, kernel=node.kernel.name), **where)
+                exchange = ops.Exchange(buffer, copies, buffer.itemsize, node.kernel.name)
+                yield replace(exchange, site=node.site, number=node.number)
         else:
             yield node
 
@@ -93,7 +93,8 @@ def _periodic_copies(launch: ops.Launch) -> dict[Buffer, tuple[Copy, ...]]:
         by_period = all(abs(here - there) in (0, len(axis)) for here, there, axis in steps)
         if buffer != target or source[0] != to[0] or source == to or not by_period:
             return {}
-        copies[buffer].append(Copy(*(sweep.reached((at,), update.cells) for at in (source, to))))
+        ends = [sweep.reached((point,), update.cells) for point in (source, to)]
+        copies[buffer].append(Copy(ends[0], ends[1]))
     if any(Region.union(c.destination for c in copies[b]) is not written[b] for b in written):
         return {}
     return {buffer: tuple(each) for buffer, each in copies.items()}

@@ -9,7 +9,7 @@ def empty_sweep(events, history):
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -33,6 +33,8 @@ class Candidate:
     """What to advise instead if the line also fails in ways that the finding's help won't cure."""
     decisive: bool = False
     """Whether `general_help` cures those too, and so goes before theirs."""
+    role: Hashable = None
+    """Findings with the same `History.role` are one, under the name of the first one's array."""
 
 
 Search: TypeAlias = Callable[[Sequence[Event], History], Iterable[Candidate]]

@@ -103,4 +103,4 @@ def used_reads(
 
 def _first_read(taint: Taint, before: Event, history: History) -> Read | None:
     event = history.event_of(taint.chain[0], before)
-    return event and Read(event, event.uses[taint.argument], taint.flawed)
+    return Read(event, event.uses[taint.argument], taint.flawed) if event else None

@@ -164,11 +164,13 @@ def _merged(
     candidates: Iterable[Candidate], ignore: list[str], shared_names: Collection[str] = ()
 ) -> dict[Hashable, Finding]:
     groups: dict[Hashable, list[Candidate]] = {}
+    arrays: dict[Hashable, str | None] = {}
     for candidate in candidates:
         new = candidate.finding
+        array = arrays.setdefault(candidate.role, new.array) if candidate.role else new.array
         # Without a line, only the words tell two findings apart; and a line may hide two things.
         words = new.message if new.site is None or new.code == "unseen" else None
-        groups.setdefault((new.code, new.array, new.file, new.line, words), []).append(candidate)
+        groups.setdefault((new.code, array, new.file, new.line, words), []).append(candidate)
     return {
         key: _as_one(group, group[0].finding.array in shared_names)
         for key, group in groups.items()
@@ -190,7 +192,7 @@ def _as_one(group: list[Candidate], name_is_shared: bool) -> Finding:
         # In a loop, the first read is stale from the set-up and the others from the step before.
         causes = Counter[str | None]()
         for each in decisive or group:
-            causes[each.finding.cause] += each.finding.count
+            causes[each.finding.cause] += each.finding.count * (each.finding.array == first.array)
         if (usual := max(causes, key=causes.__getitem__)) != cause:
             cause = f"at first, {cause}; later, {usual}"
     if any(each.help != fix for each in findings):

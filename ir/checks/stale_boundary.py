@@ -71,7 +71,8 @@ def _stale(read: FlawedRead, lapses: list[Lapse], history: History) -> Candidate
         help=fix,
     )
     # Cells that were never set are the boundary's to set, so to fill them would be no cure.
-    return Candidate(finding, (use.buffer,), ("uninitialized-read",), general_help=general_fix)
+    explains, role = ("uninitialized-read",), history.role(event, use)
+    return Candidate(finding, (use.buffer,), explains, general_help=general_fix, role=role)
 
 
 def _of_handling(
@@ -158,7 +159,7 @@ def _open(read: Read, lapse: Lapse, history: History) -> Candidate:
         help=f"set a boundary there, or make the domain periodic there, and apply that "
         f"{just_before(event.op)}",
     )
-    return Candidate(finding, (use.buffer,))
+    return Candidate(finding, (use.buffer,), role=history.role(event, use))
 
 
 def _with_walls_by_hand(events: Sequence[Event]) -> set[tuple[int, Region]]:

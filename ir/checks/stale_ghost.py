@@ -7,15 +7,15 @@ domain from such a value, however many kernels have passed it on.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.analysis import sweep
 from graphdh.ir.analysis.halo import halo_of
 from graphdh.ir.analysis.taint import Flaw
 from graphdh.ir.analysis.updates import choices
-from graphdh.ir.buffer import Side
-from graphdh.ir.checks.events import Event
+from graphdh.ir.buffer import Origin, Side
+from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.history import History
 from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.reads import FlawedRead, Read, flawed_reads
@@ -104,7 +104,8 @@ def _direct(read: Read, by: ops.Op | None, history: History) -> Candidate:
         help=fix,
     )
     # In-place streaming needs copies both ways, and an exchange would undo those inward.
-    return Candidate(finding, (use.buffer,), general_help=general_fix or fix, decisive=inward)
+    general_fix, role = general_fix or fix, _role(event, use, history)
+    return Candidate(finding, (use.buffer,), general_help=general_fix, decisive=inward, role=role)
 
 
 def _indirect(read: FlawedRead, history: History) -> Candidate:
@@ -118,7 +119,13 @@ def _indirect(read: FlawedRead, history: History) -> Candidate:
         cells=f"stale cells read there: {describe_cells(cells, source.buffer)}",
         help=_exchange_before(read.first, history),
     )
-    return Candidate(finding, (use.buffer,), general_help=finding.help, decisive=True)
+    role = _role(event, use, history)
+    return Candidate(finding, (use.buffer,), general_help=finding.help, decisive=True, role=role)
+
+
+def _role(event: Event, use: Use, history: History) -> Hashable:
+    """A handling's arrays each need an exchange by their own name, and so a finding."""
+    return history.role(event, use) if use.buffer.origin is Origin.FOREIGN else None
 
 
 def _explained(read: Read, by: ops.Op | None, history: History) -> tuple[str, str, str | None]:
