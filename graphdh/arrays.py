@@ -1,13 +1,15 @@
-"""What graphdh needs to know of an array, be it NumPy's, CuPy's or the simulated device's."""
+"""What graphdh needs to know of an array, be it NumPy's or CuPy's."""
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graphdh.device import DeviceArray
+from graphdh import gpu
+from graphdh.ir.strides import strided_copy
 
 HostArray: TypeAlias = NDArray[Any]
 
@@ -26,36 +28,43 @@ class Array(Protocol):
 
 
 def is_array(value: object) -> TypeGuard[Array]:
-    return isinstance(value, np.ndarray | DeviceArray) or hasattr(value, "__cuda_array_interface__")
-
-
-def memory_of(array: Array) -> Array:
-    """The array itself, or the NumPy array behind one of the simulated device."""
-    return array.memory if isinstance(array, DeviceArray) else array
+    return isinstance(value, np.ndarray) or gpu.is_on_gpu(value)
 
 
 def in_host_memory(array: Array) -> HostArray | None:
-    """`memory_of(array)`, unless that is on a real GPU."""
-    memory = memory_of(array)
-    return memory if isinstance(memory, np.ndarray) else None
+    """The array, unless it is on a GPU."""
+    return array if isinstance(array, np.ndarray) else None
 
 
 def on_host(array: Array) -> HostArray:
-    """The values, to be read: the memory itself unless that is on a real GPU."""
-    memory = in_host_memory(array)
-    return np.asarray(array.get() if memory is None else memory)  # type: ignore[attr-defined]
+    """The values, to be read: the memory itself, or a download."""
+    return np.asarray(array) if isinstance(array, np.ndarray) else gpu.values(array)
+
+
+def set_values(array: Array, values: HostArray) -> None:
+    if device := gpu.gpu_of(array):
+        gpu.upload(array, values)
+        device.wait()
+    else:
+        array[...] = values
+
+
+def copy_of(array: Array) -> Array:
+    """On the same side, with the same strides."""
+    return strided_copy(array) if isinstance(array, np.ndarray) else gpu.copy_of(array)
 
 
 def address_of(array: Array) -> int:
     """Of its first element."""
-    memory = memory_of(array)
-    name = "__array_interface__" if isinstance(memory, np.ndarray) else "__cuda_array_interface__"
-    return int(getattr(memory, name)["data"][0])
+    if isinstance(array, np.ndarray):
+        return int(array.__array_interface__["data"][0])
+    return gpu.address_of(array)
 
 
 def base_of(array: object) -> object:
     """What it is a view of, or None."""
-    return array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    base = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    return gpu.owner_of(array) if base is None and gpu.is_on_gpu(array) else base
 
 
 def root_of(array: object) -> object:
@@ -66,17 +75,26 @@ def root_of(array: object) -> object:
 
 
 def may_share_memory(first: Array, second: Array) -> bool:
-    one, other = in_host_memory(first), in_host_memory(second)
-    return one is not None and other is not None and np.may_share_memory(one, other)
+    return np.may_share_memory(_addresses(first), _addresses(second))
 
 
 def overlap(first: Array, second: Array) -> bool:
     """Whether they have a byte in common, as interleaved arrays do not. True if hard to tell."""
-    one, other = in_host_memory(first), in_host_memory(second)
     try:
-        return one is not None and other is not None and np.shares_memory(one, other, 10_000)
+        return np.shares_memory(_addresses(first), _addresses(second), 10_000)
     except np.exceptions.TooHardError:
         return True
+
+
+def _addresses(array: Array) -> HostArray:
+    """For NumPy to compare, and never to read. The host and all GPUs share one address space."""
+    if isinstance(array, np.ndarray):
+        return array
+    if not (address := address_of(array)):
+        return np.empty(0)
+    layout = {"shape": array.shape, "strides": array.strides, "typestr": f"V{array.dtype.itemsize}"}
+    interface = {"data": (address, True), "version": 3, **layout}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def is_ordinary(array: Array) -> bool:

@@ -8,19 +8,20 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from graphdh.arrays import Array, HostArray, in_host_memory
+from graphdh import gpu
+from graphdh.arrays import Array
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.region import Region
+from graphdh.ir.strides import span
 
 
-def flat_view(array: Array) -> HostArray:
+def flat_view(array: Array) -> Array:
     """All of the array's memory, padding included, along one axis."""
-    memory = in_host_memory(array)
-    assert memory is not None, "NumPy cannot reach a real GPU"
-    last = sum((n - 1) * stride for n, stride in zip(memory.shape, memory.strides, strict=True))
-    flat: HostArray = np.lib.stride_tricks.as_strided(
-        memory, (last // memory.itemsize + 1,), (memory.itemsize,)
-    )
+    size = array.dtype.itemsize
+    shape = (span(array.shape, array.strides)[1] // size + 1,)
+    if isinstance(array, np.ndarray):
+        return np.lib.stride_tricks.as_strided(array, shape, (size,))
+    flat: Array = gpu.view(array, 0, shape, (size,))
     return flat
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from graphdh.ir.buffer import Buffer
-from graphdh.ir.ops import Allocate, Bind, Exchange, Launch, Node, Swap, Transfer
+from graphdh.ir.buffer import Buffer, Side
+from graphdh.ir.ops import Allocate, Bind, Exchange, Fill, Launch, Node, Op, Swap, Transfer
 from graphdh.ir.program import Program, walk
 from graphdh.ir.resolve import Names, resolve
 
@@ -22,9 +22,10 @@ COUNTS = (
 
 
 def counts(body: Iterable[Node]) -> Counter[str]:
-    """The totals that add up from op to op."""
+    """The totals that add up from op to op: `COUNTS`, and stock's "device_launches"."""
     total = Counter(dict.fromkeys(COUNTS, 0))
     for op, times in walk(body):
+        total["device_launches"] += times * launches_of(op)
         if isinstance(op, Launch):
             total["kernel_calls"] += times
         elif isinstance(op, Transfer):
@@ -37,6 +38,15 @@ def counts(body: Iterable[Node]) -> Counter[str]:
         elif isinstance(op, Swap):
             total["swaps"] += times
     return total
+
+
+def launches_of(op: Op) -> int:
+    """The kernels and copies that stock pystencils issues to a device for it."""
+    if isinstance(op, Launch):
+        return op.kernel.side is Side.DEVICE
+    if isinstance(op, Exchange) and op.target.side is Side.DEVICE:
+        return op.is_kernel_call if op.kernel else len(op.copies)
+    return isinstance(op, Transfer) or (isinstance(op, Fill) and op.target.side is Side.DEVICE)
 
 
 def peak_bytes(program: Program) -> int:
@@ -56,4 +66,5 @@ def peak_bytes(program: Program) -> int:
 
 
 def totals(program: Program) -> dict[str, int]:
-    return {**counts(program.body), "peak_bytes": peak_bytes(program)}
+    found = counts(program.body)
+    return {**{key: found[key] for key in COUNTS}, "peak_bytes": peak_bytes(program)}

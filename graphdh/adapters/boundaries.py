@@ -244,9 +244,10 @@ def _keep_state_private(container: Container, handling: BoundaryHandling) -> Non
     data = _custom_data(handling)
     for boundary in list(lists_in(data)):
         kernel = handling._boundary_object_to_boundary_info[boundary].kernel
-        if is_kernel(kernel) and compiled(kernel).keeps_state and is_out_of_reach(data, boundary):
+        gains = is_kernel(kernel) and (compiled(kernel).keeps_state or handling._target.is_gpu())
+        if gains and is_out_of_reach(data, boundary):
             name = compiled(kernel).settle_name(kernel, _name(boundary)) or _LIST_FIELD
-            known = container.index_list(lists_in(data)[boundary], name, Side.HOST)
+            known = container.index_list(lists_in(data)[boundary], name, compiled(kernel).side)
             make_private(data, known, container.recorder)
 
 

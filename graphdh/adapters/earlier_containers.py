@@ -13,7 +13,7 @@ from weakref import ReferenceType, WeakKeyDictionary, ref
 
 from pystencils.datahandling.serial_datahandling import SerialDataHandling
 
-from graphdh.arrays import Array, is_array, memory_of, root_of
+from graphdh.arrays import Array, is_array, root_of
 from graphdh.recording.recorder import Recorder
 
 _MAPPINGS = ("cpu_arrays", "gpu_arrays", "_data")
@@ -25,9 +25,9 @@ _FOUND: WeakKeyDictionary[Recorder, list[ReferenceType[object]]] = WeakKeyDictio
 def in_earlier_container(recorder: Recorder, arrays: Iterable[Array]) -> bool:
     if recorder not in _FOUND:
         _FOUND[recorder] = list(map(ref, _containers()))
-    roots = {id(root_of(memory_of(array))) for array in arrays}
+    roots = {id(root_of(array)) for array in arrays}
     return any(
-        is_array(array) and id(root_of(memory_of(array))) in roots
+        is_array(array) and id(root_of(array)) in roots
         for container in _FOUND[recorder]
         for name in _MAPPINGS
         # A recorded container has a mapping of graphdh's there.

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 
 from graphdh.adapters.boundaries import boundary_patches, lbmpy_boundary_patches
 from graphdh.adapters.direct_calls import direct_call_patch
+from graphdh.adapters.gpu.arguments import argument_patches
+from graphdh.adapters.gpu.handler import handler_patches
+from graphdh.adapters.gpu.simulation import SIMULATED_DEVICE, no_gpu_patches
+from graphdh.adapters.gpu.streams import stream_patches
 from graphdh.adapters.kernels.launch import kernel_patches
-from graphdh.adapters.kernels.simulation import SIMULATED_DEVICE, no_gpu_patches
 from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.adapters.periodicity import periodicity_class, periodicity_patches
 from graphdh.adapters.time_loop import time_loop_patches
+
+_CUPY = sys.modules.get("cupy")
+"""pystencils has imported it, if it is installed."""
 
 
 def _patches() -> Iterator[Patch]:
     yield direct_call_patch()
     yield from kernel_patches()
     yield from no_gpu_patches()
+    yield from argument_patches()
+    yield from handler_patches()
+    yield from stream_patches(_CUPY) if _CUPY else ()
     yield from time_loop_patches()
     yield from boundary_patches()
 

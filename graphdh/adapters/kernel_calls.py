@@ -24,7 +24,8 @@ from graphdh.adapters.flag_arrays import ListOrigin
 from graphdh.adapters.kernels.launch import Passed, lower_launch, periodic_copies
 from graphdh.adapters.kernels.signature import fits
 from graphdh.adapters.kernels.wrapper import Compiled, compiled
-from graphdh.arrays import Array, in_host_memory, is_array, overlap
+from graphdh.arrays import Array, is_array, overlap
+from graphdh.gpu import gpu_of
 from graphdh.ir.buffer import Buffer, Name, Origin
 from graphdh.ir.ops import Exchange, Launch, View, Window
 from graphdh.recording.call import Call, Scalars, Stock
@@ -222,7 +223,7 @@ def recognise(
     stock = Stock(
         kernel=invoke,
         bind=partial(_on_memories, wrapper, op) if on_patches and not bound else None,
-        synchronize=container.synchronizer(kernel.side),
+        gpu=next(filter(None, map(gpu_of, arrays.values())), None),
         surely_accepts=on_its_side and fits(code, arrays),
         refusal=_refusal(given, bound),
         in_earlier_container=earlier,
@@ -283,9 +284,7 @@ def _as_exchanges(
 
 def _refusal(given: Mapping[str, Array], bound: Mapping[str, _Bound]) -> str | None:
     for field, each in bound.items():
-        array = given[field]
-        retyped = not each.buffer.members and str(array.dtype) != each.buffer.dtype
-        if retyped or (each.window and in_host_memory(array) is None):
+        if not each.buffer.members and str(given[field].dtype) != each.buffer.dtype:
             return f"{field!r} is a view that a compiled loop cannot bind: pass the whole array"
     return None
 

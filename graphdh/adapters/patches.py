@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from inspect import unwrap
 
@@ -92,6 +93,14 @@ class PatchSet:
                 _RELEASED.extend(self._applied)
                 self._applied.clear()
                 _undo_released()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        self.acquire()
+        try:
+            yield
+        finally:
+            self.release()
 
     def _apply(self, patch: Patch) -> None:
         original = getattr(patch.owner, patch.attribute, None)

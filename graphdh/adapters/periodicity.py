@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from graphdh.adapters.container import Container, container_of
+from graphdh.adapters.gpu.exchange import calling_each
 from graphdh.adapters.patches import Patch
-from graphdh.arrays import Array
 from graphdh.ir.buffer import Side
 from graphdh.recording.movement import GhostExchange
 
@@ -48,22 +48,14 @@ def _exchanging(side: Side, stock: Callable[..., None]) -> Callable[..., None]:
             return
         known, parity = _EXCHANGES.setdefault(handling, {}), prev_timestep.idx
         if parity not in known:
-            simulated = container.recorder.options.simulate_gpu
-            known[parity] = _exchange(handling, parity, side, simulated)
+            known[parity] = _exchange(handling, parity, side)
         container.exchange(known[parity])
 
     return handle
 
 
-def _exchange(
-    handling: LBMPeriodicityHandling, parity: int, side: Side, simulated: bool
-) -> GhostExchange:
+def _exchange(handling: LBMPeriodicityHandling, parity: int, side: Side) -> GhostExchange:
     name, functor = handling.pdf_field_name, None
-    if not simulated and hasattr(handling, "device_copy_kernels"):
-        functor = partial(_call_each, handling.device_copy_kernels[parity], name)
+    if hasattr(handling, "device_copy_kernels"):
+        functor = calling_each(handling.device_copy_kernels[parity], name)
     return GhostExchange(name, side, handling.stencil.name, handling.comm_slices[parity], functor)
-
-
-def _call_each(kernels: list[Callable[..., None]], field: str, array: Array) -> None:
-    for kernel in kernels:
-        kernel(**{field: array})

@@ -4,6 +4,9 @@ A call that writes such a list may wait only while the script cannot read the li
 to it are two dictionaries of the boundary handling's custom data. So the list is *private* from a
 call at which reference counts show that nothing else holds it, until someone next asks for one of
 those dictionaries. That runs the queue first.
+
+A list on a GPU is made private too, since any other list is compared with its old entries at each
+call, and would have to be downloaded for that.
 """
 
 from __future__ import annotations
@@ -20,6 +23,7 @@ from pystencils.boundaries.boundaryhandling import BoundaryHandling
 
 from graphdh.adapters.patches import Patch
 from graphdh.arrays import Array
+from graphdh.gpu import is_on_gpu
 from graphdh.recording.foreign import IndexList
 from graphdh.recording.recorder import Recorder
 
@@ -48,13 +52,15 @@ def is_out_of_reach(data: CustomData, boundary: Boundary) -> bool:
     own = vars(data)
     if not all(isinstance(getattr(type(data), name, None), property) for name in own):
         return False
-    if type(own[_LISTS][boundary]) is not np.ndarray or own[_LISTS][boundary].base is not None:
+    on_gpu = is_on_gpu(own[_LISTS][boundary])
+    is_plain = on_gpu or type(own[_LISTS][boundary]) is np.ndarray
+    if not is_plain or own[_LISTS][boundary].base is not None:
         return False
     holders = (
         _holders(own, _LISTS),
         _holders(own, _SETTERS),
-        _holders(own[_SETTERS], boundary),
-        _holders(own[_LISTS], boundary) - 1,  # Its setter holds it too.
+        *(() if on_gpu else [_holders(own[_SETTERS], boundary)]),
+        _holders(own[_LISTS], boundary) - (not on_gpu),  # On the host, its setter holds it too.
     )
     return set(holders) == {_holders({None: object()}, None)}
 

@@ -1,6 +1,19 @@
-"""A simulated GPU: memory that is apart from the host's, so that a missing transfer shows."""
+"""The simulated device: a stand-in for CuPy, with two GPUs that are made of the host's memory.
 
+    cupy, cupyx, cuda, runtime    the modules that a script imports
+    array, routines               arrays, computed by NumPy
+    kernels, host.hpp             CUDA C++, compiled for the host
+    streams                       devices, streams, events and graphs
+    memory                        allocations, on a device or pinned
+    work                          what has been issued, and when it runs
+
+The rest of graphdh knows nothing of it, and treats it as it treats CuPy.
+"""
+
+from graphdh.device import cuda, cupy, cupyx, runtime
 from graphdh.device.array import DeviceArray
-from graphdh.device.handler import SimulatedArrayHandler
 
-__all__ = ["DeviceArray", "SimulatedArrayHandler"]
+__all__ = ["DeviceArray"]
+
+MODULES = {"cupy": cupy, "cupy.cuda": cuda, "cupy.cuda.runtime": runtime, "cupyx": cupyx}
+"""By the name that each stands in for."""

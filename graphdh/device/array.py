@@ -1,83 +1,154 @@
-"""An array on the simulated device."""
+"""An array on the simulated device.
+
+An operation is issued now and runs later, but its result's shape and type are needed now. So it is
+computed twice: at once, on whatever the memory holds, and when its turn comes, for the values.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal, NoReturn
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+
+from graphdh.device import transfers
+from graphdh.device.errors import HostArrayError, RefusedByCupyWarning
+from graphdh.device.memory import Allocation, BaseMemory, MemoryPointer
+from graphdh.device.streams import Device, Stream, get_current_stream, get_device_id, queue_of
+from graphdh.ir.strides import span
+
+Cells: TypeAlias = NDArray[Any]
+Order: TypeAlias = Literal["C", "F"]
+
+_HOST_INDICES = (np.ndarray, list, tuple, range)
+_METHODS = (
+    *("view", "reshape", "ravel", "squeeze", "transpose", "swapaxes", "diagonal", "flatten"),
+    *("sum", "prod", "min", "max", "mean", "std", "var", "all", "any", "argmin", "argmax"),
+    *("argsort", "cumsum", "cumprod", "dot", "clip", "round", "conj", "trace", "copy", "astype"),
+)
+_FUNCTIONS = (
+    *("amin", "amax", "moveaxis", "flip", "expand_dims", "broadcast_to", "real", "imag", "roll"),
+    *("concatenate", "stack", "hstack", "vstack", "diff", "tile", "outer", "nan_to_num", "nansum"),
+    *("nanmin", "nanmax", "nanmean", "isclose", "ascontiguousarray", "asfortranarray"),
+    *("zeros_like", "ones_like", "empty_like", "full_like", "shape", "ndim", "size"),
+)
+_NEVER_WAITING = {getattr(np, name) for name in (*_METHODS, *_FUNCTIONS) if hasattr(np, name)}
+"""The shape of any other function's result may depend on values, so it waits for the stream."""
 
 
-def _attribute(name: str) -> Any:
-    """An attribute that describes the memory, and shows none of its values."""
-    return property(lambda self: getattr(self.memory, name))
+class Flags:
+    def __init__(self, array: DeviceArray) -> None:
+        flags = array._cells.flags
+        self.c_contiguous, self.f_contiguous = flags.c_contiguous, flags.f_contiguous
+        self.fnc, self.forc, self.owndata = flags.fnc, flags.forc, array.base is None
+
+    def __getitem__(self, name: str) -> bool:
+        return bool(vars(self)[name.lower()])
 
 
-def _method(name: str) -> Callable[..., object]:
-    """A method of NumPy's whose result stays on the device."""
+def _layout(name: str) -> Any:
+    return property(lambda self: getattr(self._cells, name))
 
-    def method(self: DeviceArray, *args: object, **kwargs: object) -> object:
-        return _on_device(getattr(self.memory, name), args, kwargs)
 
-    return method
+def _part(name: str) -> Any:
+    return property(lambda self: compute(getattr, (self, name)))
 
 
 class DeviceArray(NDArrayOperatorsMixin):
     """Stands in for `cupy.ndarray`. Values reach the host only by `get` and leave it by `set`.
 
-    Slices are views of `memory`. Results stay on the device, single values as 0-dimensional arrays.
+    Results stay on the device, single values as 0-dimensional arrays. Given a NumPy array in place
+    of a shape, the constructor uploads that, with its strides.
     """
 
-    __slots__ = ("__weakref__", "memory")
+    __module__ = "graphdh.device.cupy"
+    __slots__ = ("__weakref__", "_cells", "_memory", "base")
     __array_priority__ = 100
 
-    def __init__(self, memory: NDArray[Any]) -> None:
-        self.memory = memory
+    _cells: Cells
+    _memory: BaseMemory
+    base: DeviceArray | None
 
-    shape, strides, ndim, size = map(_attribute, ("shape", "strides", "ndim", "size"))
-    dtype, itemsize, nbytes, flags = map(_attribute, ("dtype", "itemsize", "nbytes", "flags"))
+    def __init__(
+        self,
+        shape: int | Sequence[int] | Cells,
+        dtype: DTypeLike = float,
+        memptr: MemoryPointer | None = None,
+        strides: Sequence[int] | None = None,
+        order: Order = "C",
+    ) -> None:
+        self.base = None
+        if isinstance(shape, np.ndarray):
+            self._allocate_like(shape)
+            self._cells[...] = shape
+            return
+        if strides is not None and memptr is None:
+            raise ValueError("strides can be given only with a memptr")
+        size = math.prod(shape) if isinstance(shape, Iterable) else shape
+        nbytes = max(int(size), 0) * np.dtype(dtype).itemsize
+        self._memory = memptr.mem if memptr else Allocation(nbytes, get_device_id())
+        offset = memptr.ptr - memptr.mem.ptr if memptr else 0
+        self._cells = np.ndarray(shape, dtype, self._memory.storage, offset, strides, order)
 
-    sum, prod, min, max, mean, std, var = map(
-        _method, ("sum", "prod", "min", "max", "mean", "std", "var")
-    )
-    all, any, argmin, argmax, cumsum, dot, clip, round = map(
-        _method, ("all", "any", "argmin", "argmax", "cumsum", "dot", "clip", "round")
-    )
-    view, reshape, ravel, squeeze, transpose, swapaxes = map(
-        _method, ("view", "reshape", "ravel", "squeeze", "transpose", "swapaxes")
-    )
-    copy, flatten, astype, fill = map(_method, ("copy", "flatten", "astype", "fill"))
+    def _allocate_like(self, model: Cells) -> None:
+        low, high = span(model.shape, model.strides) if model.size else (0, -model.itemsize)
+        self._memory = Allocation(high - low + model.itemsize, get_device_id())
+        storage = self._memory.storage
+        self._cells = np.ndarray(model.shape, model.dtype, storage, -low, model.strides)
+
+    def _view(self, cells: Cells) -> Self:
+        view = object.__new__(type(self))
+        view._cells, view._memory = cells, self._memory
+        view.base = self if self.base is None else self.base
+        return view
+
+    shape, strides, ndim, size = map(_layout, ("shape", "strides", "ndim", "size"))
+    dtype, itemsize, nbytes = map(_layout, ("dtype", "itemsize", "nbytes"))
+    T, real, imag = map(_part, ("T", "real", "imag"))
+    flags = property(Flags)
 
     @property
-    def T(self) -> DeviceArray:
-        return DeviceArray(self.memory.T)
+    def device(self) -> Device:
+        return Device(self._memory.device_id)
+
+    @property
+    def data(self) -> MemoryPointer:
+        memory = self._memory
+        return MemoryPointer(memory, self._cells.ctypes.data - memory.ptr if self.size else 0)
+
+    # Transfers
 
     def get(
         self,
-        stream: None = None,
+        stream: Stream | None = None,
         order: Literal["C", "F", "A"] = "C",
-        out: NDArray[np.generic] | None = None,
+        out: Cells | None = None,
         blocking: bool = True,
-    ) -> NDArray[np.generic]:
+    ) -> Cells:
         """A copy on the host."""
         if out is None:
-            return self.memory.copy(order)
+            out = np.empty_like(self._cells, order=order)
         self._require_like(out)
-        out[...] = self.memory
+        if not out.flags.forc:
+            warnings.warn("CuPy's get() takes only a contiguous `out`", RefusedByCupyWarning, 2)
+        stream = stream or get_current_stream()
+        transfers.download(self._cells, out, queue_of(stream, self._memory.device_id))
+        if blocking:
+            with self.device:
+                stream.synchronize()
         return out
 
-    def set(self, arr: NDArray[np.generic], stream: None = None) -> None:
+    def set(self, arr: Cells, stream: Stream | None = None) -> None:
         """Take the values of a host array of the same shape and dtype."""
         self._require_like(arr)
-        self.memory[...] = arr
-
-    def item(self) -> Any:
-        return self.memory.item()
-
-    def tolist(self) -> object:
-        return self.memory.tolist()
+        if not self._cells.flags.forc:
+            warnings.warn("CuPy's set() takes only a contiguous array", RefusedByCupyWarning, 2)
+        transfers.upload(self._cells, arr, queue_of(stream, self._memory.device_id))
 
     def _require_like(self, host: object) -> None:
         if not isinstance(host, np.ndarray):
@@ -87,23 +158,14 @@ class DeviceArray(NDArrayOperatorsMixin):
         if host.shape != self.shape:
             raise ValueError(f"the host array has shape {host.shape}, the device's {self.shape}")
 
-    def __getitem__(self, key: object) -> DeviceArray:
-        index = _index(key)
-        if isinstance(index, tuple) and not any(part is ... for part in index):
-            index = (*index, ...)  # One cell is a view too.
-        return DeviceArray(self.memory[index])
+    def item(self) -> Any:
+        return self.get().item()
 
-    def __setitem__(self, key: object, value: object) -> None:
-        self.memory[_index(key)] = _operand(value)
-
-    def __len__(self) -> int:
-        return len(self.memory)
-
-    def __iter__(self) -> Iterator[DeviceArray]:
-        return (self[index] for index in range(len(self)))
+    def tolist(self) -> object:
+        return self.get().tolist()
 
     def __bool__(self) -> bool:
-        return bool(self.memory)
+        return bool(self.get())
 
     def __int__(self) -> int:
         return int(self.item())
@@ -115,70 +177,222 @@ class DeviceArray(NDArrayOperatorsMixin):
         return complex(self.item())
 
     def __format__(self, spec: str) -> str:
-        return format(self.memory, spec)
+        return format(self.get(), spec)
 
     def __str__(self) -> str:
-        return str(self.memory)
+        return str(self.get())
 
     def __repr__(self) -> str:
-        return f"DeviceArray({self.memory!r})"
-
-    def __copy__(self) -> DeviceArray:
-        return DeviceArray(self.memory.copy("K"))
+        return repr(self.get())
 
     def __reduce__(self) -> tuple[object, ...]:
-        return DeviceArray, (self.memory,)
+        values = np.empty_like(self._cells)
+        values[...] = self.get()
+        return DeviceArray, (values,)
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError("a device array is not converted to NumPy implicitly: call its .get()")
 
+    # Operations
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def __iter__(self) -> Iterator[DeviceArray]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, key: object) -> DeviceArray:
+        if (index := _basic(key)) is not None:
+            return self._view(self._cells[index])
+        parts = _advanced(key)
+        if any(isinstance(part, DeviceArray) and part.dtype == bool for part in parts):
+            picked: DeviceArray = compute(_pick, (self, *parts), waits=True)
+            return picked
+        zeros = (np.zeros(p.shape, int) if isinstance(p, DeviceArray) else p for p in parts)
+        result = _new_like(_pick(self._cells, *zeros))
+        assign(lambda out, *given: np.copyto(out, _pick(*given)), result, self, *parts)
+        return result
+
+    def __setitem__(self, key: object, value: object) -> None:
+        if (index := _basic(key)) is None:
+            parts = _advanced(key)
+            given = value if isinstance(value, DeviceArray) else DeviceArray(np.array(value))
+            assign(lambda cells, new, *at: cells.__setitem__(at, new), self, given, *parts)
+            return
+        target = self._view(self._cells[index])
+        if not isinstance(value, DeviceArray):
+            is_single = isinstance(value, np.ndarray) and value.size == 1
+            value = np.array(value if is_single else _operand(value, []), target.dtype)
+            value = DeviceArray(value)
+        elif np.may_share_memory(value._cells, target._cells):
+            value = compute(np.copy, (value,))
+        np.copyto(_scratch(target._cells), value._cells, "unsafe")  # It raises if they do not fit.
+        assign(partial(np.copyto, casting="unsafe"), target, value)
+
+    def fill(self, value: object) -> None:
+        self[...] = value
+
+    def __copy__(self) -> DeviceArray:
+        with self.device:
+            copy: DeviceArray = compute(np.copy, (self,))
+            return copy
+
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: object
     ) -> object:
-        result = _on_device(getattr(ufunc, method), inputs, kwargs)
-        out = kwargs.get("out")
-        return out[0] if isinstance(out, tuple) and len(out) == 1 else result
+        if method == "at":
+            assign(ufunc.at, *inputs)
+            return None
+        return compute(getattr(ufunc, method), inputs, kwargs)
 
     def __array_function__(
         self,
         func: Callable[..., object],
         types: object,
-        args: Iterable[object],
+        args: Sequence[object],
         kwargs: Mapping[str, object],
     ) -> object:
-        return _on_device(func, args, kwargs)
+        return call(func, *args, **kwargs)
 
 
-def _on_device(
-    function: Callable[..., object], args: Iterable[object], kwargs: Mapping[str, object]
-) -> object:
-    return _result(function(*map(_operand, args), **{k: _operand(v) for k, v in kwargs.items()}))
+def _method(name: str) -> Callable[..., object]:
+    return lambda *args, **kwargs: compute(getattr(np.ndarray, name), args, kwargs)
 
 
-def _operand(value: object) -> object:
+for _name in _METHODS:
+    setattr(DeviceArray, _name, _method(_name))
+
+
+def call(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    """Any function of NumPy's, on the device."""
+    if function is np.copyto and len(args) == 2 and isinstance(args[0], DeviceArray) and not kwargs:
+        args[0][...] = args[1]
+        return None
+    is_ufunc, selects = isinstance(function, np.ufunc), function is np.where and len(args) == 3
+    return compute(function, args, kwargs, not (is_ufunc or selects or function in _NEVER_WAITING))
+
+
+def compute(
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object] = {},
+    waits: bool = False,
+) -> Any:
+    """Issue a function that changes nothing but its `out`. One that `waits` may do anything."""
+    inputs: list[DeviceArray] = []
+    named = {name: _operand(value, inputs) for name, value in kwargs.items()}
+    run = partial(_quietly, function, *(_operand(each, inputs) for each in args), **named)
+    if waits:
+        require_current(inputs)
+        transfers.require_no_capture(queue_of(), "an operation that waits for its result")
+        get_current_stream().synchronize()
+    if (out := kwargs.get("out")) is not None:
+        run(out=_each(_scratch, named["out"]))
+        require_current(inputs)
+        queue_of().issue(run)
+        return out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    fresh: list[Cells] = []
+    model = run()
+    result = _results(model, inputs, fresh)
+    if fresh:
+        require_current(inputs)
+        # The values of one that has waited are right already, and it may not be repeatable.
+        queue_of().issue(partial(_store, (lambda: model) if waits else run, fresh))
+    return result
+
+
+def assign(function: Callable[..., object], *args: object) -> None:
+    """Issue a function that writes into its arguments."""
+    inputs: list[DeviceArray] = []
+    operands = [_operand(each, inputs) for each in args]
+    require_current(inputs)
+    queue_of().issue(partial(_quietly, function, *operands))
+
+
+def require_current(arrays: Iterable[DeviceArray]) -> None:
+    """The simulated devices cannot reach each other's memory."""
+    current = get_device_id()
+    for array in arrays:
+        if (own := array._memory.device_id) != current:
+            raise ValueError(f"an array is on device {own}, but the current device is {current}")
+
+
+def _quietly(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    with np.errstate(all="ignore"):  # A GPU reports no floating-point errors.
+        return function(*args, **kwargs)
+
+
+def _operand(value: object, found: list[DeviceArray]) -> object:
     if isinstance(value, DeviceArray):
-        return value.memory
-    if isinstance(value, np.ndarray) and value.ndim:
-        raise TypeError("a host array cannot be used on the device: upload it first")
-    return _each(_operand, value)
+        found.append(value)
+        return value._cells
+    if isinstance(value, np.ndarray):
+        if value.ndim:
+            raise HostArrayError("a host array cannot be used on the device: upload it first")
+        return value.copy()
+    return _each(partial(_operand, found=found), value)
 
 
-def _result(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        return DeviceArray(np.asarray(value))
-    return _each(_result, value)
+def _results(value: object, inputs: Sequence[DeviceArray], fresh: list[Cells]) -> object:
+    """NumPy's results as device arrays: views of the inputs, or else `fresh` ones."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return _each(partial(_results, inputs=inputs, fresh=fresh), value)
+    for array in inputs:
+        if value is array._cells:
+            return array
+        if isinstance(value, np.ndarray) and np.may_share_memory(value, array._cells):
+            return array._view(value)
+    array = _new_like(value)
+    fresh.append(array._cells)
+    return array
 
 
-def _each(convert: Callable[[object], object], value: object) -> object:
-    """A plain tuple or list with its items converted, and anything else as it is."""
-    if type(value) is tuple or type(value) is list:
-        return type(value)(map(convert, value))
+def _store(run: Callable[[], object], targets: Sequence[Cells]) -> None:
+    for target, values in zip(targets, _leaves(run()), strict=True):
+        target[...] = values
+
+
+def _leaves(value: object) -> list[object]:
+    if isinstance(value, tuple | list):
+        return [leaf for each in value for leaf in _leaves(each)]
+    return [value] if isinstance(value, np.ndarray | np.generic) else []
+
+
+def _new_like(model: Cells | np.generic) -> DeviceArray:
+    array = object.__new__(DeviceArray)
+    array.base = None
+    array._allocate_like(np.empty_like(model))
+    return array
+
+
+def _scratch(cells: Any) -> Cells:
+    """Takes what would be written to `cells`, all in one element."""
+    return np.ndarray(cells.shape, cells.dtype, bytearray(cells.itemsize), 0, (0,) * cells.ndim)
+
+
+def _each(convert: Callable[[Any], object], value: object) -> object:
+    """A tuple or list with its items converted, and anything else as it is."""
+    if isinstance(value, tuple | list):
+        items = [*map(convert, value)]
+        return items if isinstance(value, list) else tuple(items)
     return value
 
 
-def _index(key: object) -> Any:
-    """The key for `memory`. As in CuPy, an index array may be on either side."""
+def _basic(key: object) -> Any:
+    """The index that gives a view, of a single cell too. None if the key picks cells by arrays."""
     if isinstance(key, str):
         return key
     parts = key if isinstance(key, tuple) else (key,)
-    return tuple(part.memory if isinstance(part, DeviceArray) else part for part in parts)
+    if any(isinstance(part, (DeviceArray, *_HOST_INDICES)) for part in parts):
+        return None
+    return parts if any(part is ... for part in parts) else (*parts, ...)
+
+
+def _advanced(key: object) -> list[object]:
+    """As in CuPy, an index array may be on either side."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return [DeviceArray(np.array(p)) if isinstance(p, _HOST_INDICES) else p for p in parts]
+
+
+def _pick(cells: Cells, *index: Any) -> Cells:
+    return np.array(cells[index])

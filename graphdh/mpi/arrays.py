@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike
 
-from graphdh.arrays import Array, HostArray, memory_of
+from graphdh.arrays import Array, HostArray, base_of
 from graphdh.ir.block import Block
 from graphdh.mpi.decomposition import NotDistributable
 from graphdh.mpi.selection import clipped, within
@@ -36,7 +36,7 @@ class GlobalArray(NDArrayOperatorsMixin):
     @property
     def base(self) -> object:
         """By this, the recorder knows it for the handling's array."""
-        return getattr(memory_of(self._local), "base", None)
+        return base_of(self._local)
 
     def held(self) -> Array:
         """This rank's array."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from weakref import ReferenceType, ref
 
-from graphdh.arrays import Array, memory_of
+from graphdh.arrays import Array
 from graphdh.ir.region import Region
 
 _SPARED: dict[int, tuple[ReferenceType[Array], set[Region]]] = {}
@@ -19,14 +19,13 @@ _SPARED: dict[int, tuple[ReferenceType[Array], set[Region]]] = {}
 
 def note(array: Array, cells: Region | None) -> None:
     """A boundary kernel has written these cells; with None, a sweep has renewed the array."""
-    memory = memory_of(array)
-    key = id(memory)
+    key = id(array)
     if cells is None:
         _SPARED.pop(key, None)
     elif key in _SPARED:
         _SPARED[key][1].add(cells)
     else:
-        _SPARED[key] = ref(memory, lambda _: _SPARED.pop(key, None)), {cells}
+        _SPARED[key] = ref(array, lambda _: _SPARED.pop(key, None)), {cells}
 
 
 def any_spared() -> bool:
@@ -34,5 +33,5 @@ def any_spared() -> bool:
 
 
 def spared(array: Array) -> Collection[Region]:
-    entry = _SPARED.get(id(memory_of(array)))
+    entry = _SPARED.get(id(array))
     return entry[1] if entry else ()

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphdh.arrays import HostArray
+from graphdh import gpu
+from graphdh.arrays import Array, HostArray
 from graphdh.ir.buffer import Copy
 from graphdh.ir.region import Region
 from graphdh.mpi import links
@@ -21,7 +22,7 @@ from graphdh.positions import flat_view, positions_in
 class _Part(NamedTuple):
     """Some cells of one array, and their place in a message."""
 
-    flat: HostArray
+    flat: Array
     positions: NDArray[np.intp]
     packed: HostArray
 
@@ -48,7 +49,10 @@ class Messages:
         """Send the cells as they are now. Nothing waits, and no array changes."""
         self._requests = [RANKS.Irecv(message, peer) for peer, message in self._incoming.items()]
         for flat, positions, packed in self._packing:
-            flat.take(positions, out=packed, mode="clip")  # the default mode copies twice
+            if isinstance(flat, np.ndarray):
+                flat.take(positions, out=packed, mode="clip")  # the default mode copies twice
+            else:
+                packed[...] = gpu.gather(flat, positions)
         self._requests += [RANKS.Isend(message, peer) for peer, message in self._outgoing.items()]
         TRAFFIC["messages"] += len(self._outgoing)
         TRAFFIC["sent_bytes"] += self._bytes
@@ -62,12 +66,16 @@ class Messages:
         wait(self._requests)
         kept = [_saved(held, cells) for held in self._held for cells in links.spared(held.array)]
         for flat, positions, values in (*self._unpacking, *kept):
-            flat[positions] = values
+            if isinstance(flat, np.ndarray):
+                flat[positions] = values
+            else:
+                gpu.scatter(flat, positions, values)
 
 
 def _saved(held: Held, cells: Region) -> _Part:
     flat, positions = flat_view(held.array), positions_in(held.buffer, cells)
-    return _Part(flat, positions, flat[positions])
+    values = flat[positions] if isinstance(flat, np.ndarray) else gpu.gather(flat, positions)
+    return _Part(flat, positions, values)
 
 
 def _laid_out(

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from graphdh.ir.ops import Bind, Loop
+from graphdh.ir.buffer import Side
+from graphdh.ir.ops import Bind, Loop, Node
 from graphdh.ir.program import Program, names_in, walk
 from graphdh.ir.renaming import renaming
 
@@ -23,7 +24,13 @@ PIECE = 64
 
 
 def is_sprawling(program: Program) -> bool:
-    """Whether the fragment has too many ops besides those of its largest loop to plan it whole."""
+    """Whether the fragment has too many ops besides those of its largest loop to plan it whole.
+
+    So has one with work on a device and a loop on the host, since no back end takes both.
+    """
+    loops = (node for node in program.body if isinstance(node, Loop))
+    if _uses_device(program.body) and not all(_uses_device([loop]) for loop in loops):
+        return True
     return scattered([len(list(walk([n]))) for n in program.body if not isinstance(n, Bind)]) > 0
 
 
@@ -33,6 +40,10 @@ def scattered(sizes: Sequence[int]) -> int:
     others = sum(sizes) - largest
     # The part of an iteration before a loop and the part after it are no set-up.
     return others if others > max(PIECE, 2 * largest) else 0
+
+
+def _uses_device(body: Iterable[Node]) -> bool:
+    return any(e.operand.side is Side.DEVICE for op, _ in walk(body) for e in op.effects)
 
 
 def pieces(program: Program) -> Iterator[Program]:

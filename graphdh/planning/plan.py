@@ -11,7 +11,7 @@ from graphdh.ir.passes.dead_kernels import DeadKernels
 from graphdh.ir.passes.pipeline import REPLAY_PASSES, optimize
 from graphdh.ir.resolve import resolve
 from graphdh.ir.symbols import TripCount
-from graphdh.ir.totals import counts
+from graphdh.ir.totals import COUNTS, counts
 from graphdh.planning.fragment import Fragment
 from graphdh.planning.messages import Message
 
@@ -62,8 +62,9 @@ class Plan:
         return rounds if rounds >= self.least_rounds and not rest else None
 
     def add_counts(self, rounds: int, total: Counter[str], runs: int = 1) -> None:
-        for key, count in self._once.items():
-            total[key] += runs * (count + rounds * self._each_round[key])
+        """The launches on a device depend on the back end, which counts them itself."""
+        for key in COUNTS:
+            total[key] += runs * (self._once[key] + rounds * self._each_round[key])
 
     def communicates(self, op: Op) -> bool:
         """Whether the op is a kernel that all ranks must call together."""

@@ -123,7 +123,11 @@ def require_native(stage: Stage) -> None:
         raise NotNative(f"array {wide.array!r} has too many values per cell; split it", op)
     if isinstance(op, Launch):
         _require_callable(stage, op)
-        return
+    else:
+        require_native_moves(op)
+
+
+def require_native_moves(op: Exchange | Transfer | Fill) -> None:
     buffer = op.effects[-1].buffer
     if len(buffer.shape) > MAX_AXES or (isinstance(op, Fill) and buffer.itemsize > 8):
         raise NotNative(

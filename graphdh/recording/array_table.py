@@ -10,7 +10,8 @@ from threading import get_ident
 from typing import ParamSpec, TypeVar
 from weakref import finalize
 
-from graphdh.arrays import Array, in_host_memory, is_array, memory_of, root_of
+from graphdh.arrays import Array, is_array, root_of
+from graphdh.gpu import Gpu, gpu_of
 from graphdh.ir.buffer import Buffer, Name, Origin, Side
 from graphdh.ir.ops import Allocate, Bind, Op
 from graphdh.recording.buffers import Names
@@ -111,10 +112,8 @@ class ArrayTable:
         """Cache a call for `resubmit`."""
         self._last_calls.put(subject, call)
 
-    def synchronizer(self, side: Side) -> Callable[[], None] | None:
-        """Waits for the real GPU that holds the arrays, if there is one."""
-        arrays = (memory.array for memory in self.names[side].values() if side is Side.DEVICE)
-        return getattr(getattr(next(arrays, None), "device", None), "synchronize", None)
+    def gpu_of(self, array: str, side: Side) -> Gpu | None:
+        return gpu_of(self.names[side][array].array)
 
     # Handing arrays out
 
@@ -155,11 +154,11 @@ class ArrayTable:
         """What the script gets for a value that library code made of the arrays themselves."""
         if self.is_direct or not is_array(value) or not (place := locate(value)):
             return value
-        memory, on_gpu = place.memory, in_host_memory(value) is None
+        memory = place.memory
         with self.lock:
-            if not (on_gpu or memory.exposed or isinstance(root_of(memory_of(value)), Lease)):
+            if not (memory.exposed or isinstance(root_of(value), Lease)):
                 return self.recorder.lease(memory, place.window, writable)
-            self.recorder.lease(memory, None, writable or on_gpu)
+            self.recorder.lease(memory, None, writable)
             return value  # the library's own view, with its class and its flags
 
     # Taking arrays in
@@ -251,6 +250,5 @@ def _is_whole(array: Array, place: Place | None) -> bool:
     """Whether the array stands for all of a buffer, and adds no mask, flag or type of its own."""
     if place is None or place.window:
         return False
-    given, own = memory_of(array), memory_of(place.memory.array)
-    writable = getattr(getattr(given, "flags", None), "writeable", True)
-    return given is own or (type(given), given.dtype, writable) == (type(own), own.dtype, True)
+    own, writable = place.memory.array, getattr(getattr(array, "flags", None), "writeable", True)
+    return array is own or (type(array), array.dtype, writable) == (type(own), own.dtype, True)

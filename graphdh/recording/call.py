@@ -16,10 +16,12 @@ from time import perf_counter
 from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
 from graphdh.arrays import Array
+from graphdh.gpu import Gpu
 from graphdh.ir.buffer import Name
 from graphdh.ir.ops import Exchange, Launch, Op, Site, Swap
 from graphdh.ir.rates import moved_bytes
 from graphdh.ir.rolling import Repeat
+from graphdh.ir.totals import launches_of
 from graphdh.recording.buffers import Buffers, Names
 from graphdh.recording.memory import BufferMemory, geometry
 from graphdh.recording.timers import caller_uses_a_clock
@@ -47,8 +49,10 @@ class Stock(NamedTuple):
     """For a transfer."""
     bind: Callable[[Sequence[BufferMemory]], Action] | None = None
     """Given the op's memories, the way to run it at once, if that is not the op's own."""
-    synchronize: Callable[[], None] | None = None
-    """Waits for a real GPU, whose launches return before the work is done."""
+    gpu: Gpu | None = None
+    """The device that does the work, if one does. Its calls return before that is done."""
+    exchange: Callable[[Array], object] | None = None
+    """For an exchange on a device: the library's own kernels for it."""
     surely_accepts: bool = True
     """If not, the call first runs at once, so that stock raises at its line."""
     refusal: str | None = None
@@ -185,7 +189,7 @@ class Call:
             seconds = (moved_bytes(op) or 8 * sum(e.may_write.size for e in op.effects)) / 4e9
             if isinstance(op, Launch):
                 seconds = max(seconds, op.visits * (op.kernel.operations or 0) / 2e9)
-            self._cost = seconds + 1e-6
+            self._cost = seconds + 1e-6 + 1e-5 * launches_of(op)
         return self._cost
 
     @property
@@ -195,13 +199,13 @@ class Call:
 
     def timed(self, action: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> T:
         """Run one execution under the clock. Samples thin out as the count grows."""
-        synchronize = self.stock.synchronize
-        if synchronize:
-            synchronize()
+        gpu = self.stock.gpu
+        if gpu and not gpu.wait():
+            return action(*arguments, **keywords)
         start = perf_counter()
         result = action(*arguments, **keywords)
-        if synchronize:
-            synchronize()
+        if gpu:
+            gpu.wait()
         self._samples.append(perf_counter() - start)
         del self._samples[:-_SAMPLES]
         self.next_sample = self.count + 1 + self.count // 4
@@ -221,6 +225,8 @@ class KnownCalls:
         self._calls: dict[Hashable, Call] = {}
         self.timed: dict[Site, None] = {}
         """The lines that have called a kernel from code that uses a clock."""
+        self.gpus: set[Gpu] = set()
+        """Those that any call has used."""
 
     def get(
         self, op: Op, site: Site, container: int, detail: Hashable = None, stock: Stock = PLAIN
@@ -234,6 +240,7 @@ class KnownCalls:
             call = self._calls[key] = Call(op, site, container, detail, stock, self._buffers)
             if isinstance(op, Launch) and caller_uses_a_clock():
                 self.timed[site] = None
+            self.gpus.update(filter(None, [stock.gpu]))
         return call
 
     def variant(self, call: Call, position: int) -> Call:

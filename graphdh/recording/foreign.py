@@ -11,8 +11,7 @@ from weakref import finalize, ref
 
 import numpy as np
 
-from graphdh.arrays import Array, address_of, base_of, in_host_memory, is_array, memory_of, on_host
-from graphdh.device import DeviceArray
+from graphdh.arrays import Array, address_of, base_of, is_array, on_host, set_values
 from graphdh.ir.buffer import Buffer, Origin, Side
 from graphdh.ir.ops import Window
 from graphdh.ir.slicing import slicing
@@ -66,19 +65,17 @@ class IndexList:
         """Put back what queued calls saw, if the script has changed it. Gives the way forward."""
         if self.is_unchanged(array):
             return lambda: None
-        now, entries = _bytes_of(array), memory_of(array)
+        now = _bytes_of(array)
 
         def write(content: bytes) -> None:
-            entries[...] = np.frombuffer(content, entries.dtype).reshape(entries.shape)
+            set_values(array, np.frombuffer(content, array.dtype).reshape(array.shape))
 
         write(self.seen)
         return lambda: write(now)
 
 
 def _bytes_of(array: Array) -> bytes:
-    # A list on a real GPU is compared only when it is uploaded: it would have to come back.
-    entries = in_host_memory(array)
-    return b"" if entries is None else entries.tobytes()
+    return on_host(array).tobytes()
 
 
 class Part:
@@ -137,26 +134,25 @@ class ForeignArrays:
         A new buffer is the `container`'s. It is named after the script's variable, or else after
         the `field` for which the array is passed, which has so many spatial `dimensions`.
         """
-        plain = memory_of(array)
-        owner, address = _outermost(plain), address_of(plain)
+        owner, address = _outermost(array), address_of(array)
         root = self._roots.get(id(owner))
         if root is None:
             root = self._roots[id(owner)] = _Root(ref(owner, partial(self._end_root, id(owner))))
-        layout = plain.shape, plain.strides, plain.dtype
+        layout = array.shape, array.strides, array.dtype
         part = root.parts.get((address, layout))
         if part is None:
-            found = next(_windows(root, plain, address), None)
+            found = next(_windows(root, array, address), None)
             if found is None:
-                cells = cells_around(plain, owner)
+                cells = cells_around(array, owner)
                 side = Side.HOST if isinstance(array, np.ndarray) else Side.DEVICE
                 name = self._names.name(array, field, self._in_use)
-                spatial = dimensions if len(cells.shape) == len(plain.shape) else None
-                like = _buffer_like(container, name, side, cells, spatial, plain.dtype)
+                spatial = dimensions if len(cells.shape) == len(array.shape) else None
+                like = _buffer_like(container, name, side, cells, spatial, array.dtype)
                 buffer = self._buffers.unowned(like)
                 self._buffers.claim(buffer, root)
                 self._in_use[name] += 1
                 root.buffers.append((address + cells.offset, buffer))
-                found = buffer, window_on(buffer, -cells.offset, plain)
+                found = buffer, window_on(buffer, -cells.offset, array)
             part = self._parts.get(found) or self._parts.setdefault(found, Part(*found))
             root.parts[address, layout] = part
         self._passed[id(array)] = part, layout, ref(array, partial(self._passed.pop, id(array)))
@@ -187,8 +183,8 @@ class ForeignArrays:
 
 
 def whole_of(view: Array, buffer: Buffer, window: Window | None) -> Array:
-    """All of the buffer on which the view is this window. On a real GPU, just the view."""
-    if window is None or in_host_memory(view) is None:
+    """All of the buffer on which the view is this window."""
+    if window is None:
         return view
     return windowed(view, Window(-window.offset, buffer.shape + buffer.value_shape, buffer.strides))
 
@@ -205,7 +201,7 @@ def array_of(buffer: Buffer, owner: object) -> Array | None:
     if not isinstance(root, np.ndarray):
         return None if window_on(buffer, address_of(root) - start, root) else root
     cells = Window(start - address_of(root), buffer.shape + buffer.value_shape, buffer.strides)
-    return windowed(root if buffer.side is Side.HOST else DeviceArray(root), cells)
+    return windowed(root, cells)
 
 
 def _outermost(array: Array) -> Array:

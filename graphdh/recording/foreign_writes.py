@@ -8,11 +8,12 @@ all executions of a call. It says "nothing changed" until something does, and fr
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from graphdh.arrays import Array, in_host_memory, on_host
+from graphdh.arrays import Array, on_host
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Site, View
 from graphdh.ir.region import EMPTY
@@ -79,8 +80,7 @@ def _wholes(arrays: Mapping[Part, Array]) -> dict[Buffer, Array]:
     return {
         part.buffer: whole_of(array, part.buffer, part.window)
         for part, array in arrays.items()
-        if (memory := in_host_memory(array)) is not None
-        and memory.nbytes >= _LEAST_SHARE * part.buffer.nbytes
+        if math.prod(array.shape) * array.dtype.itemsize >= _LEAST_SHARE * part.buffer.nbytes
     }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from graphdh.arrays import Array
 from graphdh.ir.buffer import Buffer, Name, Operand
-from graphdh.ir.ops import Bind, Launch, Swap
+from graphdh.ir.ops import Bind, Exchange, Launch, Swap
 from graphdh.ir.periodicity import with_periodicity
 from graphdh.ir.program import Program
 from graphdh.ir.renaming import Renaming, extend, renamed
@@ -14,7 +14,7 @@ from graphdh.ir.rolling import Repeat
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, Items
 from graphdh.recording.lowering import lower
-from graphdh.runtime.backends.stock import Resources
+from graphdh.runtime.resources import DeviceExchange, Resources
 
 
 def net_renaming(items: Items) -> Renaming:
@@ -60,7 +60,13 @@ def resources_of(
         if isinstance(call.op, Launch) and call.stock.kernel:
             kernels[call.op.kernel] = call.stock.kernel
         array_handler = call.stock.array_handler or array_handler
-    return Resources(arrays, kernels, array_handler)
+    exchanges = [
+        DeviceExchange(call.op, target.buffer, call.stock.exchange)
+        for call in calls
+        if call.stock.exchange and isinstance(call.op, Exchange)
+        if (target := buffers.memory(call.op.target))
+    ]
+    return Resources(arrays, kernels, array_handler, exchanges=exchanges)
 
 
 def names_used(calls: Iterable[Call]) -> list[Name]:

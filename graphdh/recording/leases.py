@@ -175,9 +175,7 @@ class Leases:
         if memory.exposed or taken is None:
             why, cure = "was made read-only", "leave it writable"
             if in_host_memory(memory.array) is None:
-                why, cure = "was once taken from gpu_arrays", "use to_cpu and to_gpu instead"
-                if memory.buffer.patch:
-                    why, cure = "was once taken as a CuPy array", "set it with an operator instead"
+                why, cure = "is used by a CUDA graph of the script's", "leave graphs to graphdh"
             reason = f"{name!r} {why}, so calls on it run at once: {cure}"
             return Fallback(reason, self.open[memory].site)
         cure = "keep a copy instead, or delete the view before the loop"

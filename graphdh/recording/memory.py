@@ -9,7 +9,8 @@ array object itself. It gets a plain ndarray on the same memory whose base is a 
                                     └─── weak ───┘
 
 NumPy keeps a view's base alive, so the lease lives exactly as long as any view that was made from
-it, be it a slice, a memoryview or a masked array.
+it, be it a slice, a memoryview or a masked array. A CuPy array takes no foreign base, but all its
+views share one allocation object, and that holds the lease.
 """
 
 from __future__ import annotations
@@ -22,8 +23,8 @@ from weakref import ReferenceType, WeakSet, WeakValueDictionary, ref
 
 import numpy as np
 
-from graphdh.arrays import Array, address_of, in_host_memory, is_array, memory_of, root_of
-from graphdh.device import DeviceArray
+from graphdh import gpu
+from graphdh.arrays import Array, address_of, in_host_memory, is_array, root_of
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.ops import Site, Window
 from graphdh.ir.strides import PAGE, span, stagger
@@ -46,7 +47,7 @@ class Taken(NamedTuple):
 
 
 class BufferMemory:
-    """One array of a container: NumPy's, CuPy's or the simulated device's."""
+    """One array of a container: NumPy's or CuPy's."""
 
     def __init__(self, table: object, buffer: Buffer, array: Array, site: Site) -> None:
         self.table, self.buffer, self.array = ref(table), buffer, array
@@ -58,12 +59,12 @@ class BufferMemory:
         """How many it has given out. While that stays the same, the script has not written."""
         self.identity = object()
         """Stands for it in caches, without keeping it alive. It changes along with `exposed`."""
-        self._plain, self._address = memory_of(array), address_of(array)
+        self._address = address_of(array)
         self._typestr = array.dtype.str
         self._leases: dict[ReferenceType[Lease], Taken | None] = {}
         self._whole: Callable[[], Array | None] = lambda: None
-        _BY_ARRAY[id(self._plain)] = self
-        self._on_same_root = _BY_ROOT.setdefault(id(root_of(self._plain)), WeakSet())
+        _BY_ARRAY[id(self.array)] = self
+        self._on_same_root = _BY_ROOT.setdefault(id(root_of(self.array)), WeakSet())
         self._on_same_root.add(self)
 
     @property
@@ -93,8 +94,6 @@ class BufferMemory:
     ) -> Array:
         """The array, or a view of it, for the script."""
         self.writable_leases += writable
-        if not (self.exposed or isinstance(self._plain, np.ndarray)):
-            self._expose()  # CuPy's arrays take no foreign base, and so no lease.
         if window or not writable:
             return self._new_lease(window, writable, taken)
         whole = self.array if self.exposed else self._whole()
@@ -109,23 +108,21 @@ class BufferMemory:
         if whole is None:
             return
         view = in_host_memory(whole)
-        if view is not None and not view.flags.writeable and isinstance(self._plain, np.ndarray):
-            self._plain.flags.writeable = False
-            self._expose()
+        if view is not None and not view.flags.writeable and isinstance(self.array, np.ndarray):
+            self.array.flags.writeable = False
+            self.expose()
 
     def window_of(self, view: Array) -> Window | None:
         """Where a view of this array lies in it; None if it is the whole."""
         return window_on(self.buffer, address_of(view) - self._address, view)
 
-    def _expose(self) -> None:
+    def expose(self) -> None:
+        """From now on the script can reach it by a way that no lease tells of."""
         self.exposed, self.identity, self._whole = True, object(), lambda: None
 
     def _new_lease(self, window: Window | None, writable: bool, taken: Taken | None) -> Array:
-        plain = self._plain
-        if window and not isinstance(plain, np.ndarray):  # NumPy must not get a GPU's address
-            start = plain.data + window.offset  # type: ignore[attr-defined]
-            return type(plain)(window.shape, plain.dtype, start, window.strides)  # type: ignore[call-arg]
-        seen = window or plain
+        array = self.array
+        seen = window or array
         interface: dict[str, object] = {
             "data": (self._address + (window.offset if window else 0), not writable),
             "shape": seen.shape,
@@ -135,10 +132,12 @@ class BufferMemory:
         }
         lease = Lease(self, interface, window is None)
         self._leases[ref(lease, self._leases.pop)] = taken
+        if not isinstance(array, np.ndarray):
+            del lease.__array_interface__  # NumPy must not get a GPU's address.
+            lent: Array = gpu.lent(array, lease)
+            return gpu.view(lent, window.offset, window.shape, window.strides) if window else lent
         view = np.asarray(lease)
-        if self.buffer.members:
-            view = view.view(plain.dtype)
-        return view if plain is self.array else DeviceArray(view)
+        return view.view(array.dtype) if self.buffer.members else view
 
 
 class Place(NamedTuple):
@@ -155,19 +154,18 @@ _BY_ROOT: WeakValueDictionary[int, WeakSet[BufferMemory]] = WeakValueDictionary(
 
 def locate(array: Array) -> Place | None:
     """The buffer's memory, of any container, that `array` is or is a view of."""
-    plain = memory_of(array)
-    base = getattr(plain, "base", None)
+    base = getattr(array, "base", None)
     if type(base) is Lease and base.whole:
         return Place(base.memory, None)
-    if memory := _BY_ARRAY.get(id(plain)):
+    if memory := _BY_ARRAY.get(id(array)):
         return Place(memory, None)
-    root = root_of(plain)
+    root = root_of(array)
     candidates = (root.memory,) if type(root) is Lease else _BY_ROOT.get(id(root))
-    if not candidates or not is_array(plain):
+    if not candidates or not is_array(array):
         return None
     found = None
     for memory in candidates:
-        if (window := memory.window_of(plain)) is None:
+        if (window := memory.window_of(array)) is None:
             return Place(memory, None)
         nearer = found is None or abs(window.offset) < abs(found[1].offset)
         if nearer and (type(root) is Lease or lies_in(memory.buffer, window)):

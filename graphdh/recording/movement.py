@@ -8,13 +8,14 @@ from functools import partial
 from itertools import islice
 
 from graphdh.arrays import Array, on_host
+from graphdh.gpu import device_of
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Copy, Side
 from graphdh.ir.region import Region
 from graphdh.recording.array_table import ArrayTable
 from graphdh.recording.call import PLAIN, Call, Stock
 from graphdh.recording.memory import BufferMemory, geometry
-from graphdh.recording.recorder import NO_ARRAYS, Recorder
+from graphdh.recording.recorder import NO_ARRAYS
 from graphdh.recording.selection import Index, indexed
 from graphdh.runtime.backends.stock import Action, windowed
 from graphdh.runtime.resources import ArrayHandler
@@ -43,7 +44,7 @@ def transfer(table: ArrayTable, array: str, to: Side, handler: ArrayHandler, via
         op = ops.Transfer(target.other_side, target, here.cells & there.cells, here.itemsize)
         stock = Stock(
             array_handler=handler,
-            synchronize=table.synchronizer(Side.DEVICE),
+            gpu=table.gpu_of(array, Side.DEVICE),
             surely_accepts=geometry(here) == geometry(there),
         )
         return table.call(op, stock=stock, via=via)
@@ -112,8 +113,9 @@ def _exchange_call(table: ArrayTable, how: GhostExchange, copies: tuple[Copy, ..
     if any(copy.source & copy.destination for copy in copies):
         refusal = f"{how.array!r} has more ghost layers than inner cells: use a larger domain"
     stock = Stock(
-        bind=how.functor and partial(_through_functor, table.recorder, how.functor),
-        synchronize=table.synchronizer(how.side),
+        bind=how.functor and partial(_through_functor, how.functor),
+        gpu=table.gpu_of(how.array, how.side),
+        exchange=how.functor,
         refusal=refusal,
     )
     op = ops.Exchange(table.name(how.array, how.side), copies, buffer.itemsize)
@@ -121,15 +123,9 @@ def _exchange_call(table: ArrayTable, how: GhostExchange, copies: tuple[Copy, ..
 
 
 def _through_functor(
-    recorder: Recorder, functor: Callable[[Array], object], memories: Sequence[BufferMemory]
+    functor: Callable[[Array], object], memories: Sequence[BufferMemory]
 ) -> Action:
-    """On a real GPU, the library makes the copies with kernels of its own."""
-
-    def run() -> None:
-        with recorder.running_op_on(memories):
-            functor(memories[0].array)
-
-    return run
+    return partial(functor, memories[0].array)
 
 
 def _opaque_exchange(table: ArrayTable, how: GhostExchange) -> None:
@@ -142,8 +138,9 @@ def _opaque_exchange(table: ArrayTable, how: GhostExchange) -> None:
             with recorder.running_op_on([memory]), recorder.lock.interruptible():
                 how.functor(memory.lease())
         else:
-            for source, destination in how.slices or ():
-                memory.array[destination] = memory.array[source]
+            with device_of(memory.array):
+                for source, destination in how.slices or ():
+                    memory.array[destination] = memory.array[source]
 
     reason = "a custom exchange functor runs in Python: leave `functor` out"
     recorder.perform(table.call(op, how.stencil), run, reason=reason)

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
 from graphdh.arrays import Array
+from graphdh.gpu import catching_up
 from graphdh.ir.buffer import Operand
 from graphdh.ir.observations import Observations
 from graphdh.ir.ops import Window
@@ -322,7 +323,10 @@ class Recorder:
         """Run what is queued."""
         if self.log.waiting:
             SIGNAL_GUARD.wrap_earlier_handlers()
-            if items := self.log.dequeue():
+            if (items := self.log.dequeue()) and self.calls.gpus:
+                with catching_up(self.calls.gpus):
+                    self.deferral.run(items)
+            elif items:
                 (self._deferral or self.deferral).run(items)
 
     def end_epoch(self) -> None:
@@ -466,6 +470,10 @@ _RECORDING: WeakSet[Recorder] = WeakSet()
 _DISTRIBUTED: WeakSet[Recorder] = WeakSet()
 _CAPTURING: list[int] = []
 """The threads that are capturing a body."""
+
+
+def all_recorders() -> list[Recorder]:
+    return list(_RECORDING)
 
 
 def recorders_of_this_thread() -> list[Recorder]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from time import perf_counter
 
+from graphdh.gpu import OPEN_CAPTURES
 from graphdh.ir.rolling import Repeat
 from graphdh.recording.call import SAMPLED, Symbol
 from graphdh.recording.captured_body import CapturedBody
@@ -46,6 +47,7 @@ class Repetition:
             self._progress(count)
             return count
         SIGNAL_GUARD.wrap_earlier_handlers()
+        replay = replay and not OPEN_CAPTURES  # The calls go into a graph of the script's.
         while left and (left == count or not self._should_stop()):
             held = recorder.catch_up([each for call in self._calls for each in call.operands])
             for view in self._body.views:

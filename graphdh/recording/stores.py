@@ -28,8 +28,7 @@ from weakref import finalize
 
 import numpy as np
 
-from graphdh.arrays import Array, address_of
-from graphdh.device import DeviceArray
+from graphdh.arrays import Array, address_of, is_array
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Stored
 from graphdh.ir.region import EMPTY, Region
@@ -44,7 +43,6 @@ _ARITHMETIC: dict[str, Callable[..., int]] = {
     "negative": operator.neg,
 }
 _SLICE_MAKERS = ("IndexExpression", "SliceMaker")  # np.s_ and ps.make_slice
-_ARRAYS = (np.ndarray, DeviceArray)
 _MOST_STEPS = 200
 _MOST_STORES = 64
 """Of those before a call, the latest so many are considered."""
@@ -108,7 +106,7 @@ class StoreLog:
 
     def _note_if_ours(self, store: Store, values: _Values) -> None:
         for base, indices in store.target.bases():
-            if isinstance(view := values.of(base), _ARRAYS):
+            if is_array(view := values.of(base)):
                 if self._axes(view):
                     self._note(store, base, view, [values.of(each) for each in indices])
                 return
@@ -240,7 +238,7 @@ class _Values:
             case "call", [function, *parts] if function is slice and 1 <= len(parts) <= 3:
                 return slice(*parts)
             case "attribute", [owner]:
-                if isinstance(owner, _ARRAYS):
+                if is_array(owner):
                     return owner.shape if name == "shape" else _Unknown
                 return getattr_static(owner, name, _Unknown)
             case "item", [owner, index] if type(owner).__name__ in _SLICE_MAKERS:

@@ -6,6 +6,8 @@ import sys
 import threading
 from types import FrameType
 
+from graphdh.runtime.backends.interface import CompilerThread
+
 _BYSTANDERS = (
     *("IPython", "ipykernel", "jupyter_client", "tornado", "zmq"),
     *("debugpy", "pydevd", "_pydev_bundle", "_pydevd_bundle"),
@@ -25,7 +27,12 @@ def script_has_other_threads() -> bool:
     del frames[threading.get_ident()]
     if not frames:
         return False
-    others = (each for each in threading.enumerate() if each is not threading.current_thread())
+    others = []
+    for thread in threading.enumerate():
+        if isinstance(thread, CompilerThread):
+            frames.pop(thread.ident or 0, None)
+        elif thread is not threading.current_thread():
+            others.append(thread)
     return any(map(_is_in_script, frames.values())) or any(map(_will_run_script, others))
 
 

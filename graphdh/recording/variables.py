@@ -13,8 +13,8 @@ from typing import cast
 
 import numpy as np
 
-from graphdh.arrays import Array, memory_of, root_of
-from graphdh.device import DeviceArray
+from graphdh.arrays import root_of
+from graphdh.gpu import is_on_gpu
 from graphdh.recording.frame_values import variables_of
 from graphdh.recording.instructions import Epoch, InstructionCache
 from graphdh.recording.sites import is_users
@@ -22,8 +22,7 @@ from graphdh.recording.sites import is_users
 _FRAMES = 24
 _DEPTH, _MEMBERS = 2, 32
 """How deep and how far into lists, dictionaries and attributes arrays are looked for."""
-_ARRAYS = (np.ndarray, DeviceArray)
-_NO_HOLDERS = (type, ModuleType, FunctionType, *_ARRAYS)
+_NO_HOLDERS = (type, ModuleType, FunctionType, np.ndarray)
 _SETTLED = 8
 """A line whose new arrays had one name this often in a row makes temporaries."""
 _OF_THE_SHELL = re.compile(r"_+\d*$|_\w*h$|Out$|__")
@@ -75,7 +74,7 @@ class ArrayNames:
         for each, value in _arrays(script_variables(running_frames())):
             names.setdefault(id(_root(value)), each)
             # The variable with the whole array beats one with a view of it.
-            if name is None and id(_plain(value)) == root:
+            if name is None and id(_root(value)) == root and getattr(value, "base", None) is None:
                 name = each
         name = name or names.get(root, field)
         self._earlier = {key: self._earlier.get(key, each) for key, each in names.items()}
@@ -116,13 +115,8 @@ def _members(name: str, value: object) -> list[tuple[str, object]]:
 
 
 def _is_array(value: object) -> bool:
-    kind = type(value)
-    return issubclass(kind, _ARRAYS) or kind.__module__ == "cupy"
-
-
-def _plain(array: object) -> object:
-    return memory_of(cast("Array", array))
+    return issubclass(type(value), np.ndarray) or is_on_gpu(value)
 
 
 def _root(array: object) -> object:
-    return root_of(_plain(array))
+    return root_of(array)

@@ -7,6 +7,7 @@ from time import perf_counter
 
 from graphdh.ir.ops import Bind, Launch, Transfer
 from graphdh.ir.program import Program, walk
+from graphdh.ir.totals import launches_of
 from graphdh.options import Options
 from graphdh.planning.pieces import PIECE
 
@@ -69,9 +70,11 @@ def is_worth_planning(piece: Program, options: Options) -> bool:
 
 
 def stock_seconds(program: Program) -> float:
-    """A rough guess: a microsecond for each call, and half a nanosecond for each value written."""
+    """A rough guess: a microsecond for each call, ten for each launch on a device, and half a
+    nanosecond for each value written."""
     values = (
-        times * (2000 + max(effect.may_write.size for effect in op.effects))
+        times
+        * (2000 + 20_000 * launches_of(op) + max(effect.may_write.size for effect in op.effects))
         for op, times in walk(program.body)
         if op.effects
     )

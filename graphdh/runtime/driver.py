@@ -29,17 +29,26 @@ from graphdh.planning.strategy import Strategy
 from graphdh.runtime import libraries
 from graphdh.runtime.allowance import Allowance, is_worth_planning, stock_seconds
 from graphdh.runtime.backends.cpu import CpuBackend
-from graphdh.runtime.backends.interface import Action, Backend, Run, Stop, Unfit
+from graphdh.runtime.backends.cuda import CudaBackend
+from graphdh.runtime.backends.interface import (
+    POLL_SECONDS,
+    Action,
+    Backend,
+    Faulty,
+    Run,
+    Stop,
+    Unfit,
+)
 from graphdh.runtime.fallbacks import Fallbacks
 from graphdh.runtime.forms import Form, Forms, Unplanned
 from graphdh.runtime.interpreter import interpret
 from graphdh.runtime.processes import Processes
 from graphdh.runtime.reruns import Rerun
 from graphdh.runtime.resources import Resources
-from graphdh.runtime.split import POLL_SECONDS, Split
+from graphdh.runtime.split import Split
 from graphdh.runtime.verify import Comparisons, verified
 
-COMPILING_BACKENDS: tuple[Callable[[], Backend], ...] = (CpuBackend,)
+COMPILING_BACKENDS: tuple[Callable[[], Backend], ...] = (CpuBackend, CudaBackend)
 """In the order in which they are asked. What none of them supports runs on stock kernels."""
 
 _MOST_UNCOUNTED = 256
@@ -141,6 +150,9 @@ class Driver:
         start = perf_counter()
         rerun.action()
         self.native_seconds += perf_counter() - start
+        if rerun.run.device_launches:
+            self._executed["device_launches"] += rerun.run.device_launches
+            rerun.run.device_launches = 0
         self._uncounted[rerun] = self._uncounted.get(rerun, 0) + 1
         if len(self._uncounted) > _MOST_UNCOUNTED:
             self._count_reruns()
@@ -228,6 +240,8 @@ class Driver:
         try:
             action = (native or form.on_stock).bind(run)
         except Unfit as error:
+            if isinstance(error, Faulty):
+                self._warn_once(f"graphdh: a loop runs on stock pystencils, because {error}")
             refusal = Fallback(str(error), native.site if native else None)
             native, action = None, form.on_stock.bind(run)
         refused = _refused_calls(program, refusal, form.refused_ops) if repeats else {}
@@ -261,7 +275,7 @@ class Driver:
             if on_any(perf_counter() >= end) or (stop and stop()):
                 self.outran_compiler |= patience is not None
                 break
-            libraries.wait(form.libraries, min(end - perf_counter(), POLL_SECONDS))
+            form.wait(min(end - perf_counter(), POLL_SECONDS))
         else:
             form.settle()
         if patience is not None:
@@ -280,6 +294,7 @@ class Driver:
         wanted, start, waited = run.rounds, perf_counter(), self.allowance.waited
         action()
         form.plan.add_counts(run.rounds, self.executed)
+        self.executed["device_launches"] += run.device_launches
         if native:
             self.native_seconds += perf_counter() - start
             self._count_native(native, run, form.has_loop)

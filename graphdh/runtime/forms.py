@@ -16,7 +16,7 @@ from graphdh.planning.fragment import Fragment, Reader
 from graphdh.planning.plan import Plan, plan_as_recorded
 from graphdh.runtime import libraries
 from graphdh.runtime.allowance import Allowance
-from graphdh.runtime.backends.interface import Backend
+from graphdh.runtime.backends.interface import Backend, Code
 from graphdh.runtime.processes import Processes
 from graphdh.runtime.resources import Resources
 from graphdh.runtime.split import Split
@@ -68,9 +68,18 @@ class Form:
         return self.has_loop or self._runs > 2
 
     @property
+    def codes(self) -> Sequence[Code]:
+        return self.native.codes if self.native else ()
+
+    @property
     def libraries(self) -> list[libraries.Library]:
-        codes = self.native.codes if self.native else ()
-        return [library for code in codes for library in code.libraries]
+        return [library for code in self.codes for library in code.libraries]
+
+    def wait(self, seconds: float) -> None:
+        """Until the compiler is done, or the time is up."""
+        libraries.wait(self.libraries, seconds)
+        for code in self.codes:
+            code.wait(seconds)
 
     def link(self, patience: float | None) -> bool:
         """Whether this process has all the code that it will get. With `patience`, that is built.
@@ -84,6 +93,8 @@ class Form:
                 return True
             if patience is not None:
                 libraries.build(self.libraries, urgent=patience > 2)
+                for code in self.codes:
+                    code.build()
         except libraries.BuildError as error:
             self.refusal, self.refused_ops = Fallback(str(error), self.native.site), ()
             self.native = None
@@ -101,6 +112,7 @@ class Form:
             self.refused_ops = tuple(split.refusals)
         else:
             self.refusal = next(iter(split.refusals), None)
+            self.refused_ops = [cause for code in split.codes for cause in code.left_to_stock]
 
 
 class Unplanned(Form):
@@ -141,6 +153,8 @@ class Forms:
         start = perf_counter()
         try:
             form = Form(fragment, processes.plan(fragment, resources), processes, self._compiling)
+            for code in form.codes:
+                code.aim_at(resources)
         except Exception as error:  # The calls are made, as far as the script knows: they must run.
             if processes.needs_plan:
                 raise

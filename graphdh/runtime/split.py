@@ -11,10 +11,9 @@ each op goes to the first back end that supports it:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
-from time import perf_counter
 from typing import NamedTuple, TypeAlias
 
 from graphdh.ir.ops import BaseOp, Exchange, Launch, Loop, Node, Op
@@ -22,13 +21,7 @@ from graphdh.ir.program import Fallback, walk
 from graphdh.planning.messages import Message
 from graphdh.planning.plan import Plan, is_open
 from graphdh.planning.stage import NotNative
-from graphdh.runtime.backends.interface import Action, Backend, Code, Run, Stretch
-
-POLL_SECONDS = 0.2
-"""How often a loop asks whether it should stop."""
-
-Highest: TypeAlias = Callable[[float], float]
-"""Gives the highest of the values that the processes which run a plan together pass to it."""
+from graphdh.runtime.backends.interface import Action, Backend, Code, Highest, Run, Stretch
 
 
 class _InnerLoop(NamedTuple):
@@ -78,18 +71,8 @@ class Split:
         self, run: Run, before: list[Action], each_round: list[Action], after: list[Action]
     ) -> None:
         _loop(1, before)
-        done, end = 0, run.rounds
-        # Asking after each round would cost a message on ranks, so rounds run in growing batches.
-        # All ranks go by the slowest one's time, and so ask after the same rounds.
-        batch = 1 if run.stop else end
-        while done < end:
-            start, batch = perf_counter(), min(batch, end - done)
-            _loop(batch, each_round)
-            done += batch
-            if run.stop and done < end:
-                seconds = self._highest(perf_counter() - start)
-                end = max(done, self._plan.least_rounds) if run.stop() else end
-                batch = max(int(batch * POLL_SECONDS / max(seconds, POLL_SECONDS / 8)), 1)
+        rounds = partial(_loop, actions=each_round)
+        done = run.make_rounds(rounds, self._plan.least_rounds, self._highest)
         _loop(1, after)
         run.finish(done)
 
@@ -131,7 +114,7 @@ class Split:
 
     def _is_native(self, op: Op) -> bool:
         if self._whole:
-            return True
+            return self._whole.is_native(op)
         stretch = Stretch(self._plan, (op,))
         return not self._plan.communicates(op) and bool(self._first(self._compiling, stretch))
 

@@ -6,10 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from graphdh.arrays import Array, HostArray, on_host
-from graphdh.device import DeviceArray
+from graphdh.arrays import Array, copy_of, on_host, set_values
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.loops import iteration, iterations
@@ -17,9 +14,8 @@ from graphdh.ir.ops import Loop, Node
 from graphdh.ir.printer import format_op, format_site
 from graphdh.ir.program import Program, walk
 from graphdh.ir.resolve import resolve
-from graphdh.ir.strides import strided_copy
 from graphdh.ir.totals import counts
-from graphdh.options import UsageError
+from graphdh.runtime.comparison import first_difference
 from graphdh.runtime.interpreter import interpret
 from graphdh.runtime.resources import Resources
 
@@ -58,20 +54,16 @@ def verified(
 
     If they differ, `afresh` runs ever shorter starts of the program, to find the first op at fault.
     """
-    if not all(isinstance(array, np.ndarray | DeviceArray) for array in resources.arrays.values()):
-        # pystencils transfers by way of each array's `base`, which a copy on a GPU does not keep.
-        replay(program, resources)
-        raise UsageError("'verify' does not work on a real GPU: use it with the simulated one")
     before = _copied(resources)
     done = replay(program, resources)
     if done is not None and isinstance(loop := program.body[-1], Loop):
         program = replace(program, body=program.body[:-1] + iterations(loop, 0, done))
     expected = _on_stock(program, before)
-    difference = _difference(resources.arrays, expected)
+    difference = first_difference(resources.arrays, expected)
     compared.add(program, agreed=not difference)
     if difference:
         for buffer, array in resources.arrays.items():
-            array[...] = expected[buffer]
+            set_values(array, on_host(expected[buffer]))
         raise VerificationError(_first_to_differ(program, before, afresh, difference))
     return done
 
@@ -82,7 +74,7 @@ def _first_to_differ(
     def difference(count: int) -> str | None:
         head, replayed = Program(tuple(_first(program.body, count))), _copied(before)
         afresh(head, replayed)
-        return _difference(replayed.arrays, _on_stock(head, before))
+        return first_difference(replayed.arrays, _on_stock(head, before))
 
     total = _length(program.body)
     count = bisect_left(range(total + 1), True, lo=1, key=lambda n: bool(difference(n)))
@@ -119,36 +111,4 @@ def _on_stock(program: Program, before: Resources) -> Mapping[Buffer, Array]:
 
 
 def _copied(resources: Resources) -> Resources:
-    return replace(resources, arrays={b: _copy(array) for b, array in resources.arrays.items()})
-
-
-def _copy(array: Array) -> Array:
-    copy = strided_copy(on_host(array))
-    return DeviceArray(copy) if isinstance(array, DeviceArray) else copy
-
-
-def _difference(actual: Mapping[Buffer, Array], expected: Mapping[Buffer, Array]) -> str | None:
-    for buffer, array in actual.items():
-        mine, stock = on_host(array), on_host(expected[buffer])
-        for member in mine.dtype.names or (...,):
-            if wrong := _first_wrong(mine[member], stock[member], buffer):
-                return f"{buffer.array!r}{wrong}"
-    return None
-
-
-def _first_wrong(mine: HostArray, stock: HostArray, buffer: Buffer) -> str | None:
-    if mine.dtype.kind == "f":
-        # -Ofast may round the same arithmetic differently. Ghost cells may hold anything, so the
-        # inner cells set the scale.
-        inner = np.abs(stock[tuple(slice(axis.start, axis.stop) for axis in buffer.inner_ranges)])
-        tolerance = float(np.finfo(mine.dtype).eps) ** 0.6
-        scale = float(np.max(inner, where=np.isfinite(inner), initial=0))
-        with np.errstate(all="ignore"):
-            agrees = np.isclose(mine, stock, tolerance, tolerance * scale)
-        agrees |= ~np.isfinite(mine) & ~np.isfinite(stock)
-    else:
-        agrees = mine == stock
-    if agrees.all():
-        return None
-    cell = tuple(map(int, np.argwhere(~agrees)[0]))
-    return f"{list(cell)} is {mine[cell]}, not {stock[cell]}"
+    return replace(resources, arrays={b: copy_of(array) for b, array in resources.arrays.items()})

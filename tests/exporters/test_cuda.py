@@ -312,9 +312,10 @@ def looped(update, **options):
     return Recording(trace.graph().program, 6, before, after)
 
 
-def test_a_sum_over_the_cells_is_added_atomically(tmp_path):
+@pytest.mark.parametrize("reduction", [ps.AddReductionAssignment, ps.MaxReductionAssignment])
+def test_a_reduction_over_the_cells_is_handed_in_atomically(reduction, tmp_path):
     total = ps.TypedSymbol("total", "float64")
-    recorded = looped(lambda u: ps.AddReductionAssignment(total, sp.sin(u[1, 0])))
+    recorded = looped(lambda u: reduction(total, 1 + sp.sin(u[1, 0])))
     assert_equals_stock(on_cpu(tmp_path, cuda.export(recorded.program)), recorded, 6)
 
 
@@ -326,17 +327,6 @@ def with_random_numbers(u):
 def test_random_numbers_are_those_of_pystencils(tmp_path):
     recorded = looped(with_random_numbers)
     assert_equals_stock(on_cpu(tmp_path, cuda.export(recorded.program)), recorded, 6)
-
-
-@pytest.mark.parametrize(
-    ("update", "reason"),
-    [
-        (lambda u: ps.MaxReductionAssignment(ps.TypedSymbol("total", "float64"), u.center), "sums"),
-    ],
-)
-def test_a_kernel_that_needs_more_than_cuda_has_is_refused(update, reason):
-    with pytest.raises(GraphdhError, match=reason):
-        cuda.export(looped(update).program)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ from support import programs
 from support.timetables import SLOW, device_heat, predecessors
 
 import graphdh
-from graphdh.device import DeviceArray, SimulatedArrayHandler
+from graphdh.adapters.gpu.simulation import SimulatedHandler
+from graphdh.device import DeviceArray
 from graphdh.ir import ops
 from graphdh.ir.buffer import Side
 from graphdh.ir.passes.pipeline import optimize
@@ -74,9 +75,7 @@ def outcome(program, sequence):
     """The host's arrays after the ops have run. A launch visits just the cells of its space."""
     on_any_box = recorded()[1]
     memory = {buffer: np.asfortranarray(initial(buffer)) for buffer in program.buffers}
-    arrays = {b: DeviceArray(a) if b.side is Side.DEVICE else a for b, a in memory.items()}
-    for buffer in (buffer for buffer in memory if buffer.side is Side.DEVICE):
-        memory[buffer].fill(np.nan)
+    arrays = {b: DeviceArray(a * np.nan) if b.side is Side.DEVICE else a for b, a in memory.items()}
 
     def bounded(op):
         if not isinstance(op, ops.Launch):
@@ -86,7 +85,13 @@ def outcome(program, sequence):
         return replace(op, scalars=tuple(zip(names, ends, strict=True)))
 
     def on_device(kernel):
-        return lambda **given: kernel(**{k: getattr(v, "memory", v) for k, v in given.items()})
+        def run(**given):
+            on_host = {k: v.get(order="F") for k, v in given.items() if isinstance(v, DeviceArray)}
+            kernel(**given | on_host)
+            for name, array in on_host.items():
+                given[name].set(array)
+
+        return run
 
     names, kernels = Names(), {}
     for op, times in walk(program.body):
@@ -94,7 +99,7 @@ def outcome(program, sequence):
             names.apply(op)
         if isinstance(op, ops.Launch):
             kernels[op.kernel] = on_device(on_any_box[op.kernel.name])
-    interpret(map(bounded, sequence), Resources(arrays, kernels, SimulatedArrayHandler()))
+    interpret(map(bounded, sequence), Resources(arrays, kernels, SimulatedHandler(0)))
     return {name.array: memory[b] for name, b in names.buffers.items() if name.side is Side.HOST}
 
 

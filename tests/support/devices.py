@@ -12,8 +12,9 @@ import pytest
 from pystencils.gpu.gpu_array_handler import GPUArrayHandler
 
 import graphdh
+from graphdh.adapters.gpu.simulation import SimulatedHandler
 from graphdh.adapters.hooks import Hooks
-from graphdh.device import DeviceArray, SimulatedArrayHandler
+from graphdh.device import DeviceArray
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Device:
 def device(request):
     """Runs the test inside a trace, in which GPU targets run on this device."""
     simulated = request.param == "simulated"
-    handler = SimulatedArrayHandler() if simulated else _real_handler()
+    handler = SimulatedHandler(0) if simulated else _real_handler()
     with graphdh.trace(simulate_gpu=simulated) as trace:
         yield Device(simulated, handler, trace)
 
@@ -53,11 +54,12 @@ def hooked(simulate_gpu=False):
 
 
 def from_host(wrapper):
-    """A simulated kernel as a function of host arrays, whose memory it shares."""
+    """A simulated kernel as a function of host arrays."""
 
     def run(**kwargs):
-        wrapper(
-            **{k: DeviceArray(v) if isinstance(v, np.ndarray) else v for k, v in kwargs.items()}
-        )
+        arrays = {k: DeviceArray(v) for k, v in kwargs.items() if isinstance(v, np.ndarray)}
+        wrapper(**kwargs | arrays)
+        for name, array in arrays.items():
+            kwargs[name][...] = array.get()
 
     return run

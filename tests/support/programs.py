@@ -15,8 +15,8 @@ import pystencils as ps
 import sympy as sp
 from support.devices import hooked
 
+from graphdh.adapters.gpu.simulation import SimulatedHandler
 from graphdh.adapters.kernels.launch import Passed, lower_launch
-from graphdh.device import SimulatedArrayHandler
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Name, Side
 from graphdh.ir.column import Column
@@ -112,7 +112,7 @@ class Outcome:
 
 def run(program, device=None):
     """Interpret the program, with a script that reads and writes wherever the program says so."""
-    program, handler = resolve(program), device.handler if device else SimulatedArrayHandler()
+    program, handler = resolve(program), device.handler if device else SimulatedHandler(0)
     simulated = device is None or device.simulated
     arrays = {b: np.full((*b.shape, *b.value_shape), np.nan) for b in program.buffers}
     arrays |= {b: handler.to_gpu(array) for b, array in arrays.items() if b.side is DEVICE}
@@ -134,7 +134,8 @@ def run(program, device=None):
             if isinstance(op, ops.Opaque):
                 array[index] = array[index] / 2 + 0.25
 
-    interpret(program.body, Resources(arrays, kernels, handler, script))
+    with hooked(simulate_gpu=simulated):
+        interpret(program.body, Resources(arrays, kernels, handler, script))
     return Outcome(seen, {b: a.get() if b.side is DEVICE else a for b, a in arrays.items()})
 
 

@@ -10,8 +10,7 @@ from sys import _getframe
 from typing import Literal, NamedTuple, Self, SupportsIndex, TypeAlias, TypeVar, cast
 
 from pystencils import Target
-from pystencils.gpu.gpu_array_handler import GPUNotAvailableHandler
-from pystencils.gpu.periodicity import get_periodic_boundary_functor
+from pystencils.gpu.gpu_array_handler import GPUArrayHandler, GPUNotAvailableHandler
 from pystencils.jit import KernelWrapper
 from pystencils.slicing import get_periodic_boundary_src_dst_slices
 from pystencils.timeloop import TimeLoop
@@ -21,13 +20,14 @@ from graphdh.adapters.data_handling.host_methods import HostMethods
 from graphdh.adapters.data_handling.mapping import ArrayMapping
 from graphdh.adapters.data_handling.stand_ins import NoDevice
 from graphdh.adapters.data_handling.table import HandlingTable
+from graphdh.adapters.gpu.exchange import exchange_by_kernels
+from graphdh.adapters.gpu.simulation import SimulatedHandler, on_device_of
 from graphdh.adapters.kernel_calls import call_kernel
 from graphdh.adapters.kernels.wrapper import compiled, is_kernel
 from graphdh.adapters.scope import OPEN, Scope
 from graphdh.adapters.synchronization import Synchronization
 from graphdh.adapters.time_loop import create_time_loop, only_recorded_calls
 from graphdh.arrays import Array
-from graphdh.device import SimulatedArrayHandler
 from graphdh.graph import Graph, listing
 from graphdh.ir.buffer import Origin, Side
 from graphdh.options import Options
@@ -80,13 +80,15 @@ class GraphDataHandling(HostMethods):
     ) -> None:
         options = Options(check, fast, compile, strict, verify, simulate_gpu)
         simulates = simulate_gpu or (OPEN and OPEN[-1].recorder.options.simulate_gpu)
+        if simulates and not isinstance(array_handler, GPUArrayHandler):
+            array_handler = SimulatedHandler(device_number or 0)
         super().__init__(
             domain_size,
             default_ghost_layers,
             default_layout,
             periodicity,
             default_target,
-            SimulatedArrayHandler() if simulates else array_handler,
+            array_handler,
             device_number,
         )
         if type(self.__dict__["array_handler"]) is GPUNotAvailableHandler:
@@ -218,10 +220,9 @@ class GraphDataHandling(HostMethods):
                 )
                 return
             slices = get_periodic_boundary_src_dst_slices(directions, kwargs["ghost_layers"])
-            on_real_gpu = side is Side.DEVICE and not table.recorder.options.simulate_gpu
-            kernels = (
-                get_periodic_boundary_functor(directions, *args, **kwargs) if on_real_gpu else None
-            )
+            with on_device_of(self.array_handler):
+                on_gpu = side is Side.DEVICE
+                kernels = exchange_by_kernels(slices, self.dim, kwargs) if on_gpu else None
             found = GhostExchange(name, side, stencil, slices, kernels)
 
         super().synchronization_function([name], stencil, target, make)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from graphdh.arrays import memory_of
 from graphdh.ir import ops
 from graphdh.ir.buffer import Copy, Operand
 from graphdh.mpi import routes
@@ -51,7 +50,7 @@ def _with_messages(copies: tuple[Copy, ...], memories: Sequence[BufferMemory]) -
     (memory,) = memories
     messages = Messages([(memory, copies)])
     own = tuple(copy for copy in copies if copy.peer is None)
-    wrap_around = copier(memory_of(memory.array), own, memory.buffer.value_shape)
+    wrap_around = copier(memory.array, own, memory.buffer.value_shape)
 
     def run() -> None:
         messages.start()

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NoReturn
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from pystencils import Field, FieldType
 from pystencils.codegen import Kernel
 from pystencils.jit import KernelWrapper
@@ -17,7 +18,7 @@ from graphdh.adapters.kernels.compiler import compiler_of
 from graphdh.adapters.kernels.launch import Passed, lower_launch
 from graphdh.adapters.kernels.signature import signature
 from graphdh.adapters.kernels.wrapper import compiled
-from graphdh.arrays import HostArray, in_host_memory, is_array
+from graphdh.arrays import Array, is_array, on_host, set_values
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Copy, Origin
 from graphdh.ir.dependences.cells import clashes
@@ -118,10 +119,12 @@ class LocalKernel:
         results = [(_first_value(keywords[name]), how) for name, how in self._reductions.items()]
         for result, how in results:
             if RANK and how in _NEUTRAL:  # the value from before the call counts once
-                result[0] = _NEUTRAL[how]
+                set_values(result, np.full(1, _NEUTRAL[how], result.dtype))
         invoke(**keywords)
         for result, how in results:
-            together().Allreduce(MPI.IN_PLACE, result, _OPERATORS[how])
+            value = on_host(result).copy()
+            together().Allreduce(MPI.IN_PLACE, value, _OPERATORS[how])
+            set_values(result, value)
         written = self._to_owners.items()
         Messages((_held(keywords[name]), copies) for name, copies in written).deliver()
 
@@ -265,11 +268,11 @@ def executable(wrapper: KernelWrapper, passed: Mapping[str, Passed]) -> tuple[Ke
     return kernel, local.bound(invoke, partial(lower_launch, kernel, None, resolved, {}))
 
 
-def _first_value(array: object) -> HostArray:
+def _first_value(array: object) -> Array:
     """A view of where a reduction puts its result."""
-    memory = in_host_memory(array) if is_array(array) else None
-    assert memory is not None
-    return memory.reshape(-1)[:1]
+    assert is_array(array)
+    first: Array = array[(0,) * len(array.shape) + (None,)]
+    return first
 
 
 def _held(array: object) -> Held:

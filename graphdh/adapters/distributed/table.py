@@ -23,7 +23,7 @@ from graphdh.adapters.kernels.wrapper import compiled
 from graphdh.adapters.scope import Scope
 from graphdh.arrays import Array
 from graphdh.ir.block import Block
-from graphdh.ir.buffer import Buffer, Origin, Side
+from graphdh.ir.buffer import Buffer, Origin
 from graphdh.mpi.arrays import GlobalArray
 from graphdh.mpi.decomposition import NotDistributable
 from graphdh.recording.movement import GhostExchange
@@ -54,8 +54,6 @@ class BlockTable(HandlingTable):
                 f"under MPI, {name!r} cannot be replaced by an array of the script's. "
                 f"Copy the values: dh.cpu_arrays[{name!r}][...] = values"
             )
-        if buffer.side is Side.DEVICE and not self.recorder.options.simulate_gpu:
-            raise NotDistributable("under MPI, GPU arrays exist only on the simulated device")
         buffer, block = super().describe(buffer), self.block
         for axis in block.split:
             if (thinnest := block.domain[axis] // block.grid[axis]) < buffer.ghost_layers:

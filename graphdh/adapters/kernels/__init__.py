@@ -2,7 +2,7 @@
 
     create_kernel ──► capture ──┬─► footprint ──┐
       (or, for a kernel from    ├─► source ─────┴─► launch ──► a `Launch` op
-      before the trace,         ├─► simulation: the kernel again, for the CPU
+      before the trace,         ├─► host_version: a GPU kernel again, for the CPU
       `recovery`)               └─► localize: the kernel again, for one MPI rank
 
 `capture` keeps one object for each kernel: its body, which `parsing` has turned into the IR's tree,
@@ -15,7 +15,6 @@ What the other adapters use:
 - `launch.periodic_copies`, to know whether a call is an exchange written as a kernel;
 - `wrapper.compiled`, for what a compiled kernel takes, its name, its compiler and a way to call it;
 - `signature.signature`, and `signature.fits` to know that stock will accept some arrays;
-- `simulation.SIMULATED_DEVICE` and `simulation.no_gpu_patches`;
 - `localize`, with `compiler.compiler_of`, for MPI.
 
 In the IR, `Kernel.body` is the tree, and `Source.threaded` tells of OpenMP.

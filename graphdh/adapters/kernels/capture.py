@@ -6,7 +6,7 @@
 
 The parsed body is the same for every target, and is still free of strides, vectors and threads.
 Footprints and native code come from it. The generator's call lets pystencils make the kernel again:
-for the host, on the simulated device, and for one block of the domain, under MPI.
+for the host, if it was made for a GPU, and for one block of the domain, under MPI.
 """
 
 from __future__ import annotations
@@ -103,7 +103,7 @@ def capture_patches() -> Iterator[Patch]:
     loss = "all but the plainest kernels are barriers"
     yield Patch(base, "_materialize_iteration_space", _keeping_body, loss)
     for generator in generators:
-        loss = "kernels can be neither simulated nor distributed"
+        loss = "kernels cannot be distributed"
         yield Patch(generator, "__call__", _keeping_call, loss)
 
 

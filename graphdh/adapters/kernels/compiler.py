@@ -27,7 +27,7 @@ from pystencils.jit import CpuJit, JitBase, KernelWrapper
 from pystencils.jit.cpu import ClangInfo, GccInfo
 from pystencils.jit.cpu.default_module_builder import DefaultExtensionModuleBuilder
 
-from graphdh.adapters.kernels.simulation import SimulatedKernel, simulating_jit
+from graphdh.adapters.kernels.host_version import host_jit
 from graphdh.adapters.patches import Patch
 from graphdh.ir.kernel import is_fast_math
 from graphdh.recording.recorder import flush_all
@@ -106,8 +106,8 @@ def _overrides_the_build(jit: CpuJit | type[CpuJit]) -> bool:
 
 def _from_evidence(wrapper: KernelWrapper) -> Compiler:
     kernel, own = wrapper.kernel, getattr(wrapper.kernel, "_jit", None)
-    if isinstance(wrapper, SimulatedKernel):
-        return Compiler(own, _described(simulating_jit()).command)
+    if kernel.target.is_gpu():  # The command is for its host version.
+        return Compiler(own, _described(host_jit()).command)
     # The digest does not tell a subclass with a command of its own from its base class.
     if not any(map(_overrides_the_build, _subclasses(CpuJit))):
         with suppress(AttributeError):  # No `CpuJit` has built it.

@@ -12,7 +12,6 @@ from pystencils.codegen import Kernel as StockKernel
 
 from graphdh.adapters.kernels.capture import capture_of, capture_patches
 from graphdh.adapters.kernels.compiler import compiler_patches, own_compiler
-from graphdh.adapters.kernels.cupy_arguments import cupy_argument_patches
 from graphdh.adapters.kernels.footprint.copies import copies_by_period, only_copies
 from graphdh.adapters.kernels.footprint.effects import footprints
 from graphdh.adapters.kernels.footprint.regions import Footprint, Footprints
@@ -97,7 +96,7 @@ def shaping_scalars(kernel: StockKernel) -> frozenset[str]:
 
 def kernel_patches() -> list[Patch]:
     """The hooks that keep, on each new kernel, what `lower_launch` and a native loop need."""
-    return [*capture_patches(), *compiler_patches(), *cupy_argument_patches()]
+    return [*capture_patches(), *compiler_patches()]
 
 
 class _Found(NamedTuple):
@@ -250,7 +249,6 @@ def _with_code(described: Kernel, kernel: StockKernel, compiler: tuple[str, ...]
             source=built_by(stock, compiler) if on_host else stock,
             cell_function=cell_function(kernel, described.body, stock),
         )
-        # A device kernel has a compiler for the host only if the device is simulated.
         if (on_host or compiler) and (native := host_source(kernel, described.body, stock)):
             described = replace(described, host_source=built_by(native, compiler))
     return described

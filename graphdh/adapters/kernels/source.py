@@ -14,8 +14,8 @@ from dataclasses import replace
 from pystencils.codegen import Kernel
 from pystencils.include import get_pystencils_include_path
 
+from graphdh.adapters.kernels.host_version import host_version
 from graphdh.adapters.kernels.signature import parameters, stable_name
-from graphdh.adapters.kernels.simulation import host_version
 from graphdh.ir.body import expressions as ex
 from graphdh.ir.body.statements import Declare, Reduce, Reduction, parts
 from graphdh.ir.body.tree import Body

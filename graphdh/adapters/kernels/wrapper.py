@@ -78,6 +78,10 @@ def compiled(wrapper: KernelWrapper) -> Compiled:
     return _COMPILED.get(wrapper) or _COMPILED.setdefault(wrapper, Compiled(wrapper))
 
 
+def call_unrecorded(wrapper: KernelWrapper, /, **keywords: object) -> None:
+    _STOCK_CALL(wrapper, **keywords)
+
+
 def is_kernel(function: object) -> bool:
     """Whether calling it does nothing but call a compiled kernel."""
     return isinstance(function, KernelWrapper) and type(function).__call__ is KernelWrapper.__call__

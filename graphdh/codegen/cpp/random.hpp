@@ -1,12 +1,6 @@
 // Philox 4x32-10 (Salmon et al., 2011), with the numbers in (0, 1) that pystencils makes of its bits.
 // It includes no header, so that it also compiles where CUDA has none.
 
-#ifdef __CUDACC__
-#define GRAPHDH_ANYWHERE __host__ __device__
-#else
-#define GRAPHDH_ANYWHERE
-#endif
-
 namespace graphdh {
 
 // Two doubles, or four floats.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphdh.ir.kernel import Role
+from graphdh.ir.kernel import Role, Source
 from graphdh.ir.ops import Launch
 from graphdh.planning.fragment import SlotValues
 from graphdh.planning.stage import Stage
@@ -12,10 +12,12 @@ from graphdh.planning.stage import Stage
 WORD = 8
 
 
-def scalar_types(stage: Stage) -> dict[str, np.dtype[np.generic]]:
+def scalar_types(stage: Stage, source: Source | None = None) -> dict[str, np.dtype[np.generic]]:
+    """For a kernel, as `source` takes them. By default that is the stage's own."""
     if not isinstance(stage.op, Launch):
         return {"value": np.dtype(stage.buffers[0].dtype)}
-    taken = [p for p in stage.source.parameters if p.role is Role.SCALAR] if stage.source else []
+    source = source or stage.source
+    taken = [p for p in source.parameters if p.role is Role.SCALAR] if source else []
     integers = {parameter.argument for parameter in taken if parameter.type.is_integer}
     return {name: np.dtype("i8" if name in integers else "f8") for name, _ in stage.op.scalars}
 

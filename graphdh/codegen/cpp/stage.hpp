@@ -1,8 +1,5 @@
 // Stages: the kernel calls and copies of a program, each able to run on a part of its grid.
 
-#include <cstdint>
-
-#define RESTRICT __restrict__
 #ifdef __clang__
 #define INDEPENDENT_CELLS _Pragma("clang loop vectorize(assume_safety)")
 #else
@@ -10,13 +7,6 @@
 #endif
 
 namespace graphdh {
-
-using Index = std::int64_t;
-
-union Scalar {
-    double real;
-    Index integer;
-};
 
 struct Range {
     Index start, stop;
@@ -121,16 +111,6 @@ struct Stage {
     const Index *numbers = nullptr;  // Whatever else `run` needs to know.
 };
 
-// Converts to the pointer that a kernel takes.
-struct Address {
-    char *bytes;
-    template <class T>
-    operator T *() const {
-        return reinterpret_cast<T *>(bytes);
-    }
-};
-
-inline Index least(Index a, Index b) { return a < b ? a : b; }
 inline Index most(Index a, Index b) { return a < b ? b : a; }
 
 // Those of start, start + step, ... before stop that are in `part`.

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-FOR_KERNELS = ("stage.hpp", "reductions.hpp", "random.hpp", "lanes.hpp")
+FOR_STAGES = ("values.hpp", "stage.hpp")
+FOR_KERNELS = (*FOR_STAGES, "reductions.hpp", "random.hpp", "lanes.hpp")
 """The headers on which a printed kernel may rely."""
 
 

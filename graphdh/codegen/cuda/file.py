@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from importlib.resources import files
 from itertools import groupby
 
 from graphdh.codegen.cpp.definitions import braced, filled
 from graphdh.codegen.cpp.standalone import CannotExport, LoopFile, section
 from graphdh.codegen.cpp.text import comment, fixed
+from graphdh.codegen.cuda.kernels import header
 from graphdh.codegen.cuda.nodes import Nodes
 from graphdh.ir.buffer import Side
 from graphdh.ir.ops import Launch, Loop, Node, Op
@@ -20,6 +20,8 @@ from graphdh.ir.schedule import Lane, Timetable, timetable
 from graphdh.ir.schedule.summary import basis
 from graphdh.planning.padding import extent
 from graphdh.planning.stage_graph import StageCall, StageLoop
+
+_HEADERS = ("<cmath>", "<cstring>", "<cuda_runtime.h>", "<string>")
 
 
 class CudaFile(LoopFile):
@@ -40,12 +42,13 @@ class CudaFile(LoopFile):
         scalars = max((len(site.op.scalars) for site in self._sites), default=1)
         yield self._heading("nvcc -std=c++17 -O3 -arch=native -c this_file.cu")
         yield fixed("interface.hpp")
-        yield _own("error.cuh")
+        yield header("error.cuh")
         yield "#ifndef GRAPHDH_INTERFACE_ONLY\n"
-        yield "".join(f"#include {header}\n" for header in sorted({*self._headers(), "<string>"}))
+        yield "".join(f"#include {each}\n" for each in sorted({*self._headers(), *_HEADERS}))
         buffers = len(self._definitions.buffers)
         yield f"constexpr int graphdh_buffer_count = {buffers}, graphdh_scalar_count = {scalars};\n"
-        yield from (_own("cells.cuh"), fixed("random.hpp"), fixed("sites.hpp"), _own("graph.cuh"))
+        yield from (fixed("values.hpp"), header("cells.cuh"), fixed("random.hpp"))
+        yield from (fixed("sites.hpp"), header("graph.cuh"))
         yield from (section("Kernels"), *nodes.kernels)
         yield "using namespace graphdh;\n\nnamespace {\n"
         yield from (section("Arrays and scalars"), *self._data())
@@ -139,7 +142,3 @@ def _scalars(table: Timetable) -> list[list[str]]:
         scalars = braced([f"&site{site}", calls[site] - 1, *["true"] * is_rim])
         found.append([scalars] * (site is not None))
     return found
-
-
-def _own(name: str) -> str:
-    return files("graphdh.codegen.cuda").joinpath(name).read_text(encoding="utf-8")

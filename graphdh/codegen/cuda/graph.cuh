@@ -7,6 +7,24 @@
 
 namespace graphdh {
 
+// The one argument of every node.
+struct Call {
+    char *memory[graphdh_buffer_count];  // Each buffer's first cell.
+    Scalar scalars[graphdh_scalar_count];
+};
+
+// All at once: cells along x, and moves along y.
+template <class Word>
+__device__ void move_on_device(const Move *moves, Index count, char *target, const char *source) {
+    for (Index n = blockIdx.y; n < count; n += gridDim.y)
+        move_on_device<Word>(moves[n], target, source);
+}
+
+inline void move_on_host(const Move *moves, Index count, char *target, const char *source) {
+    for (const Move *move = moves; move < moves + count; ++move)
+        for (Index n = 0; n < cells_in(*move); ++n) move_cell<char>(*move, n, target, source);
+}
+
 inline void check(cudaError_t status) {
     if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
 }

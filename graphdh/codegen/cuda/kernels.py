@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from functools import cache
+from pathlib import Path
+
+from graphdh.codegen.cpp import kernels
 from graphdh.codegen.cpp.cells import CellPrinter, Code, c_type, counter_name, parameter_name
-from graphdh.codegen.cpp.definitions import describe
+from graphdh.codegen.cpp.definitions import braced, describe
 from graphdh.codegen.cpp.standalone import CannotExport
+from graphdh.codegen.cuda.grids import Grid, grid_for_box, grid_for_rows
 from graphdh.ir.body.expressions import Function, Type
 from graphdh.ir.body.statements import Reduce, Reduction
-from graphdh.ir.buffer import Origin
+from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.kernel import CellFunction, Role
 from graphdh.ir.ops import Launch
+from graphdh.planning.stage import Stage
 
 _INTRINSICS = {
     Function.FAST_DIVIDE: "__fdividef",
@@ -17,6 +23,19 @@ _INTRINSICS = {
     Function.FAST_INVERSE_SQRT: "__frsqrt_rn",
 }
 _MOST_AXES = 3
+_REDUCTIONS = {
+    Reduction.ADD: ("0", "{} + ({})"),
+    Reduction.MULTIPLY: ("1", "{} * ({})"),
+    Reduction.MIN: ("INFINITY", "fmin({}, {})"),
+    Reduction.MAX: ("-INFINITY", "fmax({}, {})"),
+}
+"""The neutral value of each, and the code that combines two values."""
+
+
+@cache
+def header(name: str) -> str:
+    """One of this package's."""
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
 def cell_function(launch: Launch) -> CellFunction:
@@ -46,6 +65,65 @@ def counter_ranges(launch: Launch) -> dict[str, range]:
     return {counter_name(axis): launch.counters[axis] for axis in function.axes}
 
 
+def grid_of(launch: Launch) -> Grid:
+    reduces = bool(launch.kernel.reductions)
+    if cell_function(launch).over_list:
+        return grid_for_rows(launch.visits, 1, reduces)
+    return grid_for_box([len(axis) for axis in counter_ranges(launch).values()], reduces)
+
+
+def visits(
+    launch: Launch, namespace: str, spell: kernels.Spelling, entries: str | None = None
+) -> list[str]:
+    """What each thread of `grid_of(launch)` does. It calls `cell_code(launch)` in that namespace.
+
+    `entries` is code for the length of the index list, if that is not to be a constant.
+    """
+    function, ranges = cell_function(launch), counter_ranges(launch)
+    totals = _Totals(launch, spell)
+    call = kernels.call(Stage(launch, whole=True), function.source, namespace, {}, totals, ranges)
+    if function.over_list:
+        loop = f"for_along({{0, {entries or launch.visits}, 1}}, [&](Index _entry) {{"
+    else:
+        missing = _MOST_AXES - len(ranges)
+        axes = [(a.start, a.stop, a.step) for a in [*ranges.values(), *[range(1)] * missing]]
+        declared = ", ".join([*(f"Index {name}" for name in ranges), *["Index"] * missing])
+        is_covered = grid_of(launch).covers([len(axis) for axis in ranges.values()])
+        name = "for_own_cell" if is_covered else "for_cells"
+        loop = f"{name}({', '.join(map(braced, axes))}, [&]({declared}) {{"
+    return [*totals.before, loop, *call.splitlines(), "});", *totals.after]
+
+
+class _Totals:
+    """Gives a kernel a variable of the thread's own in place of each reduction's result."""
+
+    def __init__(self, launch: Launch, spell: kernels.Spelling) -> None:
+        self.before: list[str] = []
+        self.after: list[str] = []
+        self._spell, self._names = spell, dict[tuple[Buffer, int], str]()
+        operations = {each.result: each.operation for each in launch.kernel.reductions}
+        for argument in (each for each in launch.arguments if each.field in operations):
+            assert launch.kernel.body
+            kind = c_type(launch.kernel.body.array(argument.field).type)
+            name = f"total{len(self._names)}"
+            place = argument.effect.buffer, argument.window.offset if argument.window else 0
+            neutral, combined = _REDUCTIONS[operations[argument.field]]
+            result = f"static_cast<{kind} *>({spell.address(*place)})"
+            self._names[place] = f"&{name}"
+            self.before.append(f"{kind} {name} = {neutral};")
+            if operations[argument.field] is Reduction.ADD:
+                self.after.append(f"if ({name} != 0) atomicAdd({result}, {name});")
+            else:
+                update = f"[&]({kind} old) -> {kind} {{ return {combined.format('old', name)}; }}"
+                self.after.append(f"hand_in({result}, {update});")
+
+    def address(self, buffer: Buffer, offset: int) -> str:
+        return self._names.get((buffer, offset)) or self._spell.address(buffer, offset)
+
+    def number(self, value: int) -> str:
+        return self._spell.number(value)
+
+
 def cell_code(launch: Launch) -> str:
     function = cell_function(launch)
     if function.source.code is not None:
@@ -70,16 +148,19 @@ class _DevicePrinter(CellPrinter):
         self._launch = launch
 
     def call(self, kind: Type, function: Function, arguments: list[Code]) -> Code:
-        if function not in _INTRINSICS:
+        if kind.is_integer:
             return super().call(kind, function, arguments)
-        return Code(f"{_INTRINSICS[function]}({', '.join(each.text for each in arguments)})")
+        # NVRTC has C's functions built in, and no namespace std.
+        name = "f" * (function in (Function.ABS, Function.MIN, Function.MAX)) + function
+        name = _INTRINSICS.get(function, name + "f" * (kind is Type.FLOAT32))
+        return Code(f"{name}({', '.join(each.text for each in arguments)})")
 
     def reduction(self, reduce: Reduce) -> str:
-        if reduce.operation not in (Reduction.ADD, Reduction.SUBTRACT):
+        if reduce.operation not in _REDUCTIONS or not self.body.array(reduce.result).type.is_float:
             raise CannotExport(
-                f"'{describe(self._launch)}' reduces with {reduce.operation}, and CUDA has an "
-                "atomic operation only for sums: call it outside the time loop"
+                f"'{describe(self._launch)}' reduces with {reduce.operation}, or in integers: "
+                "use a sum, a product, a minimum or a maximum of floats"
             )
-        value = self.code(reduce.value).text
-        term = value if reduce.operation is Reduction.ADD else f"-({value})"
-        return f"atomicAdd({parameter_name(Role.DATA, reduce.result)}, {term});"
+        total = "*" + parameter_name(Role.DATA, reduce.result)
+        combined = _REDUCTIONS[reduce.operation][1].format(total, self.code(reduce.value).text)
+        return f"{total} = {combined};"

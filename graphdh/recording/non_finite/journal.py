@@ -25,7 +25,8 @@ from weakref import ref
 
 import numpy as np
 
-from graphdh.arrays import Array, on_host
+from graphdh.arrays import Array, copy_of, on_host
+from graphdh.gpu import OPEN_CAPTURES
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Name, Operand
 from graphdh.ir.kernel import Kernel
@@ -36,7 +37,7 @@ from graphdh.ir.resolve import resolve
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.foreign import array_of
-from graphdh.recording.non_finite.kernel_view import copy_of, domain_mask
+from graphdh.recording.non_finite.kernel_view import domain_mask
 from graphdh.recording.non_finite.lineages import line_of
 from graphdh.recording.non_finite.replay import LONGEST_ITERATION, Replay, Step, Values
 from graphdh.runtime.resources import Resources
@@ -113,10 +114,10 @@ class Journal:
         for names, name in call.named:
             key = key, names[name].identity
         resolved = self._resolved.get(key) or self._resolved.setdefault(key, self._resolve(call))
-        if self._work > self._due:
+        if self._work > self._due and not OPEN_CAPTURES:
             with self._harmless():
                 self._test()
-        if resolved.copied_in != self._edition:
+        if resolved.copied_in != self._edition or OPEN_CAPTURES:
             if not self._admit([resolved.op], {}):
                 return
             resolved.copied_in = self._edition
@@ -212,6 +213,7 @@ class Journal:
         needed = dict.fromkeys(effect.buffer for op in new for effect in op.effects)
         replayable = (
             self._is_open
+            and not OPEN_CAPTURES  # They go into a graph of the script's, and do not run now.
             and not any(op.unseen or op.has_peers for op in new)
             and all(each in self._current or self._copy(each, arrays.get(each)) for each in needed)
         )

@@ -8,13 +8,13 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from graphdh.arrays import Array, HostArray
+from graphdh.arrays import HostArray
 from graphdh.ir import ops
 from graphdh.ir.analysis.sweep import obstacles
 from graphdh.ir.body.evaluation import GIVEN, Evaluation, Labelled, Labels, Numbers
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.region import Region
-from graphdh.ir.strides import span, strided_copy
+from graphdh.ir.strides import span
 from graphdh.recording.call import Scalars
 from graphdh.runtime.backends.stock import windowed
 
@@ -139,10 +139,3 @@ def domain_mask(buffer: Buffer, launch: ops.Launch) -> NDArray[np.bool_]:
     """The inner cells outside every obstacle. The others may hold anything."""
     argument = next(each for each in launch.arguments if each.effect.buffer == buffer)
     return mask_of(buffer.inner - obstacles(launch, argument), buffer)
-
-
-def copy_of(array: Array) -> Array:
-    """On the same side, and laid out as compiled kernels expect of the original."""
-    if isinstance(array, np.ndarray):
-        return strided_copy(array)
-    return array.copy(order="K")  # type: ignore[attr-defined, no-any-return]

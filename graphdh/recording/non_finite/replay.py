@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graphdh.arrays import Array, on_host
+from graphdh.arrays import Array, copy_of, on_host, set_values
 from graphdh.ir import ops
 from graphdh.ir.body.evaluation import GIVEN, Labelled, Labels
 from graphdh.ir.buffer import Buffer
@@ -22,7 +22,7 @@ from graphdh.ir.kernel import Kernel
 from graphdh.ir.observations import NonFinite
 from graphdh.ir.strides import strided_copy
 from graphdh.recording.call import Scalars
-from graphdh.recording.non_finite.kernel_view import KernelView, copy_of, domain_mask, new_labels
+from graphdh.recording.non_finite.kernel_view import KernelView, domain_mask, new_labels
 from graphdh.recording.non_finite.lineages import Lineages, line_of
 from graphdh.runtime.backends.stock import prepare
 from graphdh.runtime.resources import Resources
@@ -131,7 +131,7 @@ class Replay:
             own, new, changed = on_host(array), on_host(entry.array), entry.changed
             if changed is None:
                 changed = (own != new) & ~(np.isnan(own) & np.isnan(new))
-            _assign(array, np.where(changed, new, own))
+            set_values(array, np.where(changed, new, own))
             entry = entry._replace(changed=changed)
         self._settle(entry.buffer)
         return entry
@@ -141,7 +141,7 @@ class Replay:
         op, target = step.op, step.op.effects[-1].buffer
         if isinstance(op, ops.Transfer):
             source = op.effects[0].buffer
-            _assign(self._arrays[target], self._arrays[source])
+            set_values(self._arrays[target], on_host(self._arrays[source]))
             self._labels.pop(target, None)
             if source in self._labels:
                 self._labels_of(target)[...] = self._labels[source]
@@ -174,13 +174,3 @@ class Replay:
         outcomes = view.outcomes(spoilt)
         self._labels |= {buffer: outcome.labels for buffer, outcome in outcomes.items()}
         return self._lineages.follow(view, step.earlier_calls, outcomes)
-
-
-def _assign(target: Array, source: Array) -> None:
-    """A handling's own transfers work only on the arrays that it has allocated."""
-    if isinstance(target, np.ndarray):
-        target[...] = on_host(source)
-    else:
-        dense = target.copy(order="C")  # type: ignore[attr-defined]
-        dense.set(np.ascontiguousarray(on_host(source)))
-        target[...] = dense

@@ -12,6 +12,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import repeat
+from threading import Thread
+from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -20,7 +22,8 @@ from graphdh.ir.errors import GraphdhError
 from graphdh.runtime.resources import Resources
 
 if TYPE_CHECKING:  # Plain recording imports this file, and should not wait for these.
-    from graphdh.ir.ops import Node, Site
+    from graphdh.ir.ops import Node, Op, Site
+    from graphdh.ir.program import Fallback
     from graphdh.planning.fragment import SlotValues
     from graphdh.planning.messages import Message
     from graphdh.planning.plan import Plan
@@ -29,6 +32,11 @@ if TYPE_CHECKING:  # Plain recording imports this file, and should not wait for 
 
 Action: TypeAlias = Callable[..., object]
 Stop: TypeAlias = Callable[[], bool]
+POLL_SECONDS = 0.2
+"""How often a loop asks whether it should stop."""
+
+Highest: TypeAlias = Callable[[float], float]
+"""Gives the highest of the values that the processes which run a plan together pass to it."""
 
 
 class Stretch(NamedTuple):
@@ -52,6 +60,14 @@ class Unfit(GraphdhError):
     """Code cannot run on the arrays at hand. The message says why, and what would help."""
 
 
+class Faulty(Unfit):
+    """Code cannot be trusted, or cannot be had. The user is warned once."""
+
+
+class CompilerThread(Thread):
+    """One in which a back end compiles. It runs none of the script's code."""
+
+
 class Code(ABC):
     """A stretch, as one back end runs it."""
 
@@ -59,6 +75,21 @@ class Code(ABC):
     """What must be built before it can run."""
     site: Site | None = None
     """The line by which the summary names native code."""
+    left_to_stock: Sequence[Fallback] = ()
+    """Why a whole plan's code calls stock kernels for some of its ops, each at its site."""
+
+    def is_native(self, op: Op) -> bool:
+        """For an op of a whole plan."""
+        return True
+
+    def aim_at(self, resources: Resources) -> None:  # noqa: B027
+        """Before `link`, for code that depends on the device that has the arrays."""
+
+    def build(self) -> None:  # noqa: B027
+        """Start on whatever it needs besides its `libraries`."""
+
+    def wait(self, seconds: float) -> None:  # noqa: B027
+        """Until what `build` has started is done, or the time is up."""
 
     def link(self) -> bool:
         """Whether it can run. Raises `BuildError` if it never will."""
@@ -94,10 +125,35 @@ class Run:
         """Whether to wait for the compiler, where a faster strategy needs other code."""
         self.strategy: Strategy | None = None
         """The best one that was found, if a back end tuned any."""
+        self.device_launches = 0
+        """The kernels, copies and graphs that have been issued to a device."""
+
+    def count_launches(self, count: int) -> None:
+        self.device_launches += count
+
+    def make_rounds(self, make: Callable[[int], None], least: int, highest: Highest = float) -> int:
+        """Make the `rounds`, or once it is to stop at least `least`. Gives their number."""
+        done, end = 0, self.rounds
+        # Asking after each round would cost a message on ranks, and leave a GPU idle. So batches
+        # grow. All ranks go by the slowest one's time, and so ask after the same rounds.
+        batch = 1 if self.stop else end
+        while done < end:
+            start, batch = perf_counter(), min(batch, end - done)
+            make(batch)
+            done += batch
+            if self.stop and done < end:
+                seconds = highest(perf_counter() - start)
+                end = max(done, least) if self.stop() else end
+                batch = max(int(batch * POLL_SECONDS / max(seconds, POLL_SECONDS / 8)), 1)
+        return done
 
     def finish(self, rounds: int, strategy: Strategy | None = None) -> None:
         """Whoever ran the open loop says how that went: after a stop, it ran fewer rounds."""
         self.rounds, self.strategy = rounds, strategy
+
+    def rewind(self) -> None:
+        """Let `keywords` start again from the first execution."""
+        vars(self).pop("keywords", None)
 
     @cached_property
     def keywords(self) -> list[Iterator[dict[str, object]]]:

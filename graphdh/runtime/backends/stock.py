@@ -12,14 +12,15 @@ from typing import TypeAlias, assert_never
 
 import numpy as np
 
+from graphdh import gpu
 from graphdh.arrays import Array, HostArray
-from graphdh.device import DeviceArray
 from graphdh.ir import ops
-from graphdh.ir.buffer import Buffer, Copy
+from graphdh.ir.buffer import Buffer, Copy, Side
 from graphdh.ir.region import Region
+from graphdh.ir.totals import launches_of
 from graphdh.positions import flat_view, positions_in
 from graphdh.runtime.backends.interface import Action, Code, Run, Stretch
-from graphdh.runtime.resources import ArrayHandler, Resources
+from graphdh.runtime.resources import ArrayHandler, DeviceExchange, Resources
 
 __all__ = [
     "Action",
@@ -54,10 +55,15 @@ class _Code(Code):
         numbers: dict[ops.Op, int] = {}
         self._order = [numbers.setdefault(op, len(numbers)) for op in body]
         self._distinct = list(numbers)
+        self._uses_device = any(map(launches_of, numbers))
 
     def bind(self, run: Run) -> list[Action]:
         actions = [with_slot(op, run) for op in self._distinct]
-        return [actions[number] for number in self._order]
+        in_order = [actions[number] for number in self._order]
+        if self._uses_device:
+            launches = [device_launches(op, run.resources) for op in self._distinct]
+            in_order.append(partial(run.count_launches, sum(launches[n] for n in self._order)))
+        return in_order
 
 
 def with_slot(op: ops.Op, run: Run) -> Action:
@@ -89,13 +95,15 @@ def prepare(op: ops.Op, resources: Resources) -> Action:
         case ops.Exchange():
             buffer = op.effects[0].buffer
             array = arrays[buffer]
+            if kernels := _stock_exchange(op, resources):
+                return partial(kernels.run, array)
             return _gatherer(array, buffer, op.copies) or copier(
                 array, op.copies, buffer.value_shape
             )
         case ops.Fill():
             buffer = op.effects[0].buffer
             views = [arrays[buffer][index] for index in indices(op.cells, buffer.value_shape)]
-            return partial(_filler(views), **dict(op.scalars))
+            return partial(_on_device_of(arrays[buffer], _filler(views)), **dict(op.scalars))
         case ops.Transfer():
             source, target = (arrays[effect.buffer] for effect in op.effects)
             assert resources.array_handler is not None
@@ -116,7 +124,48 @@ def copier(array: Array, copies: tuple[Copy, ...], value_shape: tuple[int, ...])
         for to, source in views:
             to[...] = source
 
-    return copy
+    return _on_device_of(array, copy)
+
+
+def _stock_exchange(op: ops.Exchange, resources: Resources) -> DeviceExchange | None:
+    """The exchange that `op` is, or was trimmed from. On a device, fewer calls beat fewer cells."""
+    buffer = op.effects[0].buffer
+    candidates = {
+        each.op.copies: each
+        for each in resources.exchanges
+        if each.op.site == op.site and each.serves(buffer) and _is_part(op.copies, each.op.copies)
+    }
+    only = next(iter(candidates.values())) if len(candidates) == 1 else None
+    return candidates.get(op.copies, only)
+
+
+@lru_cache(maxsize=256)
+def _is_part(copies: tuple[Copy, ...], whole: tuple[Copy, ...]) -> bool:
+    return bool(copies) and all(
+        any(copy.offset == each.offset and copy.source <= each.source for each in whole)
+        for copy in copies
+    )
+
+
+def _on_device_of(array: Array, action: Action) -> Action:
+    device = gpu.gpu_of(array)
+    if not device:
+        return action
+
+    def run(**scalars: float) -> None:
+        with device.entered():
+            action(**scalars)
+
+    return run
+
+
+def device_launches(op: ops.Op, resources: Resources) -> int:
+    """The kernels and copies that `prepare`'s function issues to a device."""
+    if not (isinstance(op, ops.Exchange) and op.target.side is Side.DEVICE):
+        return launches_of(op)
+    if kernels := _stock_exchange(op, resources):
+        return len(kernels.op.copies)
+    return len(_index_pairs(op.copies, op.effects[0].buffer.value_shape))
 
 
 def _gatherer(array: Array, buffer: Buffer, copies: tuple[Copy, ...]) -> Action | None:
@@ -169,15 +218,15 @@ def indices(region: Region, value_shape: tuple[int, ...]) -> Iterator[Index]:
 
 
 def windowed(array: Array, window: ops.Window | None) -> Array:
-    """The view of a NumPy or simulated array that `window` describes."""
+    """The view of an array that `window` describes."""
     if window is None:
         return array
+    if not isinstance(array, np.ndarray):
+        view: Array = gpu.view(array, window.offset, window.shape, window.strides)
+        return view
     strided = np.lib.stride_tricks.as_strided
-    memory = array.memory if isinstance(array, DeviceArray) else array
-    assert isinstance(memory, np.ndarray)
-    first = strided(memory, (2,), (window.offset,))[1:]
-    view = strided(first, window.shape, window.strides)
-    return view if memory is array else DeviceArray(view)
+    first = strided(array, (2,), (window.offset,))[1:]
+    return strided(first, window.shape, window.strides)
 
 
 @lru_cache(maxsize=256)
@@ -205,8 +254,8 @@ def _upload(handler: ArrayHandler, target: Array, source: Array) -> None:
     handler.upload(target, source)
     # From pinned memory CuPy uploads in the background, and the download that made the host wait
     # for that may have been optimised away.
-    if device := getattr(target, "device", None):
-        device.synchronize()
+    if device := gpu.gpu_of(target):
+        device.wait()
 
 
 def _nothing() -> None:

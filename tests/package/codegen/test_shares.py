@@ -26,7 +26,7 @@ int main(int count, char **paces) {
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     path = tmp_path_factory.mktemp("shares") / "shares"
-    text = fixed("stage.hpp") + fixed("shares.hpp") + MAIN
+    text = fixed("values.hpp") + fixed("stage.hpp") + fixed("shares.hpp") + MAIN
     subprocess.run(["g++", "-std=c++17", "-xc++", "-", "-o", path], input=text.encode(), check=True)
     return path
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstring>
 #include <functional>
 #include <vector>
 
@@ -16,7 +17,21 @@ struct dim3 {
 };
 inline dim3 gridDim, blockDim, blockIdx, threadIdx;
 
-inline void atomicAdd(double *sum, double term) { *sum += term; }
+template <class T>
+void atomicAdd(T *sum, T term) {
+    *sum += term;
+}
+template <class T>
+T atomicCAS(T *address, T expected, T value) {
+    T old;
+    std::memcpy(&old, address, sizeof old);
+    if (old == expected) std::memcpy(address, &value, sizeof value);
+    return old;
+}
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 
 from graphdh.ir.budget import budget
+from graphdh.ir.buffer import Side
 from graphdh.ir.ops import Launch, Node
 from graphdh.ir.program import walk
 from graphdh.planning.messages import Message
@@ -27,6 +28,8 @@ class CpuBackend:
         if len(nodes) < len(stretch.stages):
             return False
         for op, _ in walk(nodes):
+            if any(each.buffer.side is Side.DEVICE for each in op.effects):
+                return False
             # A part of a plan gets one thread here, and stock's own call would get several.
             if not stretch.whole and isinstance(op, Launch) and _has_threads(op):
                 return False

@@ -10,7 +10,7 @@ from pathlib import Path
 from graphdh.arrays import HostArray
 from graphdh.codegen.cpp.kernels import sorted_list
 from graphdh.codegen.cpp.moves import Move, moves
-from graphdh.codegen.cpp.text import fixed
+from graphdh.codegen.cpp.text import FOR_STAGES, fixed
 from graphdh.codegen.cpp.unit import ENTRY, kernel_unit
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Launch
@@ -52,7 +52,7 @@ class Runtime:
 @cache
 def _runtime_text() -> str:
     walker = Path(__file__).with_name("walker.hpp").read_text(encoding="utf-8")
-    return "\n".join([*map(fixed, ("stage.hpp", "moves.hpp", "shares.hpp", "team.hpp")), walker])
+    return "\n".join([*map(fixed, (*FOR_STAGES, "moves.hpp", "shares.hpp", "team.hpp")), walker])
 
 
 def runtime_library(compiler: tuple[str, ...]) -> Library:

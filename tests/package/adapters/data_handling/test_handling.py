@@ -15,7 +15,7 @@ from support.simulations import SHAPE, Heat, diffusion
 
 import graphdh
 from graphdh import DataTransferKind as Kind
-from graphdh.device import SimulatedArrayHandler
+from graphdh.adapters.gpu.simulation import SimulatedHandler
 
 
 def recorded(**options):
@@ -200,7 +200,7 @@ def test_a_deep_copy_shares_arrays_as_the_original_does():
 
 def test_a_copy_of_a_traced_handling_is_stocks_once_the_trace_is_over():
     with graphdh.trace():
-        dh = SerialDataHandling(SHAPE, array_handler=SimulatedArrayHandler())
+        dh = SerialDataHandling(SHAPE, array_handler=SimulatedHandler(0))
         dh.add_array("u")
         dh.fill("u", 3.0)
     duplicated = copy.deepcopy(dh)

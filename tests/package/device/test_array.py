@@ -1,14 +1,9 @@
 import copy
 import pickle
-from itertools import permutations
 
 import numpy as np
 import pytest
-from pystencils.field import create_numpy_array_with_layout
-from pystencils.gpu.gpu_array_handler import GPUArrayHandler
 from support.devices import device  # noqa: F401
-
-from graphdh.device import DeviceArray, SimulatedArrayHandler
 
 HOST = np.arange(12.0).reshape(3, 4)
 
@@ -70,39 +65,3 @@ def test_a_copy_has_memory_of_its_own(array, clone):
     cloned = clone(array)
     array.fill(0)
     assert (cloned.get() == HOST).all()
-
-
-def test_the_handler_has_every_method_of_pystencils_own():
-    wanted = {name for name in vars(GPUArrayHandler) if not name.startswith("_")}
-    assert wanted <= set(dir(SimulatedArrayHandler))
-
-
-@pytest.mark.parametrize("layout", list(permutations(range(3))))
-def test_pinned_arrays_are_laid_out_as_pystencils_does(layout):
-    pinned = SimulatedArrayHandler.pinned_numpy_array(layout, (2, 3, 4), np.float32)
-    expected = create_numpy_array_with_layout((2, 3, 4), layout, dtype=np.float32)
-    assert (pinned.shape, pinned.strides) == (expected.shape, expected.strides)
-
-
-@pytest.mark.parametrize(
-    "host",
-    [
-        create_numpy_array_with_layout((3, 5, 2), (2, 1, 0), alignment=64),
-        np.ones((4, 6))[::-1, 1::2],
-        np.ones(3, np.dtype([("x", "i4"), ("q", "f8")], align=True)),
-        np.ones((0, 3)),
-    ],
-    ids=["padded", "strided", "struct", "empty"],
-)
-def test_a_device_copy_keeps_the_strides_and_survives_a_round_trip(host):
-    handler = SimulatedArrayHandler()
-    host[...] = 2
-    array = handler.to_gpu(host)
-    assert isinstance(array, DeviceArray) and not np.shares_memory(array.memory, host)
-    assert array.strides == host.strides
-    host[...] = 3
-    expected = host.copy()
-    handler.upload(array, host)
-    host[...] = 4
-    handler.download(array, host)
-    assert (host == expected).all()

@@ -19,7 +19,8 @@ from support.devices import device, hooked  # noqa: F401
 from support.kernels import A, T, U, V
 
 import graphdh
-from graphdh.adapters.kernels.simulation import SimulationError, host_version
+from graphdh.adapters.gpu.simulation import SimulationError
+from graphdh.adapters.kernels.host_version import host_version
 from graphdh.device import DeviceArray
 
 # ruff: noqa: F811
@@ -88,6 +89,24 @@ def test_a_reduction_lands_in_a_device_array(device):
     assert float(total) == pytest.approx(1 + NOISE[2:, 1:-1].sum())
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"assume_warp_aligned_block_size": True, "warp_size": 32},
+        {"use_cub_reductions": True, "default_block_size": (8, 4, 1)},
+    ],
+    ids=["shuffles", "cub"],
+)
+def test_a_reduction_across_a_warp_or_a_block_adds_each_cell_once(device, options):
+    config = ps.CreateKernelConfig(target=ps.Target.GPU)
+    for name, value in options.items():
+        setattr(config.gpu, name, value)
+    update = ps.AddReductionAssignment(ps.TypedSymbol("total", "float64"), U.center)
+    total = device.handler.zeros(1)
+    run_on(device, ps.create_kernel(update, config).compile(), total=total)
+    assert total.item() == pytest.approx(NOISE.sum())
+
+
 def test_random_numbers_equal_the_cpus(device):
     numbers, draw = Philox("rng", "float64", 2).get_random_vector(T)
     update = [draw, A(V.center, U[0, 1] + numbers[0])]
@@ -127,6 +146,8 @@ def test_launch_configurations_are_checked_as_on_a_gpu(device):
     kernel = ps.create_kernel(DOUBLE, config).compile()
     kernel.launch_config.block_size, kernel.launch_config.grid_size = (4, 4, 1), (2, 2, 1)
     assert (run_on(device, kernel) == 2 * NOISE).all()
+    kernel.launch_config.grid_size = (1, 1, 1)
+    assert np.count_nonzero(run_on(device, kernel)) == 16
     kernel.launch_config.block_size = (4096, 1, 1)
     with pytest.raises(CodegenError, match="4096"):
         run_on(device, kernel)
@@ -153,11 +174,26 @@ def test_a_host_array_is_refused_by_name():
         kernel(u=DeviceArray(NOISE), v=np.zeros_like(NOISE))
 
 
-def test_a_kernel_from_before_the_simulation_is_refused():
-    kernel = ps.create_kernel(DOUBLE, target=ps.Target.CUDA)
-    assert host_version(kernel) is None
-    with hooked(simulate_gpu=True), pytest.raises(SimulationError, match="create it"):
-        kernel.compile()
+def test_a_kernel_from_before_the_simulation_runs():
+    kernel, v = ps.create_kernel(DOUBLE, target=ps.Target.CUDA), DeviceArray(NOISE)
+    with hooked(simulate_gpu=True):
+        kernel.compile()(u=DeviceArray(NOISE), v=v)
+    assert (v.get() == 2 * NOISE).all()
+
+
+def test_cupy_is_there_only_while_it_is_simulated_and_a_handling_outlives_that():
+    before = sys.modules.get("cupy")
+    with graphdh.trace(simulate_gpu=True):
+        import cupy.cuda.runtime
+
+        dh = ps.create_data_handling((4, 3), True, default_target=ps.Target.GPU)
+        assert cupy.cuda.runtime.getDeviceCount() == 2
+    assert sys.modules.get("cupy") is before
+    dh.add_array("u")
+    dh.fill("u", 1.0)
+    dh.synchronization_function(["u"])()
+    dh.to_cpu("u")
+    assert dh.cpu_arrays["u"].min() == 1 and sys.modules.get("cupy") is before
 
 
 @pytest.mark.skipif(find_spec("cupy"), reason="CuPy is installed")

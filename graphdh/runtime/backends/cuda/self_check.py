@@ -1,0 +1,88 @@
+"""Before a loop's code first runs on a device, one period of it is compared with stock's kernels.
+
+Both run on copies, one after the other, so the device needs room for one copy of what the loop
+writes. That code has passed is kept in the cache, for that kind of device and that driver.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, lru_cache
+
+from graphdh.arrays import HostArray, copy_of, on_host
+from graphdh.gpu import Gpu
+from graphdh.ir.buffer import Buffer
+from graphdh.ir.ops import Loop, Node
+from graphdh.ir.program import walk
+from graphdh.runtime.backends.interface import Run, Unfit
+from graphdh.runtime.backends.stock import with_slot
+from graphdh.runtime.cache import entry_name, readable_folders, writable_folder
+from graphdh.runtime.comparison import first_difference
+
+Kernels = Sequence[tuple[str, str]]
+
+
+def has_passed(gpu: Gpu, kernels: Kernels) -> bool:
+    name = _entry(gpu, tuple(kernels))
+    return any((folder / name).exists() for folder in readable_folders())
+
+
+def note_passed(gpu: Gpu, kernels: Kernels) -> None:
+    with suppress(OSError):  # It is then checked again.
+        (writable_folder() / _entry(gpu, tuple(kernels))).touch()
+
+
+@lru_cache(maxsize=256)
+def _entry(gpu: Gpu, kernels: Kernels) -> str:
+    return entry_name(*_described(gpu), *(text for _, text in kernels)) + ".checked"
+
+
+@cache
+def _described(gpu: Gpu) -> tuple[str, ...]:
+    runtime = gpu.cupy.cuda.runtime
+    name = runtime.getDeviceProperties(gpu.number)["name"]
+    versions = gpu.cupy.__version__, runtime.runtimeGetVersion(), runtime.driverGetVersion()
+    return tuple(map(str, (name, *versions)))
+
+
+def first_period(body: Iterable[Node]) -> tuple[Node, ...]:
+    """With each loop run once. In a plan, that is a whole period of its swaps."""
+    return tuple(Loop(1, first_period(n.body)) if isinstance(n, Loop) else n for n in body)
+
+
+def difference(
+    gpu: Gpu, body: Sequence[Node], run: Run, natively: Callable[[Run], None]
+) -> str | None:
+    """The first cell in which `natively` and stock differ. Raises `Unfit` if memory runs out."""
+    ops = [op for op, _ in walk(body)]
+    written = dict.fromkeys(e.buffer for op in ops for e in op.effects if e.may_write)
+
+    def on_stock(on_copies: Run) -> None:
+        for op in ops:
+            with_slot(op, on_copies)()
+
+    try:
+        expected = _results(run, written, on_stock)
+        return first_difference(_results(run, written, natively), expected)
+    except MemoryError:
+        megabytes = sum(buffer.nbytes for buffer in written) / 1e6
+        raise Unfit(
+            f"a GPU loop is first checked against stock on copies, and their {megabytes:,.0f} MB "
+            "do not fit in memory; free that much for one run"
+        ) from None
+    finally:
+        gpu.wait()
+        with gpu.entered():  # Or other programs could not have the copies' memory.
+            gpu.cupy.get_default_memory_pool().free_all_blocks()
+
+
+def _results(
+    run: Run, written: Collection[Buffer], action: Callable[[Run], None]
+) -> dict[Buffer, HostArray]:
+    arrays = run.resources.arrays
+    copies = {buffer: copy_of(arrays[buffer]) for buffer in written}
+    # Without the library's whole exchanges, stock copies just the cells that the plan names.
+    action(Run(replace(run.resources, arrays={**arrays, **copies}, exchanges=()), run.sites))
+    return {buffer: on_host(copy) for buffer, copy in copies.items()}
