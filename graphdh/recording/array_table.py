@@ -148,7 +148,7 @@ class ArrayTable:
         if self._direct_thread == get_ident():
             return self.names[side][array].array
         with self.lock:
-            return self.recorder.lease(self.names[side][array])
+            return self.recorder.lease(self.names[side][array], None, True, array)
 
     def for_script(self, value: T, writable: bool = True) -> T | Array:
         """What the script gets for a value that library code made of the arrays themselves."""

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +15,33 @@ from graphdh.recording.memory import BufferMemory
 
 _MOST_EDGES = 100_000
 """Past this, a scattered change is widened to its bounding box, which is quick to build."""
+_SMALL = 1 << 17
+"""Up to so many values, building the regions takes longer than comparing, so they are kept."""
+_OUTCOMES_KEPT = 16
+
+
+class _Known(NamedTuple):
+    sources: NDArray[np.intp]
+    ghosts: NDArray[np.intp]
+    """The ghost cells that mirror those, both by their number in the order of memory."""
+    outcomes: dict[tuple[bytes, bytes], tuple[Region, Region]]
+
+    @staticmethod
+    def of(values: HostArray, buffer: Buffer) -> _Known:
+        numbers = np.empty_like(values, np.intp)
+        numbers.ravel("K")[:] = np.arange(values.size)
+        cells = _components_first(numbers, buffer)
+        copies = [copy for copy in buffer.mirrors if copy.peer is None and copy.destination]
+        sources, ghosts = (
+            np.concatenate(
+                [np.empty(0, np.intp), *(cells[_slices(r.bounds())].ravel() for r in ends)]
+            )
+            for ends in ([each.source for each in copies], [each.destination for each in copies])
+        )
+        return _Known(sources, ghosts, {})
+
+
+_KNOWN: WeakKeyDictionary[BufferMemory, _Known] = WeakKeyDictionary()
 
 
 def snapshot(memory: BufferMemory) -> HostArray:
@@ -20,7 +50,20 @@ def snapshot(memory: BufferMemory) -> HostArray:
 
 def compare(memory: BufferMemory, before: HostArray) -> tuple[Region, Region]:
     """The cells that differ from the snapshot, and the ghost cells that equal what they mirror."""
-    now, buffer = _bits(memory), memory.buffer
+    now = _bits(memory)
+    if now.size > _SMALL:
+        return _compared(now, before, memory.buffer)
+    known = _KNOWN.get(memory) or _KNOWN.setdefault(memory, _Known.of(now, memory.buffer))
+    flat = now.ravel("K")
+    differ, mirror = flat != before.ravel("K"), flat[known.sources] == flat[known.ghosts]
+    if (key := (np.packbits(differ).tobytes(), mirror.tobytes())) not in known.outcomes:
+        if len(known.outcomes) >= _OUTCOMES_KEPT:
+            known.outcomes.clear()
+        known.outcomes[key] = _compared(now, before, memory.buffer)
+    return known.outcomes[key]
+
+
+def _compared(now: HostArray, before: HostArray, buffer: Buffer) -> tuple[Region, Region]:
     changed = _region(_components_first(now != before, buffer))
     cells = _components_first(now, buffer) if buffer.mirrors else now
     mirrored = []

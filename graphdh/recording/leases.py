@@ -20,7 +20,7 @@ from itertools import count
 from operator import attrgetter
 from weakref import ReferenceType, ref
 
-from graphdh.arrays import Array, HostArray, in_host_memory
+from graphdh.arrays import HostArray, in_host_memory
 from graphdh.ir.buffer import Name, Operand, Origin
 from graphdh.ir.ops import Site, Stored, View, Window
 from graphdh.ir.program import Fallback
@@ -30,8 +30,20 @@ from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, KnownCalls
 from graphdh.recording.call_log import CallLog
 from graphdh.recording.memory import BufferMemory, Taken
-from graphdh.recording.sites import current_site
-from graphdh.recording.stores import StoreLog
+from graphdh.recording.sites import current_site, user_frame
+from graphdh.recording.stores import Ahead, StoreLog, StoresAhead
+
+
+class Taking:
+    """One instruction of the script's taking one view. It is made while that instruction runs."""
+
+    __slots__ = ("is_whole", "stores", "taken")
+
+    def __init__(self, name: str, window: Window | None, writable: bool) -> None:
+        site = current_site()
+        self.taken = Taken(name, site, writable)
+        self.is_whole = writable and not window
+        self.stores = StoresAhead(user_frame()) if writable and not site.via else None
 
 
 @dataclass(slots=True)
@@ -54,13 +66,14 @@ class _Leased:
     watch: object = None
     """Kept alive so that it reports the end of one of the leases."""
 
-    def take(self, site: Site, view: Array, check: bool) -> None:
+    def take(self, site: Site, ahead: Ahead, check: bool) -> None:
         """Views taken between two calls are one op, whose site is that of the last. But a line
         that has stored everything says more than a later one that may only read."""
         keeps = check and self.stored_at_site and self.stores.stored is not Stored.SOME
-        found, at_once = (False, False) if site.via else self.stores.look_ahead(view)
-        if found or not keeps:
-            self.site, self.stored_at_site = site, at_once
+        for store, cells in ahead.stores:
+            self.stores.note(store, cells)
+        if ahead.stores or not keeps:
+            self.site, self.stored_at_site = site, ahead.at_once
         self.writable = self.fresh = True
 
     def copy_values(self) -> None:
@@ -82,28 +95,44 @@ class Leases:
         self._serials = count()
         self._views: dict[Hashable, tuple[Call, object]] = {}
 
-    def give(
-        self, memory: BufferMemory, window: Window | None, writable: bool, check: bool
-    ) -> Array:
-        """A lease for the script. With `check`, its writes are found by comparing values."""
-        site, name = current_site(), self._buffers.name_of(memory) or memory.buffer.array
-        view = memory.lease(window, writable, Taken(name, site, writable))
-        if not self._log.is_open:
-            return view
+    def take_over(
+        self, memory: BufferMemory, taking: Taking, ahead: Ahead, check: bool = False
+    ) -> None:
+        """Follow a lease that the script has been given, and that it has not used yet if `check`.
+
+        With `check`, its writes are found by comparing values.
+        """
         self._due[ref(memory)] = None
-        leased = self.open.get(memory)
-        if leased is None:
-            stores = StoreLog(memory.buffer, memory.array)
-            leased = self.open[memory] = _Leased(
-                memory, site, writable, next(self._serials), stores
-            )
-        if writable:
-            leased.take(site, view, check)
+        leased = self.open[memory] = self._taken(
+            self.open.get(memory), memory, taking, ahead, check
+        )
         if check and leased.values is None:
             leased.copy_values()
-        if writable and not window:
-            leased.last_given = view
-        return view
+        if taking.is_whole:
+            leased.last_given = memory.whole_lease
+
+    def views_for(self, ended: Iterable[tuple[BufferMemory, Taking, Ahead]]) -> list[Call]:
+        """What `settle` would record for these leases, which began and ended since the last op."""
+        found: dict[BufferMemory, _Leased] = {}
+        for memory, taking, ahead in ended:
+            found[memory] = self._taken(found.get(memory), memory, taking, ahead, check=False)
+        return [self._view(leased, ()) for leased in found.values() if leased.writable]
+
+    def _taken(
+        self,
+        leased: _Leased | None,
+        memory: BufferMemory,
+        taking: Taking,
+        ahead: Ahead,
+        check: bool,
+    ) -> _Leased:
+        _, site, writable = taking.taken
+        if leased is None:
+            stores = StoreLog(memory.buffer, memory.array)
+            leased = _Leased(memory, site, writable, next(self._serials), stores)
+        if writable:
+            leased.take(site, ahead, check)
+        return leased
 
     def settle(
         self, operands: Iterable[Operand], check: bool, flush: Callable[[], None]
@@ -214,22 +243,7 @@ class Leases:
             self._due[key] = None
 
     def _view(self, leased: _Leased, just_taken: Sequence[BufferMemory]) -> Call:
-        name = self._buffers.name_of(leased.memory)
-        if leased.values is not None:
-            return self._new_view(leased, name, just_taken)
-        # This is on the path of every call on a held array, and ids are quick to hash.
-        parts = leased.site, leased.memory.buffer
-        stores = leased.stores.stored, leased.stored_at_site
-        key = id(parts[0]), id(parts[1]), name, leased.writable, leased.fresh, stores
-        if key not in self._views:
-            self._views[key] = self._new_view(leased, name, just_taken), parts
-        return self._views[key][0]
-
-    def _new_view(
-        self, leased: _Leased, name: str | None, just_taken: Sequence[BufferMemory]
-    ) -> Call:
         memory, buffer = leased.memory, leased.memory.buffer
-        target = Name(buffer.handling, name, buffer.side) if name and leased.fresh else buffer
         changed, mirrored, matched = None, EMPTY, EMPTY
         if leased.values is not None:
             changed, mirrored = evidence.compare(memory, leased.values)
@@ -239,15 +253,14 @@ class Leases:
             both = memory in just_taken and other in just_taken
             if other and (both or changed):
                 matched = evidence.matching(memory, other, partly=both)
-        op = View(
-            target,
-            buffer.cells,
-            leased.writable,
-            not leased.fresh,
-            changed,
-            mirrored,
-            matched,
-            leased.stores.stored,
-            leased.stored_at_site,
-        )
-        return self._calls.get(op, leased.site, buffer.handling, detail=name or buffer.array)
+        name, stores = self._buffers.name_of(memory), (leased.stores.stored, leased.stored_at_site)
+        facts = leased.writable, not leased.fresh, changed, mirrored, matched, *stores
+        # This is on the path of every call on a held array, and ids are quick to hash.
+        key = id(leased.site), id(buffer), name, facts
+        if known := self._views.get(key):
+            return known[0]
+        target = Name(buffer.handling, name, buffer.side) if name and leased.fresh else buffer
+        op = View(target, buffer.cells, *facts)
+        call = self._calls.get(op, leased.site, buffer.handling, detail=name or buffer.array)
+        self._views[key] = call, (leased.site, buffer)
+        return call

@@ -73,6 +73,11 @@ class BufferMemory:
         return self.exposed or bool(self._leases)
 
     @property
+    def whole_lease(self) -> Array | None:
+        """The writable view of all of it, if the script has one."""
+        return self._whole()
+
+    @property
     def oldest_lease(self) -> Taken | None:
         return next(filter(None, list(self._leases.values())), None)
 

@@ -27,6 +27,7 @@ from graphdh.ir.ops import Window
 from graphdh.ir.program import Fallback
 from graphdh.ir.renaming import inverse
 from graphdh.options import Options, UsageError
+from graphdh.recording.brief_leases import BriefLeases
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, KnownCalls, Scalars
 from graphdh.recording.call_log import CallLog
@@ -76,6 +77,7 @@ class Recorder:
         self.agree: Agree | None = None
         """Under MPI. All ranks must run a loop the same way, and equally far."""
         self._leases = Leases(self.buffers, self.calls, self.log)
+        self._brief = BriefLeases(self._leases, self.log, self.buffers, self.epoch)
         self._deferral: Deferral | None = None
         self._defers = False
         self._at_once = 0
@@ -155,6 +157,8 @@ class Recorder:
                 self.execution.run(call, call.scalars, passed)
             return
         leases = self._leases
+        if self._brief.taken:
+            self._brief.settle()
         held = leases.settle(call.operands, self.options.check, self.flush) if leases.open else ()
         if self._defers and not self._at_once:
             deferral = self._deferral or self.deferral
@@ -282,13 +286,21 @@ class Recorder:
             self.after_op(held)
 
     def lease(
-        self, memory: BufferMemory, window: Window | None = None, writable: bool = True
+        self,
+        memory: BufferMemory,
+        window: Window | None = None,
+        writable: bool = True,
+        name: str | None = None,
     ) -> Array:
-        """The array, or this view of it, for the script to keep as long as it likes."""
+        """The array, or this view of it, for the script to keep as long as it likes.
+
+        It saves time to give the `name` by which the script asked for it.
+        """
         self._run_queue(host_access=True)
-        return self._leases.give(memory, window, writable, self.options.check)
+        return self._brief.give(memory, name, window, writable, self.options.check)
 
     def knows_leases_of(self, memory: BufferMemory) -> bool:
+        self._brief.hand_over()
         return memory in self._leases.open
 
     def catch_up(
@@ -300,6 +312,8 @@ class Recorder:
         """
         self._run_queue(host_access)
         leases = self._leases
+        if self._brief.taken:
+            self._brief.settle()
         return leases.settle(operands, self.options.check, self.flush) if leases.open else ()
 
     def after_op(self, held: Iterable[BufferMemory]) -> None:
@@ -419,6 +433,7 @@ class Recorder:
             self.execution.forget()
             if self._deferral:
                 self._deferral.forget()
+            self._brief.hand_over()
             for number in dropped:
                 for memory in self.buffers.clear_container(number):
                     self._leases.forget(memory)
@@ -460,6 +475,7 @@ class Recorder:
                 self.log.close()
                 if self.journal:
                     self.journal.close()
+                self._brief.forget()
                 self._leases.forget_all()
                 _RECORDING.discard(self)
                 _DISTRIBUTED.discard(self)

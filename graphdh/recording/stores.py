@@ -19,11 +19,12 @@ from __future__ import annotations
 import operator
 import sys
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from inspect import CO_OPTIMIZED, getattr_static
 from itertools import product, takewhile
 from types import CodeType, FrameType
+from typing import NamedTuple
 from weakref import finalize
 
 import numpy as np
@@ -51,6 +52,54 @@ _READINGS: dict[int, Reading] = {}
 """By the code's id, for as long as the code lives."""
 
 
+class Ahead(NamedTuple):
+    """The stores that the script is about to make into a view that it is taking."""
+
+    stores: tuple[tuple[Store, Region], ...] = ()
+    """Each with the cells that it surely overwrites."""
+    at_once: bool = False
+    """Whether the statement that takes the view makes the last of them."""
+
+
+NO_STORES = Ahead()
+
+
+class StoresAhead:
+    """For one instruction that takes one view: finds the stores each time that it runs."""
+
+    def __init__(self, frame: FrameType) -> None:
+        reading = _reading(frame.f_code)
+        self._position = reading.instruction_at(frame.f_lasti)
+        self._through = reading.through.get(self._position, [])
+        self._deciding = [
+            (taken, index)
+            for store, taken, indices in self._through
+            if _overwrites(store, taken)
+            for index in indices
+            if index.kind != "constant"
+        ]
+        """The indices on whose values the cells depend."""
+        self._known: dict[Hashable, Ahead] = {}
+        self.constant: Ahead | None = None
+        """What `find` gives, once it is known to be always the same."""
+
+    def find(self, frame: FrameType, buffer: Buffer, whole: Array, view: Array) -> Ahead:
+        values = _Values(frame, self._position, {taken: view for _, taken, _ in self._through})
+        key = tuple([_plain(values.of(index)) for _, index in self._deciding])
+        if (found := self._known.get(key)) is None:
+            log, stores, at_once = StoreLog(buffer, whole), [], False
+            for store, taken, indices in self._through:
+                cells = log.cells_stored(store, taken, view, [values.of(each) for each in indices])
+                if cells is not None:
+                    stores.append((store, cells))
+                    at_once = all(each.kind == "item" for each in _up_to(store, taken))
+            if len(self._known) >= _MOST_STORES:
+                self._known.clear()
+            found = self._known[key] = Ahead(tuple(stores), at_once)
+            self.constant = None if self._deciding else found
+        return found
+
+
 class StoreLog:
     """The stores into one buffer since its last `View` op."""
 
@@ -60,20 +109,6 @@ class StoreLog:
         self._noted: set[Store] = set()
         self._positions: dict[int, int] = {}
         """For each frame of the script, by id: where it stood at the last `View` op."""
-
-    def look_ahead(self, view: Array) -> tuple[bool, bool]:
-        """Note the stores into a view that the script's present instruction is about to get.
-
-        Returns whether there is one, and whether the statement that takes the view makes it.
-        """
-        frame, found, at_once = user_frame(), False, False
-        reading = _reading(frame.f_code)
-        position = reading.instruction_at(frame.f_lasti)
-        for store, taken, indices in reading.through.get(position, ()):
-            values = _Values(frame, position, {taken: view})
-            if self._note(store, taken, view, [values.of(each) for each in indices]):
-                found, at_once = True, all(each.kind == "item" for each in _up_to(store, taken))
-        return found, at_once
 
     def look_back(self) -> None:
         """Note the stores through variables that the script's frames have made since last time."""
@@ -108,19 +143,27 @@ class StoreLog:
         for base, indices in store.target.bases():
             if is_array(view := values.of(base)):
                 if self._axes(view):
-                    self._note(store, base, view, [values.of(each) for each in indices])
+                    cells = self.cells_stored(store, base, view, [*map(values.of, indices)])
+                    if cells is not None:
+                        self.note(store, cells)
                 return
 
-    def _note(self, store: Store, base: Expression, view: Array, indices: list[object]) -> bool:
-        if any(isinstance(index, str) for index in indices):  # a mapping or a struct, and no cells
-            return False
-        self._noted.add(store)
-        buffer, cells = self._buffer, EMPTY
-        # `a[...] = 2 * a` keeps what was in `a`, stale or not.
-        if store.complete and not reads(store.value, base) and (axes := self._axes(view)):
+    def cells_stored(
+        self, store: Store, base: Expression, view: Array, indices: list[object]
+    ) -> Region | None:
+        """Those that it surely overwrites. None if it stores into a mapping or a struct."""
+        if any(isinstance(index, str) for index in indices):
+            return None
+        cells = EMPTY
+        if _overwrites(store, base) and (axes := self._axes(view)):
             with suppress(IndexError, TypeError, ValueError):  # an index that is unknown, or a mask
-                cells = _cells(buffer, _indexed(axes, indices))
+                cells = _cells(self._buffer, _indexed(axes, indices))
                 cells &= self._by_global_indices(view, indices, cells)
+        return cells
+
+    def note(self, store: Store, cells: Region) -> None:
+        buffer = self._buffer
+        self._noted.add(store)
         if cells is buffer.cells:
             self._walls = False
         elif not cells & buffer.inner:  # ghost cells alone, or cells that are not known
@@ -128,7 +171,6 @@ class StoreLog:
         elif self._cells is buffer.cells:
             self._walls |= not cells <= buffer.inner
         self._cells |= cells
-        return True
 
     def _by_global_indices(self, view: Array, indices: list[object], cells: Region) -> Region:
         """Under MPI the script may index a stand-in for the serial array, of which the buffer is a
@@ -155,6 +197,24 @@ class StoreLog:
         axes = [range(start, start + size) for start, size in zip(starts, view.shape, strict=True)]
         inside = all(a.start >= 0 and a.stop <= n for a, n in zip(axes, whole.shape, strict=True))
         return axes if inside and not left else None
+
+
+def _overwrites(store: Store, base: Expression) -> bool:
+    """`a[...] = 2 * a` keeps what was in `a`, stale or not."""
+    return store.complete and not reads(store.value, base)
+
+
+def _plain(index: object) -> Hashable:
+    """Equal for two indices only if `_indexed` takes them alike."""
+    if type(index) is int or index is None or index is ...:
+        return index
+    if isinstance(index, tuple):
+        return tuple(map(_plain, index))
+    if isinstance(index, slice):
+        return slice, _plain(index.start), _plain(index.stop), _plain(index.step)
+    return (
+        int(index) if isinstance(index, np.integer) else str if isinstance(index, str) else _Unknown
+    )
 
 
 def _up_to(store: Store, base: Expression) -> Iterator[Expression]:

@@ -109,7 +109,7 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
             known, memory = table.selections.get(subject), table.names[Side.HOST].get(name)
             if known and memory and not memory.exposed:
                 table.recorder.note(known.call)
-                return table.recorder.lease(memory, known.window, writable=False)
+                return table.recorder.lease(memory, known.window, False, name)
             view: Array = table.directly(super().gather_array, name, *args, **kwargs)
             cells = cells_of(table, name, view)
             call = host_call(table, "gather_array", reads={name: cells})

@@ -1,0 +1,119 @@
+"""Leases that end before the next call, as in `dh.cpu_arrays["u"][source] += pulse`.
+
+A script that does this in every step would spend most of its time in `Leases`, which prepares for
+a view that is kept. But what is recorded for leases that were dropped depends only on the lines
+that took them. So here they are just listed, and the list leads through a tree to the `View` ops
+that it came to last time:
+
+    no lease ─► line 28 took "u" ─► line 23 took "u" and stored a cell ─► [view u]
+             └► line 31 took "v" ─► [view v]
+
+If any is still alive at the next call, `Leases` takes them all over, as if it had given them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from graphdh.arrays import Array, HostArray
+from graphdh.ir.ops import Window
+from graphdh.recording.buffers import Buffers
+from graphdh.recording.call import Call
+from graphdh.recording.call_log import CallLog
+from graphdh.recording.instructions import Epoch, InstructionCache
+from graphdh.recording.leases import Leases, Taking
+from graphdh.recording.memory import BufferMemory
+from graphdh.recording.sites import user_frame
+from graphdh.recording.stores import NO_STORES, Ahead
+
+_MOST_TAKEN = 8
+_MOST_NODES = 4096
+
+
+class _Node(dict[Hashable, "_Node"]):
+    views: list[Call] | None = None
+
+
+class BriefLeases:
+    def __init__(self, leases: Leases, log: CallLog, buffers: Buffers, epoch: Epoch) -> None:
+        self._leases, self._log, self._buffers = leases, log, buffers
+        self._takings: InstructionCache[Taking] = InstructionCache(epoch)
+        self.taken: list[tuple[BufferMemory, Taking, Ahead]] = []
+        """Since the last call."""
+        self._wholes: list[HostArray] = []
+        """Kept until the next call, in case the script changes a flag on one."""
+        self._node = self._root = _Node()
+        self._nodes = 0
+
+    def give(
+        self,
+        memory: BufferMemory,
+        name: str | None,
+        window: Window | None,
+        writable: bool,
+        check: bool,
+    ) -> Array:
+        """A lease for the script. With `check`, its writes are found by comparing values."""
+        buffer, frame = memory.buffer, user_frame()
+        name = name or self._buffers.name_of(memory)
+        subject = buffer.handling, buffer.side, name, window, writable
+        taking = self._takings.at(frame, subject) if name else None
+        if taking is None:
+            taking = self._takings.put(subject, Taking(name or buffer.array, window, writable))
+        view = memory.lease(window, writable, taking.taken)
+        if not self._log.is_open:
+            return view
+        ahead = NO_STORES
+        if stores := taking.stores:
+            ahead = stores.constant or stores.find(frame, buffer, memory.array, view)
+        may_last = check or memory.exposed or memory in self._leases.open
+        if may_last or not (name and isinstance(view, np.ndarray)) or len(self.taken) > _MOST_TAKEN:
+            self.hand_over()
+            self._leases.take_over(memory, taking, ahead, check)
+            return view
+        self.taken.append((memory, taking, ahead))
+        if taking.is_whole:
+            self._wholes.append(view)
+        node = self._node.get((taking, ahead))
+        if node is None:
+            node = self._node[taking, ahead] = _Node()
+            self._nodes += 1
+        self._node = node
+        return view
+
+    def settle(self) -> None:
+        """Before a call: record the leases if they have all ended. Nothing may be waiting."""
+        if not _are_writable(self._wholes):
+            self.hand_over()
+            return
+        self._wholes.clear()
+        for memory, _, _ in self.taken:
+            if memory.leased:
+                self.hand_over()
+                return
+        if self._node.views is None:
+            self._node.views = self._leases.views_for(self.taken)
+        for view in self._node.views:
+            self._log.append(view)
+        self.forget()
+
+    def hand_over(self) -> None:
+        for memory, taking, ahead in self.taken:
+            self._leases.take_over(memory, taking, ahead)
+        self.forget()
+
+    def forget(self) -> None:
+        self.taken.clear()
+        self._wholes.clear()
+        if self._nodes > _MOST_NODES:
+            self._root, self._nodes = _Node(), 0
+        self._node = self._root
+
+
+def _are_writable(views: list[HostArray]) -> bool:
+    for view in views:  # noqa: SIM110 (a generator would take three times as long)
+        if not view.flags.writeable:
+            return False
+    return True
