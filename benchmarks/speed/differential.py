@@ -3,8 +3,9 @@
     python benchmarks/speed/differential.py [--programs N] [--runs N] [--seed N] [KIND]
 
 A program has its own stencils, dimensions, layout and dtype. Each run of it has its own shape,
-periodicity, step count and strategy. Programs are on a data handling, unless KIND is --lbm for
-lbmpy's steps with boundaries, --patch for operators on a PatchData, or --lattice for lbmpy's
+periodicity, step count and strategy. Programs are on a data handling, and only add and
+multiply, unless KIND is --physics for functions, conditions, random numbers and reductions, --lbm
+for lbmpy's steps with boundaries, --patch for operators on a PatchData, or --lattice for lbmpy's
 lattices. Of the last two, a third run on the simulated device.
 """
 
@@ -18,6 +19,7 @@ import numpy as np
 import pystencils as ps
 import sympy as sp
 from patch_programs import lattice_program, patch_program
+from physics_programs import physics_program
 
 import graphdh
 
@@ -114,7 +116,12 @@ def lbm_program(draw):
         set_boundary(
             bc.NoSlip(), mask_callback=lambda x, y, *z: np.hypot(x - at[0], y - at[1]) < 1.4
         )
-        return arrays_of(flow.data_handling), flow.run
+
+        def by_hand(steps):
+            for _ in range(steps):
+                flow.time_step()
+
+        return arrays_of(flow.data_handling), draw.choice((flow.run, by_hand))
 
     return set_up
 
@@ -143,7 +150,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name, default in (("programs", 20), ("runs", 25), ("seed", 0)):
         parser.add_argument(f"--{name}", type=int, default=default)
-    for kind in (lbm_program, patch_program, lattice_program):
+    for kind in (physics_program, lbm_program, patch_program, lattice_program):
         flag = "--" + kind.__name__.removesuffix("_program")
         parser.add_argument(flag, dest="kind", action="store_const", const=kind)
     args = parser.parse_args()
