@@ -1,4 +1,4 @@
-"""Random programs whose kernels have functions, conditions, flags, random numbers and reductions."""
+"""Random programs with functions, conditions, flags, random numbers and reductions."""
 
 import numpy as np
 import pystencils as ps

@@ -13,6 +13,7 @@ from graphdh.ir.resolve import resolve
 from graphdh.ir.symbols import TripCount
 from graphdh.ir.totals import COUNTS, counts
 from graphdh.planning.fragment import Fragment
+from graphdh.planning.last_round import with_last_rounds_apart
 from graphdh.planning.messages import Message
 
 # The n-th execution at a call site takes that site's n-th scalars, so none may be dropped.
@@ -84,7 +85,9 @@ def is_open(node: Node) -> TypeGuard[Loop]:
 
 def optimised_plan(fragment: Fragment) -> Plan:
     result = optimize(fragment.template(), _PASSES, explain=False)
-    return Plan(result.program.body, fragment.remainder, _SETTLED, bool(result.skipped))
+    body = result.program.body
+    body = body if result.skipped else tuple(with_last_rounds_apart(body))
+    return Plan(body, fragment.remainder, _SETTLED, bool(result.skipped))
 
 
 def plan_as_recorded(fragment: Fragment) -> Plan:

@@ -12,6 +12,8 @@ from support.loops import World, compiled, star, weighted_sum
 from graphdh.codegen.cpp.vectors import vector_code
 from graphdh.ir.ops import Loop
 from graphdh.ir.resolve import resolve
+from graphdh.planning.fragment import Reader
+from graphdh.planning.plan import optimised_plan
 from graphdh.planning.stage_graph import StageGraph
 
 u, v, w = ps.fields("u, v, w: [2D]", layout="fzyx")
@@ -196,3 +198,13 @@ def test_a_loop_leaves_out_the_stores_that_are_made_again_after_it(name, last, s
     step = launch(world, name), world.swap("u", "v")
     in_loop, *_ = codes(world, Loop(4, step), launch(world, last))
     assert ("_at_data_w" not in in_loop) == skipped
+
+
+def test_only_a_loops_last_step_stores_what_none_of_them_reads():
+    world = World((19, 5)).add("u", "v", "w")
+    loop = Loop(41, (launch(world, "a constant"), world.swap("u", "v")))
+    world.replay(loop)
+    plan = optimised_plan(Reader().read(world.program(loop)))
+    graph = StageGraph(plan.body)
+    in_loop = [graph.stages[call.stage] for call in graph.busiest]
+    assert all("_at_data_w" not in vector_code(stage, stage.source, {}) for stage in in_loop)

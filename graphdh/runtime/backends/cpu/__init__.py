@@ -22,6 +22,7 @@ from graphdh.runtime.backends.interface import Code, Stretch
 class CpuBackend:
     def __init__(self) -> None:
         self._tuning = Tuning()
+        self._latest: tuple[Stretch, StageGraph] | None = None
 
     def supports(self, stretch: Stretch) -> bool:
         nodes = _nodes(stretch)
@@ -33,16 +34,26 @@ class CpuBackend:
             # A part of a plan gets one thread here, and stock's own call would get several.
             if not stretch.whole and isinstance(op, Launch) and _has_threads(op):
                 return False
-            native_stage(op)
+        if stretch.whole:
+            self._graph(stretch)
+        else:
+            for op, _ in walk(nodes):
+                native_stage(op)
         return bool(_compiler(stretch.plan))
 
     def compile(self, stretch: Stretch) -> Code:
-        nodes, plan = _nodes(stretch), stretch.plan
-        with budget(nodes):
-            graph = StageGraph(nodes)
-            if stretch.whole:
-                return TunedEngine(graph, _compiler(plan), plan.least_rounds, self._tuning)
-            return Engine(graph, _compiler(plan))
+        graph, plan = self._graph(stretch), stretch.plan
+        if stretch.whole:
+            return TunedEngine(graph, _compiler(plan), plan.least_rounds, self._tuning)
+        return Engine(graph, _compiler(plan))
+
+    def _graph(self, stretch: Stretch) -> StageGraph:
+        """Making it is how `supports` finds out, so `compile` gets the one that was made then."""
+        if not (self._latest and self._latest[0] is stretch):
+            nodes = _nodes(stretch)
+            with budget(nodes):
+                self._latest = stretch, StageGraph(nodes)
+        return self._latest[1]
 
 
 def _nodes(stretch: Stretch) -> list[Node]:
