@@ -12,6 +12,9 @@ from typing import TypeAlias
 from graphdh.ir.block import Block
 from graphdh.ir.region import Region
 
+Margins: TypeAlias = tuple[tuple[int, int], ...]
+"""For each spatial axis, the ghost layers below and above the inner cells."""
+
 
 class Side(StrEnum):
     HOST = "host"
@@ -103,8 +106,7 @@ class Buffer:
     """Whether it is a `PatchData`'s, which advice must not take for a data handling's."""
 
     @property
-    def margins(self) -> tuple[tuple[int, int], ...]:
-        """For each spatial axis, the ghost layers below and above the inner cells."""
+    def margins(self) -> Margins:
         return self.uneven_layers or ((self.ghost_layers, self.ghost_layers),) * len(self.shape)
 
     @property

@@ -399,6 +399,15 @@ class View(_OnTarget):
     stored: Stored = Stored.UNKNOWN
     stored_at_site: bool = False
     """Whether the statement at `site` stores through the view as it takes it."""
+    wraps: tuple[int, ...] = ()
+    """The axes, not declared periodic, along which the script has so far been seen to copy this
+    buffer's ghost cells from the other side."""
+    mirrored_along: tuple[int, ...] | None = None
+    """The same for all arrays of its container and shape: `mirrored` covers these axes too. None
+    unless that was looked for."""
+    unequal: Region = EMPTY
+    """After the script has set the array up: the ghost cells that clearly differ from those at the
+    other side, whether or not the array is periodic."""
 
     external = True
 

@@ -18,11 +18,13 @@ from graphdh.ir.program import walk
 
 
 def with_periodicity(
-    body: tuple[Node, ...], alike: Iterable[tuple[Buffer, Buffer]] = ()
+    body: tuple[Node, ...],
+    known: Iterable[tuple[Operand, int]] = (),
+    alike: Iterable[tuple[Buffer, Buffer]] = (),
 ) -> tuple[Node, ...]:
-    """The body with `periodic` set on each buffer that the script wraps itself. Of two that are
-    `alike`, each is periodic where the other is."""
-    wrapped = _wrapped_axes(body, alike)
+    """The body with `periodic` set on each buffer that kernels wrap, or that is `known` to be
+    wrapped along an axis. Of two that are `alike`, each is periodic where the other is."""
+    wrapped = _wrapped_axes(body, list(known), alike)
 
     def declared(buffer: Buffer) -> Buffer:
         axes = wrapped.get(buffer, set()) | {a for a, wraps in enumerate(buffer.periodic) if wraps}
@@ -51,10 +53,11 @@ def with_buffers(body: tuple[Node, ...], described: Callable[[Buffer], Buffer]) 
 
 
 def _wrapped_axes(
-    body: tuple[Node, ...], alike: Iterable[tuple[Buffer, Buffer]]
+    body: tuple[Node, ...],
+    pending: list[tuple[Operand, int]],
+    alike: Iterable[tuple[Buffer, Buffer]],
 ) -> dict[Operand, set[int]]:
     linked: dict[Operand, set[Operand]] = {}
-    pending: list[tuple[Operand, int]] = []
     for buffers in alike:
         for buffer in buffers:
             linked.setdefault(buffer, set()).update(buffers)

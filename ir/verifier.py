@@ -161,6 +161,8 @@ def _op_fault(op: ops.Op) -> str | None:
                     return "copies between regions of different shapes"
         case ops.View() if not (_within(op.mirrored, op.cells) and _within(op.matched, op.cells)):
             return "has mirrored or matched cells outside its buffer"
+        case ops.View() if not _within(op.unequal, op.cells):
+            return "has unequal ghost cells outside its buffer"
         case ops.Launch():
             return _launch_fault(op)
     return None

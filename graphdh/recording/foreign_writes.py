@@ -13,13 +13,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from graphdh.arrays import Array, on_host
-from graphdh.ir.buffer import Buffer
-from graphdh.ir.ops import Site, View
+from graphdh.arrays import Array, HostArray, on_host
+from graphdh.ir.analysis.sweep import margins_left, narrowest
+from graphdh.ir.buffer import Buffer, Margins
+from graphdh.ir.ops import Launch, Site, View
 from graphdh.ir.region import EMPTY
 from graphdh.recording.array_table import ArrayTable
 from graphdh.recording.call import Call
 from graphdh.recording.foreign import Part, whole_of
+from graphdh.recording.hand_wraps import HandWraps, changed_parts, equal_parts, unequal_parts
 
 _LEAST_SHARE = 1 / 8
 """A smaller part of a buffer, such as one step of a history, is not worth comparing all of it."""
@@ -30,23 +32,35 @@ class ForeignWrites:
 
     def __init__(self, table: ArrayTable) -> None:
         self._table = table
-        self._copies: WeakKeyDictionary[object, dict[Buffer, bytes]] = WeakKeyDictionary()
+        self._copies: WeakKeyDictionary[object, dict[Buffer, HostArray]] = WeakKeyDictionary()
         self._met: set[Buffer] = set()
         self._lines: set[Site] = set()
         """Those that have made a call."""
+        self._wraps = HandWraps()
+        self._margins: dict[tuple[int, ...], Margins] = {}
+        """For each shape, the ghost layers that the stencils have left so far."""
 
     def views(self, launch: Call, arrays: Mapping[Part, Array]) -> list[Call]:
         """What to record before each execution of a launch on these. No other launch gets them."""
         compared, buffers = _wholes(arrays), dict.fromkeys(part.buffer for part in arrays)
+        if isinstance(op := launch.op, Launch):
+            for argument in op.arguments:
+                if left := margins_left(op, argument):
+                    shape = argument.effect.buffer.shape
+                    self._margins[shape] = narrowest(left, self._margins.get(shape, left))
         ops = (
-            View(b, b.cells, held=True, changed=EMPTY if b in compared else None) for b in buffers
+            View(b, b.cells, held=True, changed=EMPTY, mirrored_along=())
+            if b in compared
+            else View(b, b.cells, held=True)
+            for b in buffers
         )
         return [self._table.call(op, detail=launch) for op in ops]
 
     def compare(self, calls: Sequence[Call], arrays: Mapping[Part, Array]) -> list[Call]:
         """Before a launch, the last of `calls`. Gives further views to record.
 
-        Those are for writes before a line's first call, which are set-up and no part of its loop.
+        Those are for writes before a line's first call, which are set-up and no part of its loop,
+        and for what the ghost layers show.
         """
         *views, launch = calls
         in_loop = launch.count or launch.site in self._lines
@@ -54,24 +68,42 @@ class ForeignWrites:
             self._lines.add(launch.site)
         wholes, set_up = _wholes(arrays), []
         for view in views:
-            op = view.op
-            if isinstance(op, View) and op.changed is not None:
-                buffer = op.effects[0].buffer
-                copy = self._copies_of(buffer).get(buffer)
-                if buffer in self._met and copy != _bytes_of(wholes[buffer]):
-                    if in_loop:
-                        view.op = replace(op, held=False, changed=None)
-                    else:
-                        set_up.append(self._table.call(View(buffer, buffer.cells)))
+            if not isinstance(op := view.op, View) or op.mirrored_along is None:
+                continue
+            buffer = op.effects[0].buffer
+            now, copy = on_host(wholes[buffer]), self._copies_of(buffer).get(buffer)
+            if op.changed is not None and buffer in self._met and not _is_same(now, copy):
+                if in_loop:
+                    view.op = replace(op, held=False, changed=None)
+                else:
+                    set_up.append(self._table.call(View(buffer, buffer.cells, mirrored_along=())))
+            if ghosts := self._ghost_layers(buffer, now, copy):
+                set_up.append(self._table.call(ghosts))
         return set_up
+
+    def _ghost_layers(self, buffer: Buffer, now: HostArray, copy: HostArray | None) -> View | None:
+        margins = self._margins.get(buffer.shape)
+        if not margins or buffer.members or now.shape != buffer.shape + buffer.value_shape:
+            return None
+        unequal = EMPTY if buffer in self._met else unequal_parts(buffer, margins, now)
+        self._wraps.look(buffer, margins, now)
+        own, axes = self._wraps.of(buffer)
+        if not (axes or unequal):
+            return None
+        changed, equal = EMPTY, EMPTY
+        if axes:
+            equal = equal_parts(buffer, margins, axes, now)
+            changed = EMPTY if copy is None else changed_parts(buffer, margins, now, copy)
+        view = View(buffer, buffer.cells, held=True, changed=changed, mirrored=equal)
+        return replace(view, wraps=own, mirrored_along=axes, unequal=unequal)
 
     def copy(self, arrays: Mapping[Part, Array]) -> None:
         """After a call, so that its writes are not taken for the script's."""
         for buffer, whole in _wholes(arrays).items():
-            self._copies_of(buffer)[buffer] = _bytes_of(whole)
+            self._copies_of(buffer)[buffer] = on_host(whole).copy("K")
         self._met.update(part.buffer for part in arrays)
 
-    def _copies_of(self, buffer: Buffer) -> dict[Buffer, bytes]:
+    def _copies_of(self, buffer: Buffer) -> dict[Buffer, HostArray]:
         return self._copies.setdefault(self._table.recorder.buffers.owner(buffer), {})
 
 
@@ -84,5 +116,6 @@ def _wholes(arrays: Mapping[Part, Array]) -> dict[Buffer, Array]:
     }
 
 
-def _bytes_of(array: Array) -> bytes:
-    return on_host(array).ravel("K").tobytes()
+def _is_same(now: HostArray, copy: HostArray | None) -> bool:
+    """Bit for bit, so that NaN equals itself."""
+    return copy is not None and now.ravel("K").tobytes() == copy.ravel("K").tobytes()

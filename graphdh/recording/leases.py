@@ -29,6 +29,7 @@ from graphdh.recording import evidence
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, KnownCalls
 from graphdh.recording.call_log import CallLog
+from graphdh.recording.hand_wraps import NOT_COMPARED, HandWraps
 from graphdh.recording.memory import BufferMemory, Taken
 from graphdh.recording.sites import current_site, user_frame
 from graphdh.recording.stores import Ahead, StoreLog, StoresAhead
@@ -93,6 +94,7 @@ class Leases:
         self.open: dict[BufferMemory, _Leased] = {}
         self._due: dict[ReferenceType[BufferMemory], object] = {}
         self._serials = count()
+        self._wraps = HandWraps()
         self._views: dict[Hashable, tuple[Call, object]] = {}
 
     def take_over(
@@ -244,9 +246,11 @@ class Leases:
 
     def _view(self, leased: _Leased, just_taken: Sequence[BufferMemory]) -> Call:
         memory, buffer = leased.memory, leased.memory.buffer
-        changed, mirrored, matched = None, EMPTY, EMPTY
+        changed, mirrored, matched, ghosts = None, EMPTY, EMPTY, NOT_COMPARED
         if leased.values is not None:
             changed, mirrored = evidence.compare(memory, leased.values)
+            equal, ghosts = self._wraps.compare(memory, changed, leased.stores.stored)
+            mirrored |= equal
             # Did the script transfer cells by hand? Unless it took both copies, a few equal values
             # are chance, and would only blur a finding.
             other = self._buffers.on_other_side(memory)
@@ -256,11 +260,11 @@ class Leases:
         name, stores = self._buffers.name_of(memory), (leased.stores.stored, leased.stored_at_site)
         facts = leased.writable, not leased.fresh, changed, mirrored, matched, *stores
         # This is on the path of every call on a held array, and ids are quick to hash.
-        key = id(leased.site), id(buffer), name, facts
+        key = id(leased.site), id(buffer), name, facts, ghosts
         if known := self._views.get(key):
             return known[0]
         target = Name(buffer.handling, name, buffer.side) if name and leased.fresh else buffer
-        op = View(target, buffer.cells, *facts)
+        op = View(target, buffer.cells, *facts, **ghosts._asdict())
         call = self._calls.get(op, leased.site, buffer.handling, detail=name or buffer.array)
         self._views[key] = call, (leased.site, buffer)
         return call

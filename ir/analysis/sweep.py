@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import TypeAlias
 
+from graphdh.ir.buffer import Margins
 from graphdh.ir.ops import Argument, Launch
 from graphdh.ir.region import EMPTY, Region
 
@@ -54,7 +55,7 @@ def domain_visits(launch: Launch, argument: Argument) -> Region:
     return domain(launch, argument).shifted([-step for step in launch.shift(argument)])
 
 
-def margins_left(launch: Launch, argument: Argument) -> tuple[tuple[int, int], ...]:
+def margins_left(launch: Launch, argument: Argument) -> Margins:
     """For a stencil that sweeps nearly all of an array: the cells that it leaves below and above,
     along each axis. () for any other kernel."""
     offsets = (step for access in launch.kernel.stencil for step in access.offset or ())
@@ -63,8 +64,16 @@ def margins_left(launch: Launch, argument: Argument) -> tuple[tuple[int, int], .
         return ()
     axes = zip(cells.bounds(), argument.effect.buffer.shape, strict=True)
     margins = tuple((axis.start, length - axis.stop) for axis, length in axes)
-    # A script may keep a layer or two more than this stencil needs.
-    return margins if all(min(each) >= 0 and max(each) <= reach + 2 for each in margins) else ()
+    widths = [width for each in margins for width in each]
+    # A script may keep a layer or two more than this stencil needs. A wall kernel leaves more.
+    is_large = 2 * Region.box(*cells.bounds()).size > argument.effect.buffer.cells.at(0).size
+    fits = min(widths) >= 0 and max(widths) <= reach + 2 if is_large else set(widths) == {reach}
+    return margins if fits else ()
+
+
+def narrowest(first: Margins, second: Margins) -> Margins:
+    """The cells that both leave."""
+    return tuple((min(a, c), min(b, d)) for (a, b), (c, d) in zip(first, second, strict=True))
 
 
 def is_pointwise(launch: Launch) -> bool:

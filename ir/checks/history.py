@@ -51,6 +51,8 @@ class History:
                 self.on_device.add(op.buffer.handling)
         elif isinstance(op, ops.Swap):
             keys += (("swap", n.handling, n.array, n.side) for n in (op.first, op.second))
+        elif isinstance(op, ops.View) and op.wraps:
+            keys.append(("wrap by view", op.target.handling))
         elif isinstance(op, ops.Launch) and (given := op.applies):
             keys.append(("boundaries", given.handling, given.array, given.flags))
         for use in event.uses:
@@ -152,6 +154,10 @@ class History:
     def wraps(self, handling: int) -> list[Event]:
         """The exchanges that the script's kernels make in one container, at any time."""
         return [self._events[position] for position in self._positions.get(("wrap", handling), ())]
+
+    def wraps_itself(self, handling: int) -> bool:
+        """Whether the script ever makes a container's periodic copies, by kernels or with NumPy."""
+        return any((key, handling) in self._positions for key in ("wrap", "wrap by view"))
 
     def role(self, event: Event, use: Use) -> Hashable:
         """Equal for the buffers that take turns as one field of a line's kernel, where the script

@@ -13,19 +13,21 @@ The checks then treat such an array like any other. The passes never see this gu
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
 from graphdh.ir import ops
 from graphdh.ir.analysis import sweep
+from graphdh.ir.analysis.halo import halo_of
 from graphdh.ir.analysis.updates import updates
-from graphdh.ir.buffer import Buffer, Copy, Origin
+from graphdh.ir.buffer import Buffer, Copy, Margins, Origin
 from graphdh.ir.periodicity import with_buffers, with_periodicity
 from graphdh.ir.program import Program, walk
-from graphdh.ir.region import Region
+from graphdh.ir.region import EMPTY, Region
 
-_Margins: TypeAlias = tuple[tuple[int, int], ...]
+_Shape: TypeAlias = tuple[int, tuple[int, ...]]
+"""A container's number, and the shape of some of its arrays."""
 
 
 def with_own_ghost_layers(program: Program) -> Program:
@@ -38,7 +40,12 @@ def with_own_ghost_layers(program: Program) -> Program:
 
     body = with_buffers(program.body, framed) if margins else program.body
     body = tuple(_with_exchanges(body))
-    return replace(program, body=with_periodicity(body, _taking_turns(body)))
+    views = (op for op, _ in walk(body) if isinstance(op, ops.View))
+    known = {(view.target, axis) for view in views for axis in view.wraps}
+    body = with_periodicity(body, known, _taking_turns(body))
+    if wrapped := _wrapped_by_numpy(body):
+        body = tuple(_with_evidence_alone(body, dict.fromkeys(wrapped, False)))
+    return replace(program, body=body)
 
 
 def _has_none(buffer: Buffer) -> bool:
@@ -46,16 +53,15 @@ def _has_none(buffer: Buffer) -> bool:
     return not declared and buffer.origin is not Origin.INDEX_LIST
 
 
-def _margins(body: tuple[ops.Node, ...]) -> dict[tuple[int, tuple[int, ...]], _Margins]:
+def _margins(body: tuple[ops.Node, ...]) -> dict[_Shape, Margins]:
     """For each container and shape, the cells that all its stencils' sweeps leave out."""
-    found: dict[tuple[int, tuple[int, ...]], _Margins] = {}
+    found: dict[_Shape, Margins] = {}
     for launch in (op for op, _ in walk(body) if isinstance(op, ops.Launch)):
         for argument in launch.arguments:
             buffer = argument.effect.buffer
             if _has_none(buffer) and (left := sweep.margins_left(launch, argument)):
-                pairs = zip(left, found.get((buffer.handling, buffer.shape), left), strict=True)
-                least = tuple((min(a, c), min(b, d)) for (a, b), (c, d) in pairs)
-                found[buffer.handling, buffer.shape] = least
+                key = buffer.handling, buffer.shape
+                found[key] = sweep.narrowest(left, found.get(key, left))
     return found
 
 
@@ -98,6 +104,35 @@ def _periodic_copies(launch: ops.Launch) -> dict[Buffer, tuple[Copy, ...]]:
     if any(Region.union(c.destination for c in copies[b]) is not written[b] for b in written):
         return {}
     return {buffer: tuple(each) for buffer, each in copies.items()}
+
+
+def _wrapped_by_numpy(body: Iterable[ops.Node]) -> set[_Shape]:
+    return {_shape(op) for op, _ in walk(body) if isinstance(op, ops.View) and op.mirrored_along}
+
+
+def _shape(view: ops.View) -> _Shape:
+    buffer = view.effects[0].buffer
+    return buffer.handling, buffer.shape
+
+
+def _with_evidence_alone(body: Iterable[ops.Node], seen: dict[_Shape, bool]) -> Iterator[ops.Node]:
+    """Until the script is `seen` to wrap an array, its copies may have changed nothing, and count
+    as made. From then on the views that compare say all, and a bare array's others nothing."""
+    for node in body:
+        seen |= dict.fromkeys(_wrapped_by_numpy([node]), True)
+        if isinstance(node, ops.Loop):
+            yield replace(node, body=tuple(_with_evidence_alone(node.body, seen)))
+        elif isinstance(node, ops.View) and node.mirrored_along == () and _shape(node) in seen:
+            buffer = node.effects[0].buffer
+            ghosts = EMPTY if seen[_shape(node)] else halo_of(buffer.mirrors).ghosts
+            changed = node.changed or EMPTY
+            yield (
+                replace(node, changed=changed, mirrored=node.mirrored | ghosts)
+                if buffer.mirrors
+                else node
+            )
+        else:
+            yield node
 
 
 def _taking_turns(body: tuple[ops.Node, ...]) -> Iterator[tuple[Buffer, Buffer]]:

@@ -34,6 +34,7 @@ from graphdh.ir.checks.stale_boundary import open_boundary, stale_boundary
 from graphdh.ir.checks.stale_ghost import stale_ghost
 from graphdh.ir.checks.stale_index_list import stale_index_list
 from graphdh.ir.checks.stale_side import stale_side
+from graphdh.ir.checks.unequal_ghosts import unequal_ghosts
 from graphdh.ir.checks.uninitialized_read import uninitialized_read
 from graphdh.ir.checks.unseen import unrecorded, unseen
 from graphdh.ir.checks.unused_array import unused_array
@@ -49,6 +50,7 @@ from graphdh.ir.program import Gap, Program, numbered
 from graphdh.ir.resolve import resolve
 
 CHECKS = (
+    unequal_ghosts,
     stale_ghost,
     stale_boundary,
     stale_index_list,

@@ -104,7 +104,7 @@ def _direct(read: Read, by: ops.Op | None, history: History) -> Candidate:
         help=fix,
     )
     # In-place streaming needs copies both ways, and an exchange would undo those inward.
-    general_fix, role = general_fix or fix, _role(event, use, history)
+    general_fix, role = general_fix or fix, role_of(event, use, history)
     return Candidate(finding, (use.buffer,), general_help=general_fix, decisive=inward, role=role)
 
 
@@ -117,13 +117,13 @@ def _indirect(read: FlawedRead, history: History) -> Candidate:
         cause=f"{read.path()}, before {source.array!r} was exchanged",
         caused_by=read.chain[0],
         cells=f"stale cells read there: {describe_cells(cells, source.buffer)}",
-        help=_exchange_before(read.first, history),
+        help=exchange_before(read.first, history),
     )
-    role = _role(event, use, history)
+    role = role_of(event, use, history)
     return Candidate(finding, (use.buffer,), general_help=finding.help, decisive=True, role=role)
 
 
-def _role(event: Event, use: Use, history: History) -> Hashable:
+def role_of(event: Event, use: Use, history: History) -> Hashable:
     """A handling's arrays each need an exchange by their own name, and so a finding."""
     return history.role(event, use) if use.buffer.origin is Origin.FOREIGN else None
 
@@ -164,7 +164,7 @@ def _explained(read: Read, by: ops.Op | None, history: History) -> tuple[str, st
     if cells & buffer.inner:
         cause += " and its ghost cells have not been copied inward since"
         return cause, _copy_inward(just_before(event.op)), None
-    fix = _exchange_before(read, history)
+    fix = exchange_before(read, history)
     if own:
         return f"{cause} and the exchange {at(own.op)} leaves these cells out", fix, None
     cause += f" and has not been exchanged{there} since"
@@ -185,7 +185,8 @@ def _copy_inward(where: str) -> str:
     )
 
 
-def _exchange_before(read: Read, history: History) -> str:
+def exchange_before(read: Read, history: History) -> str:
+    """The advice to refresh the ghost cells in time for this read."""
     op, use = read.event.op, read.use
     if is_wrapped_by_hand(use.buffer, history):
         return wrap_again(*read, history)

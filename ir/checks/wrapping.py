@@ -18,7 +18,7 @@ _STORES_GHOSTS = (ops.Stored.ALL, ops.Stored.ALL_WITH_WALLS)
 
 def is_wrapped_by_hand(buffer: Buffer, history: History) -> bool:
     """Whether no data handling's exchange is there to refresh its ghost cells."""
-    return bool(buffer.patch or buffer.uneven_layers or history.wraps(buffer.handling))
+    return bool(buffer.patch or buffer.uneven_layers) or history.wraps_itself(buffer.handling)
 
 
 def wrap_again(event: Event, use: Use, cells: Region, history: History) -> str:
