@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -36,3 +37,13 @@ def nothing_left_by_earlier_tests():
     if hooks._PYSTENCILS.active:  # held by a handling in a reference cycle
         gc.collect()
     wrapper._COMPILED.clear()  # A shared kernel keeps the name that its first caller had for it.
+
+
+@pytest.fixture
+def unwatched():
+    """As on Python 3.11 or beside a debugger: an array that is held may be used at any time."""
+    if hasattr(sys, "monitoring"):
+        sys.monitoring.use_tool_id(sys.monitoring.DEBUGGER_ID, "a debugger")
+    yield
+    if hasattr(sys, "monitoring"):
+        sys.monitoring.free_tool_id(sys.monitoring.DEBUGGER_ID)

@@ -1,8 +1,8 @@
 """Kernel calls on arrays that no container holds: `kernel(src=a, dst=b)`.
 
-The script may use such arrays between any two calls. So each call runs at once, and is recorded
-after a `held view` of each array. Only a `TimeLoop` shows that nothing happens in between, and can
-be replayed.
+Each call is recorded after a `held view` of each array that the script may have used since the last
+call on it. While the watcher shows that it does not, there are no views, and the calls may wait.
+Otherwise each runs at once, beside the queue, and only a `TimeLoop` of them can be replayed.
 
 There are no names to swap. After `a, b = b, a` the same line simply passes other buffers, which
 makes it another call, and the loop rolls with a period of two steps.
@@ -12,7 +12,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol, cast
+from functools import partial
+from typing import NamedTuple, Protocol, cast
 
 from pystencils.jit import KernelWrapper
 
@@ -23,27 +24,34 @@ from graphdh.adapters.kernel_calls import (
     bind,
     call_kernel,
     fixed_among,
+    has_plain_scalars,
     recognise,
     scalars_among,
 )
 from graphdh.adapters.kernels.wrapper import Compiled, compiled
 from graphdh.arrays import Array, is_array
+from graphdh.ir.buffer import Buffer
 from graphdh.recording.call import Call, Scalars
-from graphdh.recording.foreign import Part
+from graphdh.recording.foreign import Part, whole_of
 from graphdh.recording.foreign_writes import ForeignWrites
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.memory import locate
-from graphdh.recording.recorder import NotCapturable, Recorder, is_capturing
+from graphdh.recording.recorder import NO_ARRAYS, NotCapturable, Recorder, is_capturing
 from graphdh.recording.sites import user_frame
+from graphdh.recording.watching.watcher import WATCHER
 
 _MISSING = cast("Array", None)
 _NO_SCALARS: Scalars = {}
+_MOST_STEADY = 64
+_INTERRUPTIONS = 2
+"""Once an access has come between so many of a line's calls in a row, they go beside a container's
+queue. In it, they would have that run at each access."""
 
 
 class _Line:
     """What one instruction's calls of one kernel have come to."""
 
-    __slots__ = ("calls", "grids", "invoke", "kernel")
+    __slots__ = ("accesses", "calls", "grids", "interrupted", "invoke", "kernel")
 
     def __init__(self, wrapper: KernelWrapper) -> None:
         self.kernel = compiled(wrapper)
@@ -51,6 +59,17 @@ class _Line:
         self.invoke = self.kernel.invoke(wrapper)
         self.calls: dict[Hashable, tuple[Call, ...]] = {}
         """The views and then the launch, by the arrays and the scalars that are part of the op."""
+        self.accesses, self.interrupted = -1, 0
+        """The watcher's count at its last call, and how often in a row that had changed."""
+
+
+class _Steady(NamedTuple):
+    """A line's call on quiet arrays. These keep their ids and layouts until the next access."""
+
+    call: Call
+    passed: Mapping[str, Array]
+    wholes: Mapping[Buffer, Array] | None
+    """If the call may wait."""
 
 
 class BareArrays(Container):
@@ -61,6 +80,7 @@ class BareArrays(Container):
         super().__init__(recorder, {})
         self._writes = ForeignWrites(self) if compares else None
         self._lines: InstructionCache[_Line] = InstructionCache(recorder.epoch)
+        self._steady: dict[Hashable, _Steady] = {}
 
     def run(self, wrapper: KernelWrapper, keywords: Mapping[str, object]) -> bool:
         """Make and record the call, in a few microseconds once the line has made it before.
@@ -68,40 +88,96 @@ class BareArrays(Container):
         False, with nothing done, if a container has one of the arrays, if stock may refuse an
         argument, or if a loop is being captured.
         """
-        recorder, arrays = self.recorder, cast("Mapping[str, Array]", keywords)
         with self.lock:
             line = self._lines.at(user_frame(), wrapper) or self._lines.put(wrapper, _Line(wrapper))
-            kernel, known = line.kernel, recorder.foreign.known
-            scalars = scalars_among(kernel, keywords) if kernel.scalars else _NO_SCALARS
-            if scalars is None or is_capturing():
+            key = line, *map(id, map(keywords.get, line.grids))
+            if (steady := self._steady.get(key)) and self._repeat(line, steady, keywords):
+                return True
+            if not has_plain_scalars(line.kernel, keywords):
+                WATCHER.stop()
+            return self._run_anew(wrapper, line, keywords, key)
+
+    def _repeat(self, line: _Line, steady: _Steady, keywords: Mapping[str, object]) -> bool:
+        recorder, (call, passed, wholes) = self.recorder, steady
+        line.interrupted = 0
+        if names := line.kernel.scalars:
+            scalars = call.scalars_in({name: keywords.get(name) for name in names})
+            if scalars is None:
                 return False
-            key: tuple[Hashable, ...] = ()
-            given: dict[Part, Array] = {}
-            for field in line.grids:
-                array = arrays.get(field, _MISSING)
-                if not (part := known(array) or self._part(kernel, field, array)):
-                    return False
-                key += (part,)
-                given[part] = array
-            for field in kernel.index_lists:
-                if not is_array(array := arrays.get(field, _MISSING)):
-                    return False
-                key += (bind(self, kernel, field, array),)
-            if fixed := scalars and fixed_among(kernel, scalars):
-                key += tuple(fixed.items())
-                scalars = {name: value for name, value in scalars.items() if name not in fixed}
-            calls = line.calls.get(key)
-            if calls is None:
-                calls = line.calls[key] = self._recognise(wrapper, keywords, given, fixed)
-            # `==` takes -0.0 for 0.0.
-            if scalars and (scalars != calls[-1].scalars or 0 in scalars.values()):
-                recorder.assign(calls[-1], scalars)
-            if self._writes:
-                calls = *self._writes.compare(calls, given), *calls
-            recorder.run_beside_queue(calls, line.invoke, keywords, ON_BARE_ARRAYS)
-            if self._writes:
-                self._writes.copy(given)
-            return True
+            if scalars is not call.scalars:
+                recorder.assign(call, scalars)
+        if wholes:
+            recorder.submit_on_quiet(call, passed, (), wholes)
+        else:
+            recorder.run_beside_queue((call,), line.invoke, keywords, ON_BARE_ARRAYS)
+        return True
+
+    def _run_anew(
+        self, wrapper: KernelWrapper, line: _Line, keywords: Mapping[str, object], objects: Hashable
+    ) -> bool:
+        recorder, arrays = self.recorder, cast("Mapping[str, Array]", keywords)
+        kernel, known = line.kernel, recorder.foreign.known
+        scalars = scalars_among(kernel, keywords) if kernel.scalars else _NO_SCALARS
+        if scalars is None or is_capturing():
+            return False
+        key: tuple[Hashable, ...] = ()
+        given: dict[Part, Array] = {}
+        for field in line.grids:
+            array = arrays.get(field, _MISSING)
+            if not (part := known(array) or self._part(kernel, field, array)):
+                return False
+            key += (part,)
+            given[part] = array
+        for field in kernel.index_lists:
+            if not is_array(array := arrays.get(field, _MISSING)):
+                return False
+            key += (bind(self, kernel, field, array),)
+        if fixed := scalars and fixed_among(kernel, scalars):
+            key += tuple(fixed.items())
+            scalars = {name: value for name, value in scalars.items() if name not in fixed}
+        calls = line.calls.get(key)
+        if calls is None:
+            calls = line.calls[key] = self._recognise(wrapper, keywords, given, fixed)
+
+        *views, call = calls
+        is_quiet = has_plain_scalars(kernel, keywords) and recorder.may_quieten(given)
+        if is_quiet and (quiet := recorder.quiet.arrays):
+            views = [view for view in views if view.operands[0] not in quiet]
+        if self._writes and views:
+            views = [*self._writes.compare((*views, call), given), *views]
+        wholes = self._make_quiet(line, given) if is_quiet else None
+        call = recorder.calls.waiting(call) if wholes else call
+        # `==` takes -0.0 for 0.0.
+        if scalars and (scalars != call.scalars or 0 in scalars.values()):
+            recorder.assign(call, scalars)
+        passed = arrays_among(wrapper, keywords) if is_quiet else NO_ARRAYS
+        if wholes:
+            recorder.submit_on_quiet(call, passed, views, wholes)
+        else:
+            recorder.run_beside_queue((*views, call), line.invoke, keywords, ON_BARE_ARRAYS)
+        if self._writes and not is_quiet:
+            self._writes.copy(given)
+        is_settled = wholes or not recorder.lets_calls_wait
+        if is_quiet and is_settled and not kernel.index_lists and len(self._steady) < _MOST_STEADY:
+            self._steady[objects] = _Steady(call, passed, wholes)
+        return True
+
+    def _make_quiet(self, line: _Line, given: Mapping[Part, Array]) -> dict[Buffer, Array] | None:
+        """Gives each buffer's array, if the call may wait."""
+        recorder, kernel = self.recorder, line.kernel
+        quiet = recorder.quiet.arrays
+        quiet[self] = self._steady.clear
+        for part, array in given.items():
+            copy = partial(self._writes.copy, {part: array}) if self._writes else None
+            quiet[part.buffer] = quiet.get(part.buffer) or copy
+        line.interrupted = line.interrupted + 1 if line.accesses != WATCHER.accesses else 0
+        line.accesses = WATCHER.accesses
+        is_helper = line.interrupted > _INTERRUPTIONS and recorder.buffers.containers > 1
+        if is_helper or kernel.index_lists & kernel.writable or not recorder.lets_calls_wait:
+            return None
+        return {
+            part.buffer: whole_of(each, part.buffer, part.window) for part, each in given.items()
+        }
 
     def _part(self, kernel: Compiled, field: str, array: object) -> Part | None:
         if not is_array(array) or locate(array):

@@ -12,6 +12,7 @@ from graphdh.adapters.container import Container
 from graphdh.adapters.kernel_calls import arrays_among, call_kernel
 from graphdh.adapters.kernels.wrapper import compiled
 from graphdh.adapters.patches import Patch
+from graphdh.recording.gates.shortcuts import Conditions, allow_gate
 from graphdh.recording.memory import locate
 from graphdh.recording.recorder import NotCapturable, is_capturing
 
@@ -23,9 +24,14 @@ def direct_call_patch() -> Patch:
             if not (BARE_CALLS and BARE_CALLS[-1].repeat(wrapper, keywords)):
                 _call_directly(wrapper, keywords)
 
-        return call
+        return allow_gate(KernelWrapper, "__call__", call, _conditions)
 
     return Patch(KernelWrapper, "__call__", wrap, "direct kernel calls go unseen")
+
+
+def _conditions(wrapper: KernelWrapper, /, **keywords: object) -> Conditions:
+    given = arrays_among(wrapper, keywords)
+    return Conditions(arrays=[given[name] for name in compiled(wrapper).index_lists])
 
 
 def _call_directly(wrapper: KernelWrapper, keywords: dict[str, object]) -> None:

@@ -115,7 +115,7 @@ def call_kernel(
             (wrapper, *named.values(), *bound.items(), *fixed.items()),
             partial(recognise, container, wrapper, named, given, bound, fixed),
         )
-        plain = not instead and all(isinstance(keywords[n], _NUMBERS) for n in kernel.scalars)
+        plain = not instead and has_plain_scalars(kernel, keywords)
         repeatable = plain and not given
         changing = {name: value for name, value in scalars.items() if name not in fixed}
         recorder.assign(call, changing, comparable(keywords) if repeatable else None)
@@ -140,6 +140,11 @@ def _are_whole_and_own(given: Mapping[str, Array], bound: Mapping[str, _Bound]) 
 def _are_private_lists(container: Container, given: Mapping[str, Array]) -> bool:
     lists = map(container.recorder.foreign.known_list, given.values())
     return all(each and each.is_private for each in lists)
+
+
+def has_plain_scalars(kernel: Compiled, keywords: Mapping[str, object]) -> bool:
+    """Any other may be computed when it is converted, from arrays too."""
+    return all(isinstance(keywords.get(name), _NUMBERS) for name in kernel.scalars)
 
 
 def comparable(keywords: Mapping[str, object]) -> dict[str, object] | None:

@@ -13,6 +13,7 @@ from graphdh.adapters.gpu.exchange import calling_each
 from graphdh.adapters.patches import Patch
 from graphdh.ir.buffer import Side
 from graphdh.recording.movement import GhostExchange
+from graphdh.recording.watching.callables import uses_no_held_array
 
 if TYPE_CHECKING:
     from lbmpy.advanced_streaming import LBMPeriodicityHandling, Timestep
@@ -40,6 +41,7 @@ def container_of_periodicity(function: object) -> Container | None:
 
 
 def _exchanging(side: Side, stock: Callable[..., None]) -> Callable[..., None]:
+    @uses_no_held_array
     @wraps(stock)
     def handle(handling: LBMPeriodicityHandling, prev_timestep: Timestep) -> None:
         container = container_of(handling.dh)

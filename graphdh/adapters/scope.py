@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from graphdh.adapters.clocks import CLOCKS
 from graphdh.adapters.hooks import Hooks
 from graphdh.options import Options
 from graphdh.recording.recorder import Recorder
@@ -24,6 +25,8 @@ class Scope:
         """A container with these options joins."""
         self.recorder.add_options(options)
         self.hooks.follow_imports()
+        if options.fast:
+            self.hooks.hold(CLOCKS)
         if options.simulate_gpu:
             self.hooks.simulate_device()
 

@@ -37,6 +37,7 @@ from graphdh.recording.recorder import (
 )
 from graphdh.recording.repetition import Repetition
 from graphdh.recording.sites import current_site, makes_calls_within, makes_time_steps
+from graphdh.recording.watching.callables import uses_no_held_array
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -56,7 +57,7 @@ def only_recorded_calls(function: F, container: Container | None = None) -> F:
     A replayed loop can then leave it out.
     """
     _RECORDED[function] = container
-    return function
+    return uses_no_held_array(function)
 
 
 def create_time_loop(recorder: Recorder, steps: int) -> TimeLoop:

@@ -17,7 +17,7 @@ from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
 from graphdh.arrays import Array
 from graphdh.gpu import Gpu
-from graphdh.ir.buffer import Name
+from graphdh.ir.buffer import Buffer, Name, Origin
 from graphdh.ir.ops import Exchange, Launch, Op, Site, Swap
 from graphdh.ir.rates import moved_bytes
 from graphdh.ir.rolling import Repeat
@@ -63,6 +63,8 @@ class Stock(NamedTuple):
     """For a launch's record: weak references to what the script passed of its own, by field."""
     exchanges: tuple[Exchange, ...] = ()
     """For a launch that only makes periodic copies: what stands for it in a program."""
+    waits_on: tuple[Buffer, ...] = ()
+    """For a launch that may wait although the script passes its own arrays: their buffers."""
     integers: Mapping[str, range] = {}
     """For a launch: the values that each integer scalar takes as they are."""
 
@@ -249,6 +251,19 @@ class KnownCalls:
             parts = call.op, call.site, min(call.containers), call.detail, call.stock
             self._calls[call, position] = Call(*parts, self._buffers)
         return self._calls[call, position]
+
+    def waiting(self, call: Call) -> Call:
+        """Stands for a launch on the script's own arrays whenever that may wait.
+
+        The launch itself may have run beside the queue, and then stands in it for the trace alone.
+        """
+        if (call, None) not in self._calls:
+            bound = (each for each in call.operands if isinstance(each, Buffer))
+            own = (b for b in bound if b.origin is Origin.FOREIGN and not self._buffers.memory(b))
+            stock = call.stock._replace(waits_on=tuple(dict.fromkeys(own)))
+            parts = call.op, call.site, min(call.containers), call.detail, stock
+            self._calls[call, None] = Call(*parts, self._buffers)
+        return self._calls[call, None]
 
 
 @dataclass(eq=False)

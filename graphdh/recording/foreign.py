@@ -18,8 +18,17 @@ from graphdh.ir.slicing import slicing
 from graphdh.ir.strides import span
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.foreign_layout import cells_around
-from graphdh.recording.memory import has_elements_of, laid_out_as, lies_in, window_on
+from graphdh.recording.memory import (
+    BARE_ROOTS,
+    has_elements_of,
+    is_near_container,
+    is_private,
+    laid_out_as,
+    lies_in,
+    window_on,
+)
 from graphdh.recording.variables import ArrayNames
+from graphdh.recording.watching.watcher import WATCHER
 from graphdh.runtime.backends.stock import windowed
 
 
@@ -143,6 +152,8 @@ class ForeignArrays:
         if part is None:
             found = next(_windows(root, array, address), None)
             if found is None:
+                WATCHER.stop()  # Its proof may take the array for one that no kernel uses.
+                BARE_ROOTS[id(owner)] = owner
                 cells = cells_around(array, owner)
                 side = Side.HOST if isinstance(array, np.ndarray) else Side.DEVICE
                 name = self._names.name(array, field, self._in_use)
@@ -157,6 +168,12 @@ class ForeignArrays:
             root.parts[address, layout] = part
         self._passed[id(array)] = part, layout, ref(array, partial(self._passed.pop, id(array)))
         return part
+
+    def is_private(self, array: Array, part: Part) -> bool:
+        """Whether only the script's own statements can reach it, and no other buffer shares it."""
+        root = self._buffers.owner(part.buffer)
+        is_sole = isinstance(root, _Root) and len(root.buffers) == 1
+        return is_sole and is_private(array) and not is_near_container(array)
 
     def _end_root(self, key: int, _: object) -> None:
         self._names.forget(key)

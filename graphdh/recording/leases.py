@@ -1,7 +1,7 @@
 """What the script may have done through its leases, as `View` ops in the trace.
 
-Nothing tells when the script uses a view. So each op is preceded by a `View` of every buffer that
-the script could have touched since the last op on it:
+An op is preceded by a `View` of every buffer that the script could have touched since the last op
+on it. Where the watcher can tell nothing, that is at any time:
 
     u = dh.cpu_arrays["u"]
     dh.run_kernel(k)          view u,       kernel k
@@ -9,6 +9,8 @@ the script could have touched since the last op on it:
     del u
     dh.run_kernel(k)          held view @u, kernel k     it may have been used before it ended
     dh.run_kernel(k)                        kernel k
+
+Where it can, a held buffer gets one `View` after each access, and is quiet until the next.
 """
 
 from __future__ import annotations
@@ -30,9 +32,13 @@ from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, KnownCalls
 from graphdh.recording.call_log import CallLog
 from graphdh.recording.hand_wraps import NOT_COMPARED, HandWraps
+from graphdh.recording.held import QuietArrays
 from graphdh.recording.memory import BufferMemory, Taken
 from graphdh.recording.sites import current_site, user_frame
 from graphdh.recording.stores import Ahead, StoreLog, StoresAhead
+from graphdh.recording.watching.watcher import WATCHER
+
+_FEW = 16
 
 
 class Taking:
@@ -64,6 +70,10 @@ class _Leased:
     """Kept until the next call, in case the script changes a flag on it."""
     values: HostArray | None = None
     """Under `check`: a copy from when the script could last not have written."""
+    accessed: bool = False
+    """Whether the watcher has reported an access that the next op must record, whatever it uses."""
+    is_idle: bool = False
+    """Whether no op used it while the last proof held."""
     watch: object = None
     """Kept alive so that it reports the end of one of the leases."""
 
@@ -89,8 +99,10 @@ class Leases:
     the new ones, and those that have lost a lease.
     """
 
-    def __init__(self, buffers: Buffers, calls: KnownCalls, log: CallLog) -> None:
-        self._buffers, self._calls, self._log = buffers, calls, log
+    def __init__(
+        self, buffers: Buffers, calls: KnownCalls, log: CallLog, quiet: QuietArrays
+    ) -> None:
+        self._buffers, self._calls, self._log, self._quiet = buffers, calls, log, quiet
         self.open: dict[BufferMemory, _Leased] = {}
         self._due: dict[ReferenceType[BufferMemory], object] = {}
         self._serials = count()
@@ -137,16 +149,29 @@ class Leases:
         return leased
 
     def settle(
-        self, operands: Iterable[Operand], check: bool, flush: Callable[[], None]
+        self, operands: Iterable[Operand], check: bool, flush: Callable[[], None], watch: bool
     ) -> list[BufferMemory]:
         """Record what the script may have done, before an op on `operands`.
 
-        Returns the memories among those that the script still holds.
+        Returns the memories among those that the script still holds, and may use at any time. With
+        `watch`, the op is one that a proof can begin at.
         """
         touched = [*filter(None, map(self._buffers.memory, operands))]
         # For the checks, it matters whether the host or the device wrote first.
         opposite = [*map(self._buffers.on_other_side, touched)] if check else []
+        quiet = self._quiet.arrays
+        if unproven := [each for each in touched if each in self.open and not quiet.get(each)]:
+            if any(in_host_memory(e.array) is not None and not e.is_private for e in unproven):
+                WATCHER.stop()  # It may be a quiet array under another name.
+                quiet, watch = self._quiet.arrays, False
+        elif not (self._due or opposite):
+            return []
         concerned = self._concerned(touched + opposite)
+        kept = watch and [e.memory for e in concerned if e.memory.leased and e.memory.is_private]
+        proven = kept if kept and self._quiet.watch() else []
+        if proven and not quiet and len(self.open) <= _FEW:
+            proven += self._likely_used()
+            concerned = self._concerned([*touched, *opposite, *proven])
         just_taken = [each.memory for each in concerned if each.fresh] if check else ()
         held = []
         for leased in concerned:
@@ -156,7 +181,8 @@ class Leases:
             lives = memory.leased
             used = lives and memory in touched
             # The op that gave a read-only view has said what that shows.
-            needed = leased.writable if leased.fresh else not lives or used or memory in opposite
+            matters = leased.accessed or not lives or used or memory in opposite
+            needed = leased.writable if leased.fresh else matters and memory not in quiet
             if needed:
                 flush()
                 if check and leased.writable:
@@ -164,18 +190,41 @@ class Leases:
                 self._log.append(self._view(leased, just_taken))
                 leased.stores.clear()
                 leased.stored_at_site = False
-            leased.fresh = False
+            leased.fresh = leased.accessed = False
             if not lives:
                 self.open.pop(memory, None)
                 self._due.pop(ref(memory), None)
                 continue
             if self._due and ref(memory) in self._due:
                 self._watch(leased)
-            if used:
+            if memory in proven and memory.is_private and (needed or used):
+                quiet.setdefault(memory, None)
+            if used and memory in quiet:
+                self._use_quietly(leased)
+            elif used:
                 held.append(memory)
             elif needed and leased.values is not None:
                 leased.copy_values()
         return held
+
+    def _likely_used(self) -> list[BufferMemory]:
+        """As a proof begins. Their views come now too, since later ones would cut the queue."""
+        found = [e for e in self.open.values() if not e.is_idle and e.memory.is_private]
+        for each in found:
+            each.accessed = each.is_idle = True
+        return [each.memory for each in found]
+
+    def _use_quietly(self, leased: _Leased) -> None:
+        leased.is_idle = False
+        self._quiet.arrays[leased.memory] = partial(self._before_access, leased)
+        self._quiet.may_wait = True
+
+    def _before_access(self, leased: _Leased) -> None:
+        """Its `View` comes before the next op of any kind, while no call waits yet."""
+        if self.open.get(leased.memory) is leased:
+            leased.accessed, self._due[ref(leased.memory)] = True, None
+            if leased.values is not None:
+                leased.copy_values()
 
     def copy_values(self, held: Iterable[BufferMemory]) -> None:
         """After an op on these, so that its writes are not taken for the script's."""
@@ -184,14 +233,23 @@ class Leases:
                 leased.copy_values()
 
     def are_clear_of(self, calls: Sequence[Call]) -> bool:
-        """Whether the calls, however often repeated, touch nothing that the script holds."""
+        """Whether the calls, however often repeated, touch nothing that the script can use."""
+        quiet = self._quiet.arrays
+        if not all(each in quiet for call in calls for each in call.stock.waits_on):
+            return False
+        self._quiet.may_wait |= any(call.stock.waits_on for call in calls)
         if not self.open:
             return True
         buffers = self._buffers
         used = {buffers.memory(operand) for call in calls for operand in call.operands}
         used.update(call.swaps[0][name] for call in calls if call.swaps for name in call.swaps[1:])
         used.update([buffers.on_other_side(each) for each in used if each])
-        return self.open.keys().isdisjoint(used)
+        held = [self.open[each] for each in self.open.keys() & used]
+        if not all(each.memory in quiet for each in held):
+            return False
+        for each in held:
+            self._use_quietly(each)
+        return True
 
     def why_held(self, memory: BufferMemory) -> Fallback:
         """Why calls on this memory cannot wait, at the line that gave it to the script."""

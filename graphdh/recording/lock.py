@@ -25,6 +25,7 @@ from graphdh.recording.signals import (
     Agree,
     HandlerGuard,
     agreed_stop,
+    announce_script_code,
     in_main_thread,
     run_pending,
 )
@@ -105,6 +106,7 @@ class CallLock:
 
         It may take any time, and may make calls of its own just as a handler would.
         """
+        announce_script_code()
         before = self._interruptible_depth
         try:
             self._interruptible_depth = self._depth

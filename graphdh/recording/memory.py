@@ -24,7 +24,7 @@ from weakref import ReferenceType, WeakSet, WeakValueDictionary, ref
 import numpy as np
 
 from graphdh import gpu
-from graphdh.arrays import Array, address_of, in_host_memory, is_array, root_of
+from graphdh.arrays import Array, HostArray, address_of, in_host_memory, is_array, root_of
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.ops import Site, Window
 from graphdh.ir.strides import PAGE, span, stagger
@@ -76,6 +76,13 @@ class BufferMemory:
     def whole_lease(self) -> Array | None:
         """The writable view of all of it, if the script has one."""
         return self._whole()
+
+    @property
+    def is_private(self) -> bool:
+        """Whether only the script's own statements can reach it, and no other buffer shares it."""
+        if not self.exposed:
+            return isinstance(self.array, np.ndarray)
+        return is_private(self.array) and len(self._on_same_root) == 1
 
     @property
     def oldest_lease(self) -> Taken | None:
@@ -155,6 +162,28 @@ class Place(NamedTuple):
 _BY_ARRAY: WeakValueDictionary[int, BufferMemory] = WeakValueDictionary()
 _BY_ROOT: WeakValueDictionary[int, WeakSet[BufferMemory]] = WeakValueDictionary()
 """By the object that owns the memory. Arrays that the script brings may share one."""
+BARE_ROOTS: WeakValueDictionary[int, object] = WeakValueDictionary()
+"""The owners of the arrays that kernels have been given, and that no container holds."""
+
+
+def is_private(array: Array) -> bool:
+    """Whether it is an ordinary array in NumPy's own memory: not mapped, shared or borrowed."""
+    root = root_of(array)
+    own = isinstance(root, np.ndarray) and root.flags.owndata
+    return own and type(array) is np.ndarray and array.flags.writeable
+
+
+def is_near_container(array: Array) -> bool:
+    """Whether it has the same owner as an array of a container."""
+    return bool(_BY_ROOT.get(id(root_of(array))))
+
+
+def is_apart_from_kernels(array: HostArray) -> bool:
+    """Whether no recorded call has used its memory, so that none on it can be waiting."""
+    root = array if array.base is None else root_of(array)
+    key = id(root)
+    known = key in BARE_ROOTS or key in _BY_ROOT
+    return not known and type(root) is np.ndarray and root.flags.owndata
 
 
 def locate(array: Array) -> Place | None:

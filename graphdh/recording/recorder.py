@@ -19,9 +19,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
-from graphdh.arrays import Array
+from graphdh.arrays import Array, in_host_memory
 from graphdh.gpu import catching_up
-from graphdh.ir.buffer import Operand
+from graphdh.ir.buffer import Buffer, Operand
 from graphdh.ir.observations import Observations
 from graphdh.ir.ops import Window
 from graphdh.ir.program import Fallback
@@ -34,8 +34,9 @@ from graphdh.recording.call_log import CallLog
 from graphdh.recording.captured_body import CapturedBody, foreign_arrays
 from graphdh.recording.execution import Execution
 from graphdh.recording.followers import Followers
-from graphdh.recording.foreign import ForeignArrays
+from graphdh.recording.foreign import ForeignArrays, Part
 from graphdh.recording.fragment import net_renaming
+from graphdh.recording.held import QuietArrays
 from graphdh.recording.instructions import Epoch
 from graphdh.recording.leases import Leases
 from graphdh.recording.lock import SIGNAL_GUARD, CallLock
@@ -43,6 +44,7 @@ from graphdh.recording.lowering import executions
 from graphdh.recording.memory import BufferMemory
 from graphdh.recording.signals import Agree
 from graphdh.recording.snapshot import Snapshot, Start
+from graphdh.recording.watching.watcher import WATCHER
 
 if TYPE_CHECKING:
     from graphdh.recording.deferral import Deferral
@@ -76,7 +78,8 @@ class Recorder:
         self.options = Options()
         self.agree: Agree | None = None
         """Under MPI. All ranks must run a loop the same way, and equally far."""
-        self._leases = Leases(self.buffers, self.calls, self.log)
+        self.quiet = QuietArrays(self.lock, self._run_queue_for_script)
+        self._leases = Leases(self.buffers, self.calls, self.log, self.quiet)
         self._brief = BriefLeases(self._leases, self.log, self.buffers, self.epoch)
         self._deferral: Deferral | None = None
         self._defers = False
@@ -90,6 +93,11 @@ class Recorder:
         self.set_options(options)
         _RECORDING.add(self)
         SIGNAL_GUARD.acquire()
+        WATCHER.acquire()
+
+    @property
+    def lets_calls_wait(self) -> bool:
+        return self._defers and not self._at_once
 
     @property
     def is_recording(self) -> bool:
@@ -103,6 +111,7 @@ class Recorder:
     def set_options(self, options: Options) -> None:
         """Go by these from the next call on. To turn one off, flush first."""
         with self.lock:
+            WATCHER.stop()
             self.options = options
             if self.options.check and self.is_recording and not self.journal:
                 from graphdh.recording.non_finite.journal import Journal
@@ -117,6 +126,7 @@ class Recorder:
                 _DISTRIBUTED.add(self)
             # Under MPI, an access to queued results would have to wait for other ranks.
             self._defers = self.options.fast and self.is_recording and not self.agree
+            self.quiet.configure(self._defers)
             if self._deferral:
                 self._deferral.reconfigure(self.options)
 
@@ -156,10 +166,10 @@ class Recorder:
             if call.swaps:
                 self.execution.run(call, call.scalars, passed)
             return
-        leases = self._leases
+        leases, check, watch = self._leases, self.options.check, not self.agree
         if self._brief.taken:
             self._brief.settle()
-        held = leases.settle(call.operands, self.options.check, self.flush) if leases.open else ()
+        held = leases.settle(call.operands, check, self.flush, watch) if leases.open else ()
         if self._defers and not self._at_once:
             deferral = self._deferral or self.deferral
             if held and not call.stock.refusal:
@@ -181,6 +191,7 @@ class Recorder:
         log = self.log
         if log.waiting and not deferral.has_room_for(call, passed):
             self.flush()
+            self.quiet.let_collector_run()
         begins = not log.waiting
         log.enqueue(call)
         if passed:
@@ -239,6 +250,8 @@ class Recorder:
         so the queue goes on waiting.
         """
         call = calls[-1]
+        if self.log.waiting and not self.deferral.bare.keys().isdisjoint(call.operands):
+            self.flush()
         if self._defers and not self._at_once:
             (self._deferral or self.deferral).admission.note_beside(call, reason)
         if self.journal:
@@ -260,6 +273,34 @@ class Recorder:
                 log.stop_expecting()
                 self.deferral.leave_out(calls)
                 self._enqueue(each, NO_ARRAYS, self.deferral)
+
+    def may_quieten(self, arrays: Mapping[Part, Array]) -> bool:
+        """Whether a proof holds from this call on, that covers these arrays of the script's."""
+        if self.agree or not WATCHER.is_possible:
+            return False
+        for part, array in arrays.items():
+            if not self.foreign.is_private(array, part):
+                if in_host_memory(array) is not None:
+                    WATCHER.stop()  # It may be a quiet array under another name.
+                return False
+        return self.quiet.watch()
+
+    def submit_on_quiet(
+        self,
+        call: Call,
+        passed: Mapping[str, Array],
+        views: Sequence[Call],
+        wholes: Mapping[Buffer, Array],
+    ) -> None:
+        """Submit a launch that `waits_on` arrays of the script's, which are quiet after `views`."""
+        if views:
+            if self.journal:  # It must hear of them in order.
+                self.flush()
+            self._log_beside(views)
+        self.submit(call, passed)
+        if self.log.waiting:
+            self.quiet.may_wait = True
+            (self._deferral or self.deferral).bare.update(wholes)
 
     def submit_reduction(
         self, call: Call, results: Mapping[str, Array], views: Sequence[Call]
@@ -314,7 +355,7 @@ class Recorder:
         leases = self._leases
         if self._brief.taken:
             self._brief.settle()
-        return leases.settle(operands, self.options.check, self.flush) if leases.open else ()
+        return leases.settle(operands, self.options.check, self.flush, False) if leases.open else ()
 
     def after_op(self, held: Iterable[BufferMemory]) -> None:
         if self.options.check:
@@ -326,8 +367,12 @@ class Recorder:
                 "dh.capture() records calls without running them, so it can hold only kernel "
                 "calls, exchanges, swaps, transfers and fills: move this line out of the block"
             )
+        WATCHER.stop()  # Proven code never gets here, unless a call turns out to be irregular.
         if self._dropped:
             self._forget_dropped()
+        self._run_queue_for_script(host_access)
+
+    def _run_queue_for_script(self, host_access: bool = True) -> None:
         if self.log.waiting:
             self.flush()
         if host_access and self._deferral:
@@ -480,6 +525,7 @@ class Recorder:
                 _RECORDING.discard(self)
                 _DISTRIBUTED.discard(self)
                 SIGNAL_GUARD.release()
+                WATCHER.release()
 
 
 _RECORDING: WeakSet[Recorder] = WeakSet()
@@ -501,6 +547,16 @@ def flush_all() -> None:
         if recorder.log.waiting:
             with recorder.lock:
                 recorder.flush()
+
+
+def run_queues_before_clock(least_seconds: float) -> None:
+    """Those with more estimated work than this. A recorder's own reading of a clock runs none."""
+    for recorder in list(_RECORDING):
+        log = recorder.log
+        if log.waiting and not recorder.lock.is_held():
+            with recorder.lock:
+                if log.waiting + log.expected.seconds_taken > least_seconds:
+                    recorder._run_queue_for_script()
 
 
 def distributed_recorder() -> Recorder | None:

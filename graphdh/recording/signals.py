@@ -36,6 +36,8 @@ class _PutOff(NamedTuple):
 
 PENDING: list[_PutOff] = []
 """The handlers that were put off, oldest first."""
+BEFORE_SCRIPT_CODE: list[Callable[[], None]] = []
+"""Called before graphdh lets a handler or a callback of the script's run."""
 _SAME_SIGNAL_SECONDS = 0.05
 """Repeats of a waiting signal within so long count once, or a rapid timer would leave a backlog."""
 
@@ -106,6 +108,11 @@ def _unwrapped(handler: object) -> object:
     return handler.handler if isinstance(handler, _Wrapped) else handler
 
 
+def announce_script_code() -> None:
+    for hear in BEFORE_SCRIPT_CODE:
+        hear()
+
+
 def in_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
@@ -118,6 +125,7 @@ def run_pending(frame: FrameType | None) -> None:
         except IndexError:  # A signal that arrived just now has run them.
             return
         try:
+            announce_script_code()
             handler(number, frame)
         except BaseException:
             run_pending(frame)

@@ -78,6 +78,11 @@ def is_users(frame: FrameType) -> bool:
     return not _OWNERS[frame.f_code.co_filename]
 
 
+def is_script_file(file: str) -> bool:
+    """Whether it belongs to neither Python nor an installed package."""
+    return not (_is_installed(file) or _OWNERS[file])
+
+
 def user_frame() -> FrameType:
     """The innermost frame of the user's; the outermost frame if there is none."""
     frame = sys._getframe(1)

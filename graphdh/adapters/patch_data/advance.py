@@ -15,6 +15,7 @@ from pystencils.grids import PatchData
 
 from graphdh.adapters.patch_data.entries import entries_of
 from graphdh.adapters.patches import Patch, PatchSet
+from graphdh.recording.watching.callables import uses_no_held_array
 
 if TYPE_CHECKING:
     from lbmpy.lattice import Advance
@@ -26,6 +27,7 @@ def advance_class() -> type | None:
 
 
 def _remembering(stock: Callable[..., None]) -> Callable[..., None]:
+    @uses_no_held_array
     @wraps(stock)
     def advance(streaming: Advance, pdata: PatchData) -> None:
         entries = entries_of(pdata) if type(pdata) is PatchData else None

@@ -23,6 +23,7 @@ from graphdh.ir.buffer import Name
 from graphdh.recording.call import Call
 from graphdh.recording.gates.shortcuts import Conditions, allow_gate
 from graphdh.recording.instructions import InstructionCache
+from graphdh.recording.watching.watcher import WATCHER
 
 
 class _Arguments:
@@ -69,6 +70,7 @@ def recording_operator(stock: Callable[..., None]) -> Callable[..., None]:
                 if arguments := _arguments(first.table, operator._func, containers, keywords):
                     arguments.submit(first.table, keywords)
                     return
+        WATCHER.stop()  # A container's `args` may be the script's own code.
         stock(operator, *containers, **keywords)
 
     return allow_gate(Operator, "__call__", call, _conditions)

@@ -88,6 +88,11 @@ class ExpectedCalls:
             return laps * times + earlier
         return laps * lap.times[call] + lap.calls[:place].count(call)
 
+    @property
+    def seconds_taken(self) -> float:
+        """The estimate for the calls that this load has counted."""
+        return self.loaded and (self.loaded - self.left.value) / self._period * self.lap.cost
+
     def load(self, lap: Lap, laps: int) -> None:
         """Expect the lap's calls up to so many times."""
         self.lap, self.thread, self._period = lap, get_ident(), len(lap.calls)

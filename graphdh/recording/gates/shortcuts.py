@@ -130,7 +130,9 @@ def _shortcut(
     positional = len(given) - len(keywords)
     by_keyword = dict(zip(keywords, given[positional:], strict=True))
     conditions = _CONDITIONS[method](*given[:positional], **by_keyword)
-    if not (conditions and all(isinstance(value, _IMMUTABLE) for value in by_keyword.values())):
+    # A proof that lets a call on the script's arrays wait also keeps their layouts as they are.
+    kinds = (*_IMMUTABLE, np.ndarray) if all(call.stock.waits_on for call in calls) else _IMMUTABLE
+    if not (conditions and all(isinstance(value, kinds) for value in by_keyword.values())):
         return False
     arrays = map(in_host_memory, conditions.arrays)
     dense = [each for each in arrays if each is not None and each.flags.c_contiguous]

@@ -91,6 +91,7 @@ def test_removed_transfers_are_really_not_made():
     assert len(made) <= executed(heat.dh)["uploads"] + executed(heat.dh)["downloads"] <= 6
 
 
+@pytest.mark.usefixtures("unwatched")
 def test_a_kept_view_is_a_fallback_with_its_remedy():
     heat = fast()
     view = heat.dh.gather_array("u")
@@ -167,6 +168,7 @@ def test_a_host_access_in_every_step_is_a_fallback_at_its_line():
     assert_same(heat, Heat().run(100))
 
 
+@pytest.mark.usefixtures("unwatched")
 def test_strict_makes_a_fallback_an_error():
     heat = fast(strict=True)
     view = heat.dh.cpu_arrays["u"]

@@ -38,7 +38,7 @@ def test_a_kernels_write_is_not_taken_for_the_scripts():
     view[1, 1] = 7
     heat.dh.max("v")
     views = [op for op in heat.dh.graph().program.body if getattr(op, "held", False)]
-    assert [op.changed.size for op in views] == [0, 1]
+    assert [op.changed.size for op in views if op.changed] == [1]
 
 
 def test_without_check_nothing_is_claimed():

@@ -101,6 +101,7 @@ def run(script, cured):
 
 
 @pytest.mark.parametrize(("script", "advice", "line"), CASES)
+@pytest.mark.usefixtures("unwatched")
 def test_following_the_advice_ends_the_fallback(script, advice, line):
     (fallback,), totals = run(script, cured=False)
     assert advice in fallback.reason
@@ -111,6 +112,7 @@ def test_following_the_advice_ends_the_fallback(script, advice, line):
     assert totals["native_kernel_calls"] >= totals["kernel_calls"] - 1
 
 
+@pytest.mark.usefixtures("unwatched")
 def test_deleting_a_finished_time_loop_ends_the_fallbacks_of_its_arrays():
     fallbacks, _ = run(finished_time_loop, cured=False)
     assert ["delete any finished TimeLoop" in each.reason for each in fallbacks] == [True, True]
@@ -154,6 +156,7 @@ def test_accesses_during_set_up_are_not_held_against_the_loop():
     assert heat.dh.graph().program.fallbacks == ()
 
 
+@pytest.mark.usefixtures("unwatched")
 def test_a_fallback_that_costs_next_to_nothing_is_left_out():
     heat = Heat(graphdh.create_data_handling, fast=True, compile="always")
     view = heat.dh.cpu_arrays["u"]
