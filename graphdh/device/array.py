@@ -287,7 +287,7 @@ def compute(
         transfers.require_no_capture(queue_of(), "an operation that waits for its result")
         get_current_stream().synchronize()
     if (out := kwargs.get("out")) is not None:
-        run(out=_each(_scratch, named["out"]))
+        run(out=_each(_scratch, named["out"]) if isinstance(out, tuple) else _scratch(out))
         require_current(inputs)
         queue_of().issue(run)
         return out[0] if isinstance(out, tuple) and len(out) == 1 else out

@@ -1,20 +1,22 @@
 """Running a test on the simulated device, and on a real GPU where there is one.
 
-Import the `device` fixture into a test module to use it.
+Import the `device` or the `gpu` fixture into a test module to use it.
 """
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pytest
 from pystencils.gpu.gpu_array_handler import GPUArrayHandler
+from support import nvrtc
 
 import graphdh
-from graphdh.adapters.gpu.simulation import SimulatedHandler
+from graphdh.adapters.gpu.simulation import SIMULATED_DEVICE, SimulatedHandler
 from graphdh.adapters.hooks import Hooks
 from graphdh.device import DeviceArray
+from graphdh.runtime.backends.cuda import code
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,10 @@ class Device:
     """The trace that the test runs in."""
 
 
-@pytest.fixture(params=["simulated", pytest.param("cupy", marks=pytest.mark.gpu)])
+EITHER = ["simulated", pytest.param("cupy", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(params=EITHER)
 def device(request):
     """Runs the test inside a trace, in which GPU targets run on this device."""
     simulated = request.param == "simulated"
@@ -35,10 +40,42 @@ def device(request):
 
 
 def _real_handler():
+    return GPUArrayHandler(_real_cupy().cuda.runtime.getDevice())
+
+
+def _real_cupy():
     cupy = pytest.importorskip("cupy")
-    if not cupy.is_available():
+    if cupy is graphdh.device.cupy or not cupy.is_available():
         pytest.skip("there is no GPU")
-    return GPUArrayHandler(cupy.cuda.runtime.getDevice())
+    return cupy
+
+
+@dataclass(frozen=True)
+class Gpu:
+    simulated: bool
+    cupy: Any
+
+    def stock(self):
+        """A block in which pystencils has this GPU, and nothing is recorded."""
+        return SIMULATED_DEVICE.held() if self.simulated else nullcontext()
+
+    def trace(self, **options):
+        return graphdh.trace(simulate_gpu=self.simulated, **options)
+
+    def fast(self, **options):
+        return self.trace(fast=True, compile="always", **options)
+
+
+@pytest.fixture(params=EITHER)
+def gpu(request, monkeypatch):
+    """For a test that opens its own traces. NVRTC must accept each kernel that they generate."""
+    simulated, texts, compiled = request.param == "simulated", set(), code.function
+    monkeypatch.setattr(
+        code, "function", lambda on, text, name: texts.add(text) or compiled(on, text, name)
+    )
+    yield Gpu(simulated, graphdh.device.cupy if simulated else _real_cupy())
+    for text in texts if nvrtc.library() else ():
+        assert not nvrtc.complaints(text), text
 
 
 @contextmanager

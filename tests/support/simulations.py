@@ -81,11 +81,12 @@ def fallbacks(recorded):
 
 
 @cache
-def counting_kernel():
+def counting_kernel(target=ps.Target.CPU):
     u, v = ps.fields("u, v: double[2D]", layout="fzyx")
     mean = (u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1]) / 4
+    update = ps.Assignment(v.center, mean + sp.Symbol("gain"))
     with hooked():
-        return ps.create_kernel(ps.Assignment(v.center, mean + sp.Symbol("gain"))).compile()
+        return ps.create_kernel(update, target=target).compile()
 
 
 class Counting:
@@ -120,3 +121,22 @@ class Counting:
         loop.add_call(self.dh.run_kernel, self.arguments)
         loop.add_call(self.dh.swap, {"name1": "u", "name2": "v"})
         return loop
+
+
+class GpuCounting(Counting):
+    """Make it inside a trace."""
+
+    def __init__(self, **options):
+        super().__init__(ps.create_data_handling, (10, 8), default_target=ps.Target.GPU, **options)
+        self.kernel = counting_kernel.__wrapped__(ps.Target.GPU)
+
+    def run(self, steps, gain=1.0):
+        for _ in range(steps):
+            self.exchange()
+            self.dh.run_kernel(self.kernel, gain=gain)
+            self.dh.swap("u", "v")
+
+    def count(self):
+        self.dh.to_cpu("u")
+        assert self.dh.min("u") == self.dh.max("u")
+        return self.dh.min("u")

@@ -29,6 +29,6 @@ struct Address {
     }
 };
 
-inline Index least(Index a, Index b) { return a < b ? a : b; }
+GRAPHDH_ANYWHERE inline Index least(Index a, Index b) { return a < b ? a : b; }
 
 }  // namespace graphdh

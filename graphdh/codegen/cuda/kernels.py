@@ -10,8 +10,9 @@ from graphdh.codegen.cpp.cells import CellPrinter, Code, c_type, counter_name, p
 from graphdh.codegen.cpp.definitions import braced, describe
 from graphdh.codegen.cpp.standalone import CannotExport
 from graphdh.codegen.cuda.grids import Grid, grid_for_box, grid_for_rows
-from graphdh.ir.body.expressions import Function, Type
-from graphdh.ir.body.statements import Reduce, Reduction
+from graphdh.ir.body.expressions import Constant, Extent, Function, Local, Type
+from graphdh.ir.body.statements import Declare, Part, Reduce, Reduction
+from graphdh.ir.body.substitution import with_replacements
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.kernel import CellFunction, Role
 from graphdh.ir.ops import Launch
@@ -38,11 +39,16 @@ def header(name: str) -> str:
     return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
+def is_supported(reduce: Reduce) -> bool:
+    return reduce.operation in _REDUCTIONS
+
+
 def cell_function(launch: Launch) -> CellFunction:
     """Raises `CannotExport` unless it is known which cells to call it for."""
     function = launch.kernel.cell_function
     listed = any(effect.buffer.origin is Origin.INDEX_LIST for effect in launch.effects)
-    if launch.unseen or not (launch.space or (listed and (not function or function.over_list))):
+    over_list = listed and (not function or function.over_list)
+    if launch.unseen or not (over_list or _counters(launch)):
         raise CannotExport(
             f"the trace does not say which cells '{describe(launch)}' visits: "
             "they must be a box, or an index list, and the launch grid must not be set by hand"
@@ -60,9 +66,36 @@ def counter_ranges(launch: Launch) -> dict[str, range]:
     function = cell_function(launch)
     if function.over_list:
         return {"_entry": range(launch.visits)}
-    if sorted(function.axes) != list(range(len(launch.space or ()))):
+    counters = _counters(launch)
+    if sorted(function.axes) != list(range(len(counters))):
         raise CannotExport(f"'{describe(launch)}' does not give each thread a cell of its own")
-    return {counter_name(axis): launch.counters[axis] for axis in function.axes}
+    return {counter_name(axis): counters[axis] for axis in function.axes}
+
+
+def _counters(launch: Launch) -> tuple[range, ...]:
+    """By axis; () if unknown. A launch on views has no `space`, so its bounds are worked out."""
+    body, views = launch.kernel.body, {each.field: each for each in launch.arguments}
+    if launch.space or not (body and body.visits_all and any(a.window for a in views.values())):
+        return launch.counters
+
+    def length(part: Part) -> Part | None:
+        if not isinstance(part, Extent):
+            return None
+        argument = views[part.field]
+        rim = sum(map(sum, argument.stripped[part.axis : part.axis + 1]))
+        return Constant(
+            part.type, (argument.window or argument.effect.buffer).shape[part.axis] - rim
+        )
+
+    counters = []
+    for sweep in body.sweeps_by_axis:
+        bounds = [Declare(Local(each.type, ""), each) for each in sweep.bounds]
+        known = [each.children[1] for each in with_replacements(bounds, length)]
+        numbers = [int(each.value) for each in known if isinstance(each, Constant)]
+        if len(numbers) < len(bounds):
+            return ()
+        counters.append(range(*numbers))
+    return tuple(counters)
 
 
 def grid_of(launch: Launch) -> Grid:
@@ -156,10 +189,10 @@ class _DevicePrinter(CellPrinter):
         return Code(f"{name}({', '.join(each.text for each in arguments)})")
 
     def reduction(self, reduce: Reduce) -> str:
-        if reduce.operation not in _REDUCTIONS or not self.body.array(reduce.result).type.is_float:
+        if not is_supported(reduce):
             raise CannotExport(
-                f"'{describe(self._launch)}' reduces with {reduce.operation}, or in integers: "
-                "use a sum, a product, a minimum or a maximum of floats"
+                f"'{describe(self._launch)}' reduces with {reduce.operation}: "
+                "use a sum, a product, a minimum or a maximum"
             )
         total = "*" + parameter_name(Role.DATA, reduce.result)
         combined = _REDUCTIONS[reduce.operation][1].format(total, self.code(reduce.value).text)

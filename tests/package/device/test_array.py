@@ -3,7 +3,9 @@ import pickle
 
 import numpy as np
 import pytest
-from support.devices import device  # noqa: F401
+from support.devices import device, gpu  # noqa: F401
+
+from graphdh.device import DeviceArray, cupy
 
 HOST = np.arange(12.0).reshape(3, 4)
 
@@ -65,3 +67,46 @@ def test_a_copy_has_memory_of_its_own(array, clone):
     cloned = clone(array)
     array.fill(0)
     assert (cloned.get() == HOST).all()
+
+
+def test_a_view_has_the_allocation_and_the_base_of_its_array(array):
+    view = array[1:].T[2]
+    assert view.base is array and array.base is None and view.data.mem is array.data.mem
+    assert view.data.ptr - array.data.ptr == 8 * (4 + 2) and view.device == array.device
+    assert not (view.flags.c_contiguous or view.flags.owndata)
+
+
+def test_cupys_functions_give_numpys_values(gpu):  # noqa: F811
+    def program(xp, fetch):
+        a = xp.linspace(0, 1, 12).reshape(3, 4)
+        b = xp.where(a > 0.5, xp.roll(a, 1, axis=0), -xp.ones_like(a))
+        b[xp.asarray([0, 2]), 1:] *= xp.arange(3)
+        b[1:] = b[:-1]
+        xp.copyto(a, xp.concatenate([b[:, 2:], b[:, :2]], axis=1))
+        xp.multiply(a, 2, out=b)
+        found = b, a.astype(xp.float32).T.copy(), xp.unique(b), xp.linalg.norm(a), a[a.argmax(0), 0]
+        return [fetch(each) for each in found]
+
+    for ours, numpys in zip(
+        program(gpu.cupy, gpu.cupy.asnumpy), program(np, np.asarray), strict=True
+    ):
+        assert ours.dtype == numpys.dtype
+        np.testing.assert_allclose(ours, numpys, rtol=1e-6)
+
+
+def test_a_host_array_in_another_order_than_cs_or_fortrans_is_uploaded_in_cs(gpu):  # noqa: F811
+    host = np.arange(24.0).reshape(2, 3, 4)
+    assert gpu.cupy.asarray(host.T).flags.f_contiguous
+    assert gpu.cupy.asarray(host.swapaxes(0, 1)).flags.c_contiguous
+
+
+def test_setting_a_slice_with_gaps_works_with_a_warning_that_cupy_refuses_it():
+    array = DeviceArray(HOST)
+    with pytest.warns(RuntimeWarning, match="CuPy"):
+        array[:, 1].set(np.zeros(3))
+    assert not array.get()[:, 1].any()
+
+
+def test_what_is_not_simulated_says_so():
+    with pytest.raises(AttributeError, match=r"simulated device has no cupy\.ElementwiseKernel"):
+        cupy.ElementwiseKernel  # noqa: B018

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import NamedTuple, TypeAlias, TypeGuard
 
 from graphdh.codegen.cpp.standalone import CannotExport
-from graphdh.codegen.cuda.kernels import cell_code, cell_function, counter_ranges
+from graphdh.codegen.cuda.kernels import cell_function, counter_ranges, is_supported
 from graphdh.codegen.cuda.units import Unit, unit_for
 from graphdh.ir.buffer import Side
 from graphdh.ir.dependences.cells import clashes
@@ -65,10 +65,16 @@ def require_supported(op: Op) -> None:
     if op.unseen:
         raise NotNative(op.unseen, op)
     try:
-        headers = cell_function(op).source.headers
-        counter_ranges(op), cell_code(op)
-    except CannotExport as error:
-        raise NotNative(str(error), op) from None
+        counter_ranges(op)
+    except CannotExport:
+        raise NotNative(
+            f"kernel {name!r} does not simply give a thread to each cell of a box or an index "
+            "list; leave its launch grid to pystencils, and give it at most three axes",
+            op,
+        ) from None
+    if not all(is_supported(each) for each in op.kernel.reductions):
+        raise NotNative(f"kernel {name!r} reduces by - or /; use a sum or a product", op)
+    headers = cell_function(op).source.headers
     if any(each.startswith('"') for each in headers):
         raise NotNative(f"kernel {name!r} needs pystencils' headers; use no half precision", op)
     if any(each.outside for each in op.arguments):
