@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from graphdh.exporters.figure import WHOLE_RUN, Figure
 from graphdh.exporters.picture import style
 from graphdh.exporters.picture.captions import Caption
 from graphdh.exporters.picture.cards import Card
@@ -21,8 +22,8 @@ _MARKUP = re.compile(r"""[!"#$%&'*:;<=>?@\[\\\]^`{|}~]|(?<![^\W_])_|_(?![^\W_])"
 """An underscore is markup unless it stands inside a word."""
 
 
-def export(program: Program) -> str:
-    diagram = diagram_of(program, max_cards=_MAX_CARDS, max_links=_MAX_LINKS)
+def export(program: Program, figure: Figure = WHOLE_RUN) -> str:
+    diagram = diagram_of(program, figure, max_cards=_MAX_CARDS, max_links=_MAX_LINKS)
     heading = _label(Caption(diagram.whole.title, diagram.notes))
     lines = [f'heading["{heading}"]', *_declared(diagram, diagram.whole), *_links(diagram)]
     lines.append("style heading fill:none,stroke:none")
@@ -40,8 +41,9 @@ def _declared(diagram: Diagram, section: Section) -> Iterator[str]:
             for card in part:
                 yield diagram.ids[card] + _shape(card, diagram.captions[card])
             continue
-        name, fill = diagram.ids[part], style.STRETCH if part.loop is None else style.LOOP
-        yield f'subgraph {name}["{_text(part.title)}"]'
+        name, fill = diagram.ids[part], style.frame_appearance(part.kind).fill
+        title = " · ".join(filter(None, (part.title, part.mark, *part.lines)))
+        yield f'subgraph {name}["{_text(title)}"]'
         yield from (f"  {line}" for line in _declared(diagram, part))
         # Mermaid would break a cycle anywhere, so a carried array appears again at the loop's end.
         for card in _carried(diagram, part):
@@ -86,8 +88,9 @@ def _shape(card: Card, caption: Caption) -> str:
 
 def _label(caption: Caption) -> str:
     title = [f"<b>{_text(caption.title)}</b>"] if caption.title else []
+    mark = [f"<i>{_text(caption.mark)}</i>"] if caption.mark else []
     rows = (" · ".join(row) for row in caption.table)
-    return "<br>".join([*title, *map(_text, (*caption.lines, *rows))])
+    return "<br>".join([*title, *map(_text, (*caption.lines, *rows)), *mark])
 
 
 def _text(text: str) -> str:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
+from graphdh.exporters.figure import WHOLE_RUN, BadFigure, Figure
 from graphdh.exporters.files import write_atomically
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.program import Program
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 Exporter: TypeAlias = Callable[[Program], bytes | str]
 """Gives the whole file; text is written as UTF-8."""
@@ -34,14 +39,16 @@ _BUILT_IN = {
     ".cu": "graphdh.exporters.cuda:export",
 }
 _DRAWN_BY_GRAPHVIZ = (".svg", ".png", ".pdf", ".html")
+_FIGURES = (".svg", ".png", ".pdf", ".dot", ".mmd", ".txt")
+"""The formats whose exporters take a `Figure`."""
 
 
 class UnknownSuffix(GraphdhError, ValueError):
     pass
 
 
-def exporter_for(path: str | os.PathLike[str]) -> Exporter:
-    """The exporter with the longest suffix that ends the file's name, in any case."""
+def _entry_for(path: str | os.PathLike[str]) -> EntryPoint:
+    """The one with the longest suffix that ends the file's name, in any case."""
     from importlib.metadata import EntryPoint, entry_points  # slow to import
 
     known = {name: EntryPoint(name, value, ENTRY_POINT_GROUP) for name, value in _BUILT_IN.items()}
@@ -51,18 +58,33 @@ def exporter_for(path: str | os.PathLike[str]) -> Exporter:
     matches = [suffix for suffix in known if name.lower().endswith(suffix)]
     if not matches:
         raise UnknownSuffix(f"cannot tell the format of {name!r}: use one of {' '.join(known)}")
-    entry = known[max(matches, key=len)]
+    return known[max(matches, key=len)]
+
+
+def exporter_for(path: str | os.PathLike[str], figure: Figure = WHOLE_RUN) -> Exporter:
+    """Only pictures and the listing go by the `figure`."""
+    entry, name = _entry_for(path), Path(path).name
     if entry.name in _DRAWN_BY_GRAPHVIZ:  # known now, rather than after a long run
         from graphdh.exporters.picture.render import require_graphviz  # slow to import
 
         require_graphviz()
     try:
-        exporter: Exporter = entry.load()
+        exporter: Callable[..., bytes | str] = entry.load()
     except (ImportError, AttributeError) as error:
         raise GraphdhError(f"cannot load {entry.value}, which writes {name!r}: {error}") from error
-    return exporter
+    return partial(exporter, figure=figure) if entry.name in _FIGURES else exporter
 
 
-def export(program: Program, path: str | os.PathLike[str]) -> None:
+def require_figure(paths: Iterable[str | os.PathLike[str]], figure: Figure) -> None:
+    """Refuse a choice of what to show that none of these files would go by."""
+    if figure != WHOLE_RUN and not any(_entry_for(path).name in _FIGURES for path in paths):
+        raise BadFigure(
+            "a view, and hiding ops or lines, need a picture or a listing to write: "
+            f"use one of {' '.join(_FIGURES)}"
+        )
+
+
+def export(program: Program, path: str | os.PathLike[str], figure: Figure = WHOLE_RUN) -> None:
     """Write the file whole, or leave what was there."""
-    write_atomically(path, exporter_for(path)(program))
+    require_figure([path], figure)
+    write_atomically(path, exporter_for(path, figure)(program))

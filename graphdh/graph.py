@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphdh.exporters import registry
+from graphdh.exporters.figure import Figure
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.printer import format_program
 from graphdh.ir.program import Program
@@ -87,9 +89,24 @@ class Graph:
 
         return report(self.program, self.check() if check else ())
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the format that the suffix names. If that fails, the old file stays."""
-        registry.export(self.program, path)
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        view: str = "run",
+        hide: Collection[str] = (),
+        lines: bool = True,
+    ) -> None:
+        """Write the format that the suffix names. If that fails, the old file stays.
+
+        A picture or a listing can show one "step" alone, `hide` what fits a shell pattern, and
+        leave out the script's `lines`.
+        """
+        from graphdh.exporters.excerpt import unmatched_patterns
+
+        figure = Figure(view, (hide,) if isinstance(hide, str) else tuple(hide), lines)
+        registry.export(self.program, path, figure)
+        for pattern in unmatched_patterns(self.program, figure):
+            warnings.warn(f"nothing to hide fits {pattern!r}", stacklevel=2)
 
     def __eq__(self, other: object) -> bool:
         return self.program == other.program if isinstance(other, Graph) else NotImplemented
@@ -119,8 +136,10 @@ def load(path: str | os.PathLike[str]) -> Graph:
 
 
 def listing(program: Program, most: int = 40) -> str:
-    """The printed program, with its middle left out if it is long."""
-    lines = format_program(program, sites=True).splitlines() or ["no calls"]
+    """The `.txt` export, with its middle left out if it is long."""
+    from graphdh.exporters import text
+
+    lines = text.export(program).strip("\n").splitlines() or ["no calls"]
     if len(lines) > most:
         lines[most // 4 : -(3 * most // 4)] = [f"... {len(lines) - most:,} more lines ..."]
     return "\n".join(lines)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
-from typing import assert_never
+from typing import TypeAlias, assert_never
 
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Operand, Side
 from graphdh.ir.column import Column, Scalar
 from graphdh.ir.program import Program
+
+Naming: TypeAlias = Callable[[Operand], str]
 
 _SITE_COLUMN = 64
 
@@ -20,9 +22,10 @@ def format_program(program: Program, *, sites: bool = False) -> str:
     return "\n".join(_lines(program.body, "", sites))
 
 
-def format_op(op: ops.Op) -> str:
+def format_op(op: ops.Op, named: Naming | None = None) -> str:
+    """`named` gives the text for an operand, if not `format_operand`."""
     scalars = "".join(f" {format_text(name)}={format_scalar(value)}" for name, value in op.scalars)
-    return _head(op) + scalars
+    return _head(op, named or format_operand) + scalars
 
 
 def format_loop(loop: ops.Loop) -> str:
@@ -72,53 +75,60 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds:,.0f} s"
 
 
+def beside(text: str, remark: str) -> str:
+    """A line of a listing, with the remark in a column of its own."""
+    return f"{text:{_SITE_COLUMN}}  # {remark}"
+
+
 def _lines(body: Iterable[ops.Node], indent: str, sites: bool) -> Iterator[str]:
     for node in body:
         if isinstance(node, ops.Loop):
             yield f"{indent}{format_loop(node)}:"
             yield from _lines(node.body, indent + "  ", sites)
         elif sites and node.site:
-            yield f"{indent + format_op(node):{_SITE_COLUMN}}  # {format_site(node.site)}"
+            yield beside(indent + format_op(node), format_site(node.site))
         else:
             yield indent + format_op(node)
 
 
-def _head(op: ops.Op) -> str:
+def _head(op: ops.Op, named: Naming) -> str:
     match op:
         case ops.Allocate(name, buffer):
             shape = "x".join(map(str, buffer.shape + buffer.value_shape))
-            return f"allocate {format_operand(name)} {format_text(buffer.dtype)}[{shape}]"
+            return f"allocate {named(name)} {format_text(buffer.dtype)}[{shape}]"
         case ops.Bind(name, buffer):
-            return f"bind {format_operand(name)} = {format_operand(buffer) if buffer else 'none'}"
+            return f"bind {named(name)} = {named(buffer) if buffer else 'none'}"
         case ops.Swap(first, second):
-            return f"swap {format_operand(first)}, {format_operand(second)}"
+            return f"swap {named(first)}, {named(second)}"
         case ops.Fill(target, cells):
-            return f"fill {format_operand(target)} {cells}"
+            return f"fill {named(target)} {cells}"
         case ops.Transfer():
-            return f"{'upload' if op.upload else 'download'}{_flow(op)} ({format_bytes(op.nbytes)})"
+            way = "upload" if op.upload else "download"
+            return f"{way}{_flow(op, named)} ({format_bytes(op.nbytes)})"
         case ops.Exchange(target):
             peers = sorted({copy.peer for copy in op.copies if copy.peer is not None})
             ranks = f" with rank{'s' * (len(peers) > 1)} {', '.join(map(str, peers))}"
             size = format_bytes(op.nbytes)
             by = f" by kernel {format_text(op.kernel)}" if op.kernel else ""
-            return f"exchange {format_operand(target)} ({size}){ranks * bool(peers)}{by}"
+            return f"exchange {named(target)} ({size}){ranks * bool(peers)}{by}"
         case ops.Launch(kernel):
-            return f"{'opaque ' * bool(kernel.opaque)}kernel {format_text(kernel.name)}{_flow(op)}"
+            kind = "opaque kernel" if kernel.opaque else "kernel"
+            return f"{kind} {format_text(kernel.name)}{_flow(op, named)}"
         case ops.View(target):
             changed = "" if op.changed is None else f" changed={op.changed.size}"
             kind = f"{'held ' * op.held}{'read-only ' * (not op.writable)}view"
-            return f"{kind} {format_operand(target)}{changed}"
+            return f"{kind} {named(target)}{changed}"
         case ops.HostCall(what):
-            return format_text(what) + _flow(op) + (f" file={op.file!r}" if op.file else "")
+            return format_text(what) + _flow(op, named) + (f" file={op.file!r}" if op.file else "")
         case ops.CustomData(what):
             return f"{format_text(what)} custom {format_text(op.name)}"
         case ops.Opaque(what):
-            return f"opaque {what!r}{_flow(op)}"
+            return f"opaque {what!r}{_flow(op, named)}"
         case _:
             assert_never(op)
 
 
-def _flow(op: ops.Op) -> str:
-    read = ", ".join(format_operand(e.operand) for e in op.effects if e.may_read)
-    written = ", ".join(format_operand(e.operand) for e in op.effects if e.may_write)
+def _flow(op: ops.Op, named: Naming) -> str:
+    read = ", ".join(named(e.operand) for e in op.effects if e.may_read)
+    written = ", ".join(named(e.operand) for e in op.effects if e.may_write)
     return (read and f" {read}") + (written and f" -> {written}")

@@ -1,25 +1,31 @@
-"""The picture of a program: set-up, each loop once, and output.
+"""The picture of a program, in the structure of its script.
 
-`diagram` decides what is shown, `dot` how it looks and `layout` where it goes; `render` paints it.
+`diagram` decides what is shown: `cards` in `rows`, with their `captions` and `marks`, joined by the
+`links` that `arrows` makes of `flows`. `dot` says how it looks and `layout` where it goes, and
+`render` paints it.
 """
 
+from graphdh.exporters.figure import WHOLE_RUN, Figure
+from graphdh.exporters.picture.callers import with_callers
 from graphdh.exporters.picture.diagram import diagram_of
 from graphdh.exporters.picture.dot import to_dot
 from graphdh.exporters.picture.render import rendered
 from graphdh.ir.program import Program
 
 
-def export_dot(program: Program) -> str:
-    return to_dot(diagram_of(program))
+def export_dot(program: Program, figure: Figure = WHOLE_RUN) -> str:
+    return to_dot(diagram_of(program, figure))
 
 
-def export_svg(program: Program) -> str:
-    return rendered(diagram_of(program), "svg").decode()
+def export_svg(program: Program, figure: Figure = WHOLE_RUN) -> str:
+    diagram = diagram_of(program, figure)
+    svg = rendered(diagram, "svg").decode()
+    return with_callers(svg, diagram) if figure.lines else svg
 
 
-def export_png(program: Program) -> bytes:
-    return rendered(diagram_of(program), "png")
+def export_png(program: Program, figure: Figure = WHOLE_RUN) -> bytes:
+    return rendered(diagram_of(program, figure), "png")
 
 
-def export_pdf(program: Program) -> bytes:
-    return rendered(diagram_of(program), "pdf")
+def export_pdf(program: Program, figure: Figure = WHOLE_RUN) -> bytes:
+    return rendered(diagram_of(program, figure), "pdf")

@@ -1,19 +1,18 @@
-"""The arrows between cards: the dataflow graph's flows of values, thinned out for the eye.
+"""The arrows between cards: the flows of values, thinned out for the eye.
 
-A value that changes its name is led through the swap that renames it, and one that crosses into the
-next iteration through a card at the top of the loop. Where an op reads what several wrote, the
-arrow from a writer that leads on to a later one is left out, so an array reads as one line.
+A value that crosses into the next iteration is led through a card at the top of the loop. Where an
+op reads what several wrote, the arrow from a writer that leads on to a later one is left out, so an
+array reads as one line.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import dropwhile
 
-import networkx as nx
-
+from graphdh.exporters.excerpt import Excerpt, arrays_of
+from graphdh.exporters.picture.captions import by_turns
 from graphdh.exporters.picture.cards import (
     ARRAYS,
     CARRIED,
@@ -23,12 +22,13 @@ from graphdh.exporters.picture.cards import (
     Frame,
     Item,
     cards_in,
+    frames_in,
 )
-from graphdh.ir.buffer import Name, Origin
-from graphdh.ir.dataflow import Graph, Kind
-from graphdh.ir.dataflow.attributes import array_label
-
-_MAX_ROUNDS = 4
+from graphdh.exporters.picture.flows import Flows, Hop
+from graphdh.ir.buffer import Name
+from graphdh.ir.ops import Allocate
+from graphdh.ir.structure import BoxKind
+from graphdh.ir.structure.placing import Place
 
 
 @dataclass(frozen=True)
@@ -38,125 +38,133 @@ class Arrow:
     name: Name
     """What the head calls the array."""
     loop: int | None = None
-    """Set if it leads back, to the next iteration of this loop."""
+    """Set if it leads back, to the next iteration of the frame with this number."""
 
 
-def connect(graph: Graph, items: list[Item]) -> list[Arrow]:
+def cards_by_place(items: list[Item]) -> dict[Place, Card]:
+    card_of: dict[Place, Card] = {}
+    for card in cards_in(items):
+        card_of.update((entry.place, card) for entry in card.entries)
+        card_of.update((box.place, card) for box in card.boxes if box.place and box.place.again)
+    return card_of
+
+
+def connect(excerpt: Excerpt, flows: Flows, items: list[Item]) -> list[Arrow]:
     """The arrows between the items, to which it adds the CARRIED and INPUT cards."""
-    frames = {frame.loop: frame for frame in _frames(items)}
-    swaps = _Swaps(graph, items, frames)
-    arrows: dict[Arrow, None] = {}
-    for flow, written in _flows(graph, items):
-        if flow.loop in frames or flow.tail is not flow.head:
-            flow = flow if flow.loop in frames else replace(flow, loop=None)
-            arrows.update(dict.fromkeys(swaps.route(flow, written)))
-    for frame in frames.values():
-        arrows = dict.fromkeys(_through_the_top(frame, arrows))
-    return _without_implied(list(arrows))
+    return _Connector(excerpt, items).arrows(flows.ways)
 
 
-def _frames(items: list[Item]) -> Iterator[Frame]:
-    """Outer ones first."""
-    for item in items:
-        if isinstance(item, Frame):
-            yield item
-            yield from _frames(item.items)
+class _Connector:
+    def __init__(self, excerpt: Excerpt, items: list[Item]) -> None:
+        self._excerpt, self._items = excerpt, items
+        self._card_of = cards_by_place(items)
+        self._position = {card: number for number, card in enumerate(cards_in(items))}
+        self._loops = [frame for frame in frames_in(items) if frame.box.kind is BoxKind.LOOP]
+        self._around: defaultdict[Card, list[Frame]] = defaultdict(list)
+        for frame in self._loops:
+            for card in cards_in(frame.items):
+                self._around[card].append(frame)
 
+    def arrows(self, ways: Iterable[list[Hop]]) -> list[Arrow]:
+        arrows: dict[Arrow, None] = {}
+        inputs: defaultdict[Hashable, dict[tuple[Card, Name], None]] = defaultdict(dict)
+        for way in ways:
+            first, reader = way[0], self._card_of.get(way[-1].head)
+            if reader is None or reader.kind == QUIET or self._is_unwritten(first.tail):
+                continue
+            if first.tail in self._card_of:
+                arrows.update(dict.fromkeys(filter(None, map(self._arrow, way))))
+            elif len(way) == 1:
+                inputs[self._key(first.name)][reader, first.name] = None
+        arrows = {a: None for a in arrows if not self._excerpt.is_hidden(a.name.array)}
+        if self._excerpt.step:  # What the step itself writes comes in at the top of the loop.
+            for arrow in arrows:
+                inputs.pop(self._key(arrow.name), None)
+        for readers in inputs.values():
+            arrows.update(dict.fromkeys(self._from_before(list(readers))))
+        return _without_implied(self._through_the_tops(list(arrows)), self._items, self._key)
 
-def _flows(graph: Graph, items: list[Item]) -> Iterable[tuple[Arrow, Name]]:
-    """Each flow from card to card once, with the name under which it was written."""
-    card_of = {f"op{index}": card for card in cards_in(items) for index in card.ops}
-    flows: dict[tuple[Arrow, Name], None] = {}
-    for source, target, edge in graph.edges(data=True):
-        if edge["kind"] not in (Kind.READ_AFTER_WRITE, Kind.KEEP):
-            continue
-        data, writer = graph.nodes[source], source.partition(".")[0]
-        buffer = data["buffers"][0]
-        if buffer.origin is Origin.INDEX_LIST:
-            continue
-        if card_of[target].kind == QUIET:
-            continue
-        if writer not in card_of:
-            card_of[writer] = Card(INPUT, data["side"], array=array_label(buffer))
-            readers = {card_of[node] for node in graph.succ[source]}
-            holders = (n for n, item in enumerate(items) if readers.intersection(cards_in([item])))
-            items.insert(next(holders), card_of[writer])
-        if card_of[writer].kind not in (ARRAYS, QUIET):
-            read, written = (Name(buffer.handling, d["array"], buffer.side) for d in (edge, data))
-            flows[Arrow(card_of[writer], card_of[target], read, edge["loop"]), written] = None
-    return flows
+    def _key(self, name: Name) -> Hashable:
+        """Arrays that take turns are one line, and so are those of all handlings."""
+        return self._excerpt.outline.places.likeness.one_of(name.array), name.side
 
+    def _is_unwritten(self, writer: Place | None) -> bool:
+        if writer in self._card_of:
+            return self._card_of[writer].kind in (ARRAYS, QUIET)
+        return bool(
+            writer and writer.ops and isinstance(self._excerpt.ops[writer.ops[0]], Allocate)
+        )
 
-class _Swaps:
-    def __init__(self, graph: Graph, items: list[Item], frames: dict[int, Frame]) -> None:
-        self._cards = list(cards_in(items))
-        self._position = {card: position for position, card in enumerate(self._cards)}
-        nodes = (node for node in graph.nodes.values() if node["kind"] != "data")
-        later = dropwhile(lambda node: node["kind"] == "bind", nodes)
-        self._rebound = {node["op"].name for node in later if node["kind"] == "bind"}
-        self._trades: dict[tuple[int, Name], Name] = {}
-        for at, card in enumerate(self._cards):
-            if card.kind == "swap":
-                swap = graph.nodes[f"op{card.ops[0]}"]["op"]
-                self._trades.update({(at, swap.first): swap.second, (at, swap.second): swap.first})
-        self._spans = {}
-        for loop, frame in frames.items():
-            inside = [self._position[card] for card in cards_in(frame.items)]
-            self._spans[loop] = range(inside[0], inside[-1] + 1)
+    def _arrow(self, hop: Hop) -> Arrow | None:
+        tail, head = (self._card_of.get(end) if end else None for end in (hop.tail, hop.head))
+        if tail is None or head is None or QUIET in (tail.kind, head.kind):
+            return None
+        if self._position[tail] < self._position[head]:
+            return Arrow(tail, head, hop.name)
+        around = (each for each in reversed(self._around[tail]) if each in self._around[head])
+        loop = next((frame for frame in around if frame.box.place is hop.loop), None)
+        return Arrow(tail, head, hop.name, loop.number) if loop else None
 
-    def route(self, flow: Arrow, written: Name) -> list[Arrow]:
-        """The flow in hops from swap to swap, if the swaps on its way alone explain its name.
-
-        A value may go round the loops a few times before it is read: three arrays that rotate
-        take two rounds. These are the hops of all the ways that go round least.
-        """
-        start = self._position.get(flow.tail, -1) + 1
-        for rounds in range(_MAX_ROUNDS + 1):
-            ways = self._ways(flow, start, replace(flow, name=written, loop=None), rounds)
-            fitting = (way for way in ways if flow.loop in (None, *(hop.loop for hop in way)))
-            if hops := [hop for way in fitting for hop in way]:
-                return hops if self._rebound.isdisjoint(hop.name for hop in hops) else [flow]
-        return [flow]
-
-    def _ways(self, flow: Arrow, start: int, hop: Arrow, rounds: int) -> Iterator[list[Arrow]]:
-        """Each way on from the card at `start`, with `hop` under way, that goes round so often."""
-        ends = self._position.get(flow.tail, -1), self._position[flow.head]
-        loops = [(n, span) for n, span in self._spans.items() if any(at in span for at in ends)]
-        done: list[Arrow] = []
-        for at in range(start, len(self._cards) + 1):
-            for loop, span in loops if rounds and hop.loop is None else ():
-                if span.stop == at:
-                    later = self._ways(flow, span.start, replace(hop, loop=loop), rounds - 1)
-                    yield from ([*done, *way] for way in later)
-            if at == ends[1] and not rounds:
-                yield from [[*done, hop]] if hop.name == flow.name else ()
-                return
-            if other := self._trades.get((at, hop.name)):
-                done.append(replace(hop, head=self._cards[at]))
-                hop = Arrow(self._cards[at], flow.head, other)
-
-
-def _through_the_top(frame: Frame, arrows: Iterable[Arrow]) -> Iterator[Arrow]:
-    inside = set(cards_in(frame.items))
-    carried = [arrow for arrow in arrows if arrow.loop == frame.loop]
-    tops = {a.name: Card(CARRIED, a.name.side.value, array=array_label(a.name)) for a in carried}
-    frame.items[:0] = tops.values()
-    for arrow in arrows:
-        enters = arrow.tail not in inside and arrow.head in inside and arrow.name in tops
-        if enters or arrow.loop == frame.loop:
-            yield replace(arrow, head=tops[arrow.name])
-            yield Arrow(tops[arrow.name], arrow.head, arrow.name)
+    def _from_before(self, readers: list[tuple[Card, Name]]) -> Iterator[Arrow]:
+        names = [name for _, name in readers]
+        if self._excerpt.is_hidden(names[0].array):
+            return
+        source = self._array_card(INPUT, names, (card for card, _ in readers))
+        first = min((card for card, _ in readers), key=self._position.__getitem__)
+        at = next(n for n, item in enumerate(self._items) if first in cards_in([item]))
+        if self._excerpt.step and isinstance(frame := self._items[at], Frame):
+            frame.items.insert(0, source)
         else:
-            yield arrow
+            self._items.insert(at, source)
+        yield from (Arrow(source, card, name) for card, name in readers)
+
+    def _through_the_tops(self, arrows: list[Arrow]) -> list[Arrow]:
+        """Outer loops come first, so a value may pass the top of each in turn."""
+        into: defaultdict[Card, dict[Arrow, None]] = defaultdict(dict)
+        for arrow in arrows:
+            into[arrow.head][arrow] = None
+        for frame in self._loops:
+            inside = dict.fromkeys(cards_in(frame.items))
+            arriving = [arrow for card in inside for arrow in into[card]]
+            carried = defaultdict(list)
+            for arrow in arriving:
+                if arrow.loop == frame.number:
+                    carried[self._key(arrow.name)].append(arrow.name)
+            tops = {key: self._array_card(CARRIED, names, inside) for key, names in carried.items()}
+            frame.items[:0] = tops.values()
+            for arrow in arriving:
+                top = tops.get(self._key(arrow.name))
+                if top and (arrow.tail not in inside or arrow.loop == frame.number):
+                    del into[arrow.head][arrow]
+                    into[top][replace(arrow, head=top)] = None
+                    into[arrow.head][Arrow(top, arrow.head, arrow.name)] = None
+        return [arrow for card in cards_in(self._items) for arrow in into[card]]
+
+    def _array_card(self, kind: str, names: list[Name], beside: Iterable[Card]) -> Card:
+        """It says which handling is meant, if the cards `beside` it are of others too."""
+        excerpt, text = self._excerpt, by_turns(name.array for name in names)
+        if len({name.handling for name in names}) == 1 and (where := excerpt.labels.where(names)):
+            ops = (excerpt.ops[index] for card in beside for index in card.ops)
+            if any(each.handling != names[0].handling for op in ops for each in arrays_of(op)):
+                text += f" ({where})"
+        return Card(kind, names[0].side.value, array=text)
 
 
-def _without_implied(arrows: list[Arrow]) -> list[Arrow]:
-    onward: nx.DiGraph[Card] = nx.DiGraph()
-    tails = defaultdict(set)
+def _without_implied(
+    arrows: list[Arrow], items: list[Item], key: Callable[[Name], Hashable]
+) -> list[Arrow]:
+    """A set of cards is an integer, with one bit for each."""
+    bit = {card: 1 << number for number, card in enumerate(cards_in(items))}
+    onward: defaultdict[Card, list[Card]] = defaultdict(list)
+    tails: defaultdict[Hashable, int] = defaultdict(int)
     for arrow in arrows:
-        tails[arrow.head, arrow.name, arrow.loop].add(arrow.tail)
-        onward.add_node(arrow.tail)
+        tails[arrow.head, key(arrow.name), arrow.name.handling, arrow.loop] |= bit[arrow.tail]
         if arrow.loop is None:
-            onward.add_edge(arrow.tail, arrow.head)
-    later = {card: nx.descendants(onward, card) for card in onward}
-    return [a for a in arrows if later[a.tail].isdisjoint(tails[a.head, a.name, a.loop])]
+            onward[arrow.tail].append(arrow.head)
+    later: defaultdict[Card, int] = defaultdict(int)
+    for card in reversed(bit):
+        for head in onward[card]:
+            later[card] |= bit[head] | later[head]
+    return [
+        a for a in arrows if not later[a.tail] & tails[a.head, key(a.name), a.name.handling, a.loop]
+    ]

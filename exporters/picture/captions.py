@@ -1,61 +1,122 @@
-"""The words on a card, on a loop's frame and under the title."""
+"""The words on a card, on a frame and under the title."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import NamedTuple
 
-from graphdh.exporters.picture.cards import ARRAYS, FOLD, QUIET, Card
+from graphdh.exporters.excerpt import Excerpt, arrays_of, calls_of, iterations_of, line_of
+from graphdh.exporters.picture.cards import ARRAYS, CALL, FOLD, QUIET, RECURSION, Card, Frame
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
-from graphdh.ir.dataflow import Graph
-from graphdh.ir.dataflow.attributes import array_label
+from graphdh.ir.dataflow.attributes import describe, kind_and_verb, named_in_label
 from graphdh.ir.printer import format_bytes, format_site
 from graphdh.ir.program import Program
+from graphdh.ir.structure import Box, BoxKind
 from graphdh.ir.totals import counts
 from graphdh.ir.words import counted, printable
 
 _MAX_CHARACTERS = 48
 _MAX_ARRAYS = 12
+_LONG_PREFIX = 8
+_QUIET_KINDS = {
+    "exchange": "empty exchange",
+    "fill": "starting value",
+    "bind": "rebinding",
+    "custom data": "custom allocation",
+}
 
 
 class Caption(NamedTuple):
     title: str
     lines: tuple[str, ...] = ()
     table: tuple[tuple[str, ...], ...] = ()
+    mark: str = ""
+    """When it runs, if not always: "every 250 steps"."""
 
 
-def caption(graph: Graph, card: Card) -> Caption:
-    nodes = [graph.nodes[f"op{index}"] for index in card.ops]
-    if not nodes:
-        return Caption(legible(card.array))
-    if card.kind == ARRAYS:
-        return Caption("allocate", table=_array_table([node["op"].buffer for node in nodes]))
-    if card.kind == QUIET:
+class Captions:
+    """What a frame says of all that is in it, the cards inside do not repeat."""
+
+    def __init__(self, excerpt: Excerpt) -> None:
+        self._excerpt = excerpt
+        self._drawn: set[Box] = set()
+
+    def of_frame(self, frame: Frame, around: Box | None) -> Caption:
+        """Frames and cards must come in the order in which they are drawn."""
+        box = frame.box
+        self._drawn.add(box)
+        if box.kind is BoxKind.SOMETIMES:
+            return Caption("", mark=", ".join(filter(None, (frame.mark, box.text))))
+        facts = [calls_of(box)] if box.kind is BoxKind.FUNCTION else []
+        facts.append(self._where(self._excerpt.where(box), around))
+        source = []
+        if self._excerpt.figure.lines:
+            header = box.text if box.kind is BoxKind.LOOP else ""
+            source = [*map(legible, header.split(" › ")), self._lines([box.site], around)]
+        return Caption(_title_of(box), _joined(facts, source), mark=frame.mark)
+
+    def of_card(self, card: Card, around: Box | None) -> Caption:
+        made = [self._excerpt.ops[index] for index in card.ops]
+        where = self._where(self._excerpt.where_of(card.ops), around)
+        if card.kind in (CALL, RECURSION):
+            return self._of_call(card, where, around)
+        if not made:
+            return Caption(card.array)
+        if card.kind == ARRAYS:
+            buffers = [op.buffer for op in made if isinstance(op, ops.Allocate)]
+            return Caption("allocate", _joined([where]), _array_table(buffers), card.mark)
+        if card.kind == QUIET:
+            return Caption("bookkeeping", tuple(self._bookkeeping(card)))
+        lines = self._lines([entry.site for entry in card.entries], around)
+        if card.kind == FOLD:
+            return Caption(f"{counted(len(made), 'op')}, folded", _joined(*_kinds(made), [lines]))
+        facts = [*_facts(made), where]
+        handlings = {each.handling for op in made for each in arrays_of(op)}
+        if (times := sum(entry.times for entry in card.entries)) not in (1, len(handlings)):
+            facts.append(f"{times:,} times")
+        fits = len(" · ".join(filter(None, (*facts, lines)))) <= _MAX_CHARACTERS * 2 // 3
+        said = _joined([*facts, lines]) if fits else _joined(facts, [lines])
+        return Caption(_title(made), said, mark=card.mark)
+
+    def _of_call(self, card: Card, where: str, around: Box | None) -> Caption:
+        boxes = [box for box in card.boxes if box.kind is card.boxes[0].kind]
+        whole, facts = _together(boxes), ["calls itself, one level deeper"]
+        if card.same_as:
+            facts = ["as above" if card.same_as in self._drawn else "as below"]
+            if whole.kind is BoxKind.FUNCTION:
+                facts += [calls_of(whole), *_other_counts(boxes, card.same_as)]
+            elif len(boxes) > 1:
+                facts.append(counted(len(boxes), "run"))
+        lines = _joined(facts, [where, self._lines([box.site for box in boxes], around)])
+        return Caption(_title_of(whole), lines, mark=card.mark)
+
+    def _bookkeeping(self, card: Card) -> Iterator[str]:
         kinds = Counter[str]()
-        for node in nodes:
-            kind = _QUIET_KINDS.get(node["kind"], node["kind"])
-            if kind == "view" and node["op"].held:
-                kind = "kept view"
-            kinds[kind] += node["count"] // card.count
-        return Caption("bookkeeping", tuple(counted(n, kind) for kind, n in kinds.items()))
-    if card.kind == FOLD:
-        kinds = Counter(node["kind"] for node in nodes)
-        parts = [counted(n, kind) for kind, n in kinds.most_common()]
-        lines = [", ".join(parts[start : start + 3]) for start in range(0, len(parts), 3)]
-        if (calls := sum(node["count"] for node in nodes) // card.count) > len(nodes):
-            lines.append(f"with loops: {counted(calls, 'call')}")
-        return Caption(f"{counted(len(nodes), 'op')}, folded", (*lines, *_sites(nodes)))
-    facts, sites = list(_facts(nodes)), _sites(nodes)
-    lines = [" · ".join(facts), *sites] if len(facts) > 1 else [" · ".join((*facts, *sites))]
-    return Caption(legible(_title(nodes)), tuple(filter(None, lines)))
+        for entry in card.entries:
+            op = self._excerpt.ops[entry.ops[0]]
+            kind = "kept view" if isinstance(op, ops.View) and op.held else kind_and_verb(op)[0]
+            kinds[_QUIET_KINDS.get(kind, kind)] += entry.place.executions
+        return (counted(times, kind) for kind, times in kinds.items())
 
+    def _where(self, where: str, around: Box | None) -> str:
+        return "" if around and self._excerpt.where(around) == where else where
 
-def loop_title(count: int, steps: int | None) -> str:
-    if steps is None:
-        return f"Loop × {count:,}"
-    return f"Time loop × {count:,}" + (f", {steps} steps each" if steps > 1 else "")
+    def _lines(self, sites: Sequence[ops.Site | None], around: Box | None) -> str:
+        """The first, and how far the others reach."""
+        known = [site for site in sites if site]
+        if not (known and self._excerpt.figure.lines):
+            return ""
+        first = min((site for site in known if site.file == known[0].file), key=lambda s: s.line)
+        last = max(site.line for site in known if site.file == first.file)
+        more = f"–{last}" * (last != first.line) + ", …" * any(s.file != first.file for s in known)
+        said = around.site if around else None
+        if said and not more and format_site(said) == format_site(first):
+            return ""
+        return " → ".join(map(legible, line_of(first, said).split(" → "))) + more
 
 
 def totals_line(program: Program) -> str:
@@ -71,9 +132,26 @@ def totals_line(program: Program) -> str:
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:
-    distinct = list(dict.fromkeys(map(legible, names)))
-    more = f" +{len(distinct) - most}" if len(distinct) > most else ""
-    return ", ".join(distinct[:most]) + more
+    return shortened(list(map(legible, dict.fromkeys(names))), most)
+
+
+def shortened(parts: Sequence[str], most: int = 3) -> str:
+    """Such as "u, v, w and 2 more". It never cuts a name, so two cannot read as one."""
+    if len(parts) <= most + 1:
+        return ", ".join(parts)
+    return f"{', '.join(parts[:most])} and {len(parts) - most:,} more"
+
+
+def by_turns(arrays: Iterable[str]) -> str:
+    """For arrays of which now one is meant and now another: "a or b"."""
+    first, *others = distinct = sorted(set(arrays))
+    if len(distinct) > 3:
+        return f"one of {listed(distinct, 2)}"
+    # lbmpy starts the names of a scenario's arrays with the scenario's.
+    words = zip(*(each.split("_")[:-1] for each in distinct), strict=False)
+    shared = len("_".join(same[0] for same in takewhile(lambda w: len(set(w)) == 1, words)))
+    rest = ("…" + each[shared:] if shared >= _LONG_PREFIX else each for each in others)
+    return " or ".join(map(legible, (first, *rest)))
 
 
 def legible(text: str) -> str:
@@ -82,71 +160,99 @@ def legible(text: str) -> str:
     return text if len(text) <= _MAX_CHARACTERS else f"{text[:half]}…{text[1 - half :]}"
 
 
-_QUIET_KINDS = {
-    "exchange": "empty exchange",
-    "fill": "starting value",
-    "bind": "rebinding",
-    "custom data": "custom allocation",
-}
+def _joined(*lines: Iterable[str]) -> tuple[str, ...]:
+    return tuple(filter(None, (" · ".join(filter(None, parts)) for parts in lines)))
 
 
-def _title(nodes: list[dict[str, Any]]) -> str:
-    if nodes[0]["kind"] != "view":
-        return str(nodes[0]["label"])
-    views = [node["op"] for node in nodes]
-    verb = "reads"
-    if any(view.changed for view in views):
-        verb = "writes"
-    elif any(view.unseen for view in views):
-        verb = "accesses"
-    return f"script {verb} {array_label(views[0].target)}"
+def _title_of(box: Box) -> str:
+    if box.kind is not BoxKind.LOOP:
+        return f"{legible(box.text)}()"
+    kind = "Time loop" if box.is_time_loop else "Loop"
+    return f"{kind} × {iterations_of(box)}"
 
 
-def _facts(nodes: list[dict[str, Any]]) -> Iterable[str]:
-    node, op = nodes[0], nodes[0]["op"]
+def _together(boxes: list[Box]) -> Box:
+    """One box with the counts of all."""
+    counts = [count for box in boxes for count in box.counts]
+    if boxes[0].kind is BoxKind.LOOP:
+        return replace(boxes[0], counts=(min(counts), max(counts)))
+    return replace(boxes[0], counts=(sum(counts) // 2,) * 2)
+
+
+def _other_counts(calls: list[Box], drawn: Box) -> Iterator[str]:
+    """Those of their loops, where they differ from the ones that are drawn."""
+    own = [iterations_of(loop) for call in calls for loop in _loops_in(call)]
+    if own and own != list(map(iterations_of, _loops_in(drawn))) * len(calls):
+        yield f"loop{'s' * (len(set(own)) > 1)} × {listed(own)}"
+
+
+def _loops_in(box: Box) -> Iterator[Box]:
+    for item in box.items:
+        if isinstance(item, Box):
+            yield from (item,) if item.kind is BoxKind.LOOP else ()
+            yield from _loops_in(item)
+
+
+def _kinds(made: list[ops.Op]) -> list[list[str]]:
+    kinds = Counter(kind_and_verb(op)[0] for op in made)
+    parts = [counted(n, kind) for kind, n in kinds.most_common()]
+    return [parts[start : start + 3] for start in range(0, len(parts), 3)]
+
+
+def _title(made: list[ops.Op]) -> str:
+    verb = legible(kind_and_verb(made[0])[1])
+    if views := [op for op in made if isinstance(op, ops.View)]:
+        verb = "script reads"
+        if any(view.changed for view in views):
+            verb = "script writes"
+        elif any(view.unseen for view in views):
+            verb = "script accesses"
+    named = [[each.array for each in named_in_label(op)] for op in made]
+    arrays = [array for each in named for array in each]
+    takes_turns = all(len(each) == 1 for each in named)
+    return f"{verb} {(by_turns if takes_turns else listed)(arrays)}" if arrays else verb
+
+
+def _facts(made: list[ops.Op]) -> Iterator[str]:
+    """Where its ops differ in size, those of the largest."""
+    described = [describe(op) for op in made]
+    largest = max(described, key=lambda each: each["bytes"] or 0)
+    op = largest["op"]
+    up_to = "up to " * (len({each["bytes"] for each in described}) > 1)
     if isinstance(op, ops.Transfer):
         yield f"{op.source.side} → {op.target.side}"
-    elif node["side"] == Side.DEVICE:
+    elif largest["side"] == Side.DEVICE:
         yield "device"
     if isinstance(op, ops.Exchange) and op.kernel:
         yield legible(op.kernel)
     if isinstance(op, ops.Launch) and op.visits:
-        yield (
-            counted(op.visits, "cell")
-            if op.space
-            else f"{op.visits:,} list {'entry' if op.visits == 1 else 'entries'}"
-        )
-    if node["bytes"] is not None:
-        yield format_bytes(node["bytes"])
-    if node["peers"]:
-        yield legible(f"rank{'s' * (',' in node['peers'])} {node['peers']}")
+        entries = f"{op.visits:,} list {'entry' if op.visits == 1 else 'entries'}"
+        yield up_to + (counted(op.visits, "cell") if op.space else entries)
+        up_to = ""
+    if largest["bytes"] is not None:
+        yield up_to + format_bytes(largest["bytes"])
+    if peers := largest["peers"]:
+        yield f"rank{'s' * (',' in peers)} {listed(peers.split(', '), 6)}"
     if isinstance(op, ops.Launch | ops.Opaque) and op.unseen:
         yield "not analysed"
-    if isinstance(op, ops.HostCall) and op.file:
-        yield legible(op.file)
-    if len(nodes) > 1:
-        yield counted(len(nodes), "op")
-
-
-def _sites(nodes: list[dict[str, Any]]) -> tuple[str, ...]:
-    sites = [node["op"].site for node in nodes if node["op"].site]
-    if not sites:
-        return ()
-    first = min((site for site in sites if site.file == sites[0].file), key=lambda s: s.line)
-    last = max(site.line for site in sites if site.file == first.file)
-    more = f"–{last}" * (last != first.line) + ", …" * any(s.file != first.file for s in sites)
-    return (legible(format_site(first)) + more,)
+    if files := list(dict.fromkeys(e.file for e in made if isinstance(e, ops.HostCall) and e.file)):
+        yield legible(files[0]) + f" and {len(files) - 1:,} more" * (len(files) > 1)
 
 
 def _array_table(buffers: list[Buffer]) -> tuple[tuple[str, ...], ...]:
-    sides: dict[tuple[str, str, str], dict[str, None]] = {}
+    """One row for each name, with the size of its largest array."""
+    named: dict[str, list[Buffer]] = {}
     for buffer in buffers:
-        shape = "×".join(map(str, buffer.shape + buffer.value_shape))
-        layout = f"{shape} {legible(buffer.dtype)}"
-        key = legible(array_label(buffer)), layout, format_bytes(buffer.nbytes)
-        sides.setdefault(key, {})[buffer.side.value] = None
+        named.setdefault(buffer.array, []).append(buffer)
     on_device = any(buffer.side is Side.DEVICE for buffer in buffers)
-    rows = [(*key, *[" + ".join(where)] * on_device) for key, where in sides.items()]
+    rows: list[tuple[str, ...]] = []
+    for name, alike in named.items():
+        largest = max(alike, key=lambda each: each.nbytes)
+        up_to = "up to " * any(each.nbytes != largest.nbytes for each in alike)
+        shape = "×".join(map(str, largest.shape + largest.value_shape))
+        layout = f"{up_to}{shape} {legible(largest.dtype)}", format_bytes(largest.nbytes)
+        sides = " + ".join(dict.fromkeys(each.side.value for each in alike))
+        rows.append((legible(name), *layout, *[sides] * on_device))
     if len(rows) > _MAX_ARRAYS:
-        rows[_MAX_ARRAYS - 1 :] = [(f"{len(rows) - _MAX_ARRAYS + 1:,} more",)]
+        rows[_MAX_ARRAYS - 1 :] = [(f"and {len(rows) - _MAX_ARRAYS + 1:,} more",)]
     return tuple(rows)

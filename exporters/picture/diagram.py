@@ -4,52 +4,52 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, product
+from itertools import groupby, pairwise, product
 
-from graphdh.exporters.picture.arrows import Arrow, connect
-from graphdh.exporters.picture.captions import (
-    Caption,
-    caption,
-    legible,
-    listed,
-    loop_title,
-    totals_line,
-)
+from graphdh.exporters.excerpt import Excerpt
+from graphdh.exporters.figure import WHOLE_RUN, Figure
+from graphdh.exporters.picture.arrows import Arrow, cards_by_place, connect
+from graphdh.exporters.picture.captions import Caption, Captions, legible, totals_line
 from graphdh.exporters.picture.cards import (
-    ARRAYS,
     FOLD,
-    QUIET,
     Card,
     Frame,
     Item,
     cards_in,
     deal,
     folded,
-    is_quiet,
+    frames_in,
     runs,
 )
-from graphdh.exporters.picture.naming import by_name
+from graphdh.exporters.picture.flows import Flows
+from graphdh.exporters.picture.links import Link, links_of
+from graphdh.exporters.picture.marks import Marks
+from graphdh.exporters.picture.naming import by_name, with_arguments_kept
+from graphdh.exporters.picture.rows import rows_of
 from graphdh.ir.dataflow import Graph, rolled_graph
-from graphdh.ir.dataflow.attributes import array_label
-from graphdh.ir.ops import Loop, Node, View
+from graphdh.ir.ops import Launch
 from graphdh.ir.program import Program
-from graphdh.ir.region import EMPTY
-from graphdh.ir.words import counted
+from graphdh.ir.structure import Box, BoxKind, repeated_boxes
+from graphdh.ir.words import counted, printable
 
 _MAX_CROSSED_ROWS = 2000
 """Graphviz's time grows faster than the rows that all the arrows cross together."""
-_CARDS_IN_A_ROW = 5
 
 
 @dataclass(eq=False)
 class Section:
-    """A loop, or a titled stretch outside the loops. Holds rows of cards, and other sections."""
+    """A frame, or a titled stretch outside the loops. Holds rows of cards, and other sections."""
 
     title: str
     parts: list[list[Card] | Section]
     loop: int | None = None
+    """A frame's number, whatever its kind."""
+    kind: str = "stretch"
+    """Or "loop", "function" or "sometimes". The last has only a mark."""
+    lines: tuple[str, ...] = ()
+    mark: str = ""
 
     def rows(self) -> Iterator[list[Card]]:
         for part in self.parts:
@@ -64,26 +64,23 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Link:
-    """All the arrows of one side from one card to another, drawn as one."""
-
-    tail: Card
-    head: Card
-    side: str
-    loop: int | None
-    arrows: tuple[Arrow, ...]
-    label: str
-
-
-@dataclass(frozen=True)
 class Diagram:
-    graph: Graph
-    """The rolled graph that it shows. In it, views that were merely kept have no effect."""
+    program: Program
+    """What it shows, with names in place of bound buffers where that is possible."""
+    figure: Figure
     whole: Section
     notes: tuple[str, ...]
     captions: dict[Card, Caption]
     """Every card, from the top row to the bottom one."""
     links: list[Link]
+
+    @cached_property
+    def graph(self) -> Graph:
+        return rolled_graph(self.program)
+
+    @cached_property
+    def marks(self) -> Marks:
+        return Marks(self.figure.findings, self.captions)
 
     @cached_property
     def ids(self) -> dict[Card | Link | Section, str]:
@@ -103,128 +100,96 @@ class Diagram:
                 yield upper[(len(upper) - 1) // 2], lower[(len(lower) - 1) // 2]
 
 
-def diagram_of(program: Program, *, max_cards: int = 160, max_links: int = 500) -> Diagram:
-    """Folds as much of the program as it takes to stay within the limits, and notes that."""
-    graph = rolled_graph(by_name(replace(program, body=_muted(program.body))))
+def diagram_of(
+    program: Program,
+    figure: Figure = WHOLE_RUN,
+    *,
+    max_cards: int | None = 160,
+    max_links: int = 500,
+) -> Diagram:
+    """Folds as much of the program as it takes to stay within the limits, and notes that.
+
+    Without `max_cards`, nothing is folded, and a function is drawn wherever it is called.
+    """
+    named = with_arguments_kept(by_name(program))
+    excerpt = Excerpt(named, figure)
+    flows = Flows(excerpt.outline.places, excerpt.hidden)
+    repeats = repeated_boxes(excerpt.outline, excerpt.items) if max_cards else {}
     budget = max_cards
     while True:
-        items = folded(deal(graph), budget)
-        arrows = connect(graph, items)
-        whole = Section(legible(program.title), _parts(graph, items, arrows, in_loop=False))
+        items = deal(excerpt, repeats)
+        items = folded(items, budget) if budget else items
+        arrows = connect(excerpt, flows, items)
+        arranger = _Arranger(excerpt, flows, items, arrows)
+        whole = Section(legible(program.title), arranger.stretches(items))
         row_of = {card: number for number, row in enumerate(whole.rows()) for card in row}
-        links = _links(graph, arrows, row_of)
+        links = links_of(excerpt, arrows, row_of)
         crossed = sum(abs(row_of[link.head] - row_of[link.tail]) for link in links)
-        if (crossed <= _MAX_CROSSED_ROWS and len(links) <= max_links) or budget <= 1:
+        if not budget or budget == 1 or (crossed <= _MAX_CROSSED_ROWS and len(links) <= max_links):
             break
         budget = max(min(budget, len(row_of)) * 2 // 3, 1)
-    notes = [totals_line(program)]
+    notes = [totals_line(program)] * (excerpt.step is None) + [*map(printable, excerpt.notes())]
     if hidden := sum(len(card.ops) for card in row_of if card.kind == FOLD):
         total = counted(sum(len(card.ops) for card in row_of), "op")
         notes.append(f"Too long to draw whole: {hidden:,} of its {total} are folded.")
-    return Diagram(graph, whole, tuple(notes), {c: caption(graph, c) for c in row_of}, links)
+    captions = {card: arranger.captions[card] for card in row_of}
+    return Diagram(named, figure, whole, tuple(notes), captions, links)
 
 
-def _muted(body: tuple[Node, ...]) -> tuple[Node, ...]:
-    """Lets values flow past the views that were merely kept, which get no card of their own."""
+class _Arranger:
+    """Puts the cards in rows and sections, and gives them their words."""
 
-    def mute(node: Node) -> Node:
-        if isinstance(node, Loop):
-            return replace(node, body=_muted(node.body))
-        return replace(node, cells=EMPTY) if isinstance(node, View) and is_quiet(node) else node
+    def __init__(
+        self, excerpt: Excerpt, flows: Flows, items: list[Item], arrows: list[Arrow]
+    ) -> None:
+        self._ops, self._words = excerpt.ops, Captions(excerpt)
+        self.captions: dict[Card, Caption] = {}
+        self._awaited: defaultdict[Card, set[Card]] = defaultdict(set)
+        card_of = cards_by_place(items)
+        for place, card in card_of.items():
+            self._awaited[card].update(filter(None, map(card_of.get, flows.awaited[place])))
+        for arrow in arrows:
+            self._awaited[arrow.head].add(arrow.tail)
 
-    return tuple(map(mute, body))
-
-
-def _parts(
-    graph: Graph, items: list[Item], arrows: list[Arrow], *, in_loop: bool
-) -> list[list[Card] | Section]:
-    parts: list[list[Card] | Section] = []
-    stretches = runs(items)
-    in_loops = _kernels(graph, [item for item in items if isinstance(item, Frame)])
-    for number, run in enumerate(stretches):
-        if isinstance(frame := run[0], Frame):
-            title = loop_title(**graph.graph["loops"][frame.loop])
-            parts.append(
-                Section(title, _parts(graph, frame.items, arrows, in_loop=True), frame.loop)
-            )
-            continue
-        rows = _rows(graph, list(cards_in(run)), arrows, in_order=in_loop)
-        if in_loop or len(stretches) == 1:
-            parts += rows
-        else:
-            titles = {0: "Set-up", len(stretches) - 1: "Output"}
-            if _kernels(graph, run) & in_loops:
-                titles = {0: "Set-up and first steps", len(stretches) - 1: "Last steps and output"}
+    def stretches(self, items: list[Item]) -> list[list[Card] | Section]:
+        """What stands before, between and after the time loops gets a title."""
+        groups = [(main, list(run)) for main, run in groupby(items, self._is_main)]
+        in_loops = self._kernels([item for main, run in groups if main for item in run])
+        parts: list[list[Card] | Section] = []
+        for number, (main, run) in enumerate(groups):
+            inside = self._parts(run, None, in_order=False)
+            titles = {0: "Set-up", len(groups) - 1: "Output"}
+            if self._kernels(run) & in_loops:
+                titles = {0: "Set-up and first steps", len(groups) - 1: "Last steps and output"}
             title = titles.get(number, "Between loops")
-            parts.append(Section(title, list(rows)))
-    return parts
+            parts += inside if main or len(groups) == 1 else [Section(title, inside)]
+        return parts
 
+    def _parts(
+        self, items: list[Item], around: Box | None, in_order: bool
+    ) -> list[list[Card] | Section]:
+        parts: list[list[Card] | Section] = []
+        for run in runs(items):
+            if isinstance(frame := run[0], Frame):
+                words, box = self._words.of_frame(frame, around), frame.box
+                inside = self._parts(frame.items, around if box.place is None else box, True)
+                kind = box.kind.value
+                parts.append(
+                    Section(words.title, inside, frame.number, kind, words.lines, words.mark)
+                )
+            else:
+                cards = list(cards_in(run))
+                self.captions.update((card, self._words.of_card(card, around)) for card in cards)
+                parts += rows_of(cards, self._awaited, in_order=in_order)
+        return parts
 
-def _kernels(graph: Graph, items: list[Item]) -> set[str]:
-    cards = (card for card in cards_in(items) if card.kind == "kernel")
-    return {graph.nodes[f"op{card.ops[0]}"]["label"] for card in cards}
+    def _is_main(self, item: Item) -> bool:
+        """Whether it is or has a loop that calls a kernel."""
+        if isinstance(item, Card):
+            return bool(item.same_as and item.same_as.kind is BoxKind.LOOP)
+        loops: list[Item] = [each for each in frames_in([item]) if each.box.kind is BoxKind.LOOP]
+        return bool(self._kernels(loops))
 
-
-def _rows(
-    graph: Graph, cards: list[Card], arrows: list[Arrow], *, in_order: bool
-) -> list[list[Card]]:
-    """Each card below all that it depends on, so that the rows are an order in which to run them.
-
-    With `in_order`, that is the recorded order, and only cards of one kind share a row.
-    """
-    story = [card for card in cards if card.kind not in (ARRAYS, QUIET)]
-    card_of = {f"op{index}": card for card in story for index in card.ops}
-    rows: list[list[Card]] = []
-    row_of: dict[Card, int] = {}
-    floor = 0
-    for card in story:
-        own = card.ops if card.kind != FOLD else ()  # a fold gets a row of its own in any case
-        earlier = [card_of.get(node) for index in own for node in _awaited(graph, index)]
-        earlier += (arrow.tail for arrow in arrows if arrow.head is card)
-        row = max([floor, *(row_of[other] + 1 for other in earlier if other in row_of)])
-        alone = card.kind == FOLD or (rows and bool(rows[-1][0].ops) != bool(card.ops))
-        if rows and (alone or (in_order and rows[-1][0].kind != card.kind)):
-            row = floor = len(rows)
-        while row < len(rows) and len(rows[row]) >= _CARDS_IN_A_ROW:
-            row += 1
-        if row == len(rows):
-            rows.append([])
-        rows[row].append(card)
-        row_of[card] = row
-        floor = row + 1 if card.kind == FOLD else row if in_order else floor
-    tables = [card for card in cards if card.kind == ARRAYS]
-    quiet = [card for card in cards if card.kind == QUIET]
-    rows[:0] = [tables] * bool(tables)
-    if quiet:
-        rows[:1] = [[*(rows[0] if rows else ()), *quiet]]
-    return rows
-
-
-def _awaited(graph: Graph, index: int) -> Iterator[str]:
-    """The op nodes that this op waits for because of an array."""
-    for source, edges in graph.pred[f"op{index}"].items():
-        if any(edge["array"] is not None and not edge["distance"] for edge in edges.values()):
-            yield source.partition(".")[0]
-
-
-def _links(graph: Graph, arrows: list[Arrow], row_of: dict[Card, int]) -> list[Link]:
-    def says(card: Card, array: str) -> bool:
-        if card.kind in ("kernel", "swap", "opaque", FOLD):
-            return False
-        effects = graph.nodes[f"op{card.ops[0]}"]["op"].effects if card.ops else ()
-        return {array_label(effect.operand) for effect in effects} | {card.array} <= {array, ""}
-
-    bundles = defaultdict(list)
-    for arrow in arrows:
-        bundles[arrow.tail, arrow.head, arrow.name.side.value, arrow.loop].append(arrow)
-    links, labelled = [], set[tuple[object, ...]]()
-    for (tail, head, side, loop), bundle in bundles.items():
-        arrays = [array_label(arrow.name) for arrow in bundle]
-        evident = len(arrays) == 1 and (says(tail, arrays[0]) or says(head, arrays[0]))
-        ends = {("from", tail, *arrays), ("to", head, *arrays)}
-        # Of links that fan out or in side by side, one says what they carry.
-        beside = row_of[head] - row_of[tail] == 1 and not ends.isdisjoint(labelled)
-        label = "" if evident or beside else listed(arrays)
-        labelled |= ends if label else set()
-        links.append(Link(tail, head, side, loop, tuple(bundle), label))
-    return links
+    def _kernels(self, items: list[Item]) -> set[str]:
+        ops = (self._ops[entry.ops[0]] for card in cards_in(items) for entry in card.entries)
+        return {op.kernel.name for op in ops if isinstance(op, Launch)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from html import escape
@@ -14,11 +15,15 @@ from graphdh.exporters.picture import style
 from graphdh.exporters.picture.captions import Caption
 from graphdh.exporters.picture.cards import FOLD, Card
 from graphdh.exporters.picture.diagram import Diagram, Section
+from graphdh.exporters.picture.layout import PADDING, title_height
+from graphdh.exporters.picture.marks import Mark
 
 Places: TypeAlias = Mapping[str, Mapping[str, str]]
 """The attributes that say where a thing is, by its id."""
 
 _FONT = "Arial,Helvetica,sans-serif"
+_RANK_POINTS = 16
+"""From one rank to the next, at the least."""
 
 
 def to_dot(diagram: Diagram) -> str:
@@ -53,12 +58,15 @@ def unframed(diagram: Diagram) -> str:
 
 def _gaps(diagram: Diagram) -> list[str]:
     """How many ranks each row lies below the one before, to leave room for the frames."""
-    inside = [list(section.rows()) for section in diagram.whole.sections()]
-    opened, closed = (Counter(rows[end][0] for rows in inside) for end in (0, -1))
-    return ["0"] + [
-        str(1 + 2 * opened[lower[0]] + max(closed[upper[0]] - opened[lower[0]], 0))
-        for upper, lower in pairwise(diagram.whole.rows())
-    ]
+    room = Counter[Card]()  # the points that frames take above the row that a card begins
+    rows = list(diagram.whole.rows())
+    below = {upper[0]: lower[0] for upper, lower in pairwise(rows)}
+    for section in diagram.whole.sections():
+        inside = list(section.rows())
+        room[inside[0][0]] += PADDING + title_height(section)
+        if inside[-1][0] in below:
+            room[below[inside[-1][0]]] += PADDING
+    return [str(1 + math.ceil(room[row[0]] / _RANK_POINTS - 0.4)) for row in rows]
 
 
 def positioned(diagram: Diagram, places: Places, dpi: int | None) -> str:
@@ -71,7 +79,7 @@ def positioned(diagram: Diagram, places: Places, dpi: int | None) -> str:
 def _linked(diagram: Diagram, places: Places) -> Digraph:
     dot = Digraph("graphdh")
     dot.attr(fontname=_FONT, bgcolor=style.PAPER, pad="0.15")
-    dot.attr(newrank="true", ranksep="0.22", nodesep="0.3")
+    dot.attr(newrank="true", ranksep=f"{_RANK_POINTS / 72:.3f}", nodesep="0.3")
     dot.attr("node", fontname=_FONT, shape="box", margin="0.12,0.05", width="0.4", height="0.25")
     dot.attr("edge", fontname=_FONT, arrowsize="0.65", penwidth="1.3")
     for card in diagram.captions:  # first, since ties in a row go to the order of appearance
@@ -94,15 +102,10 @@ def _framed(diagram: Diagram, places: Places) -> Digraph:
             if not isinstance(part, Section):
                 _add_row(cluster, diagram, part, places)
                 continue
-            name, is_loop = diagram.ids[part], part.loop is not None
+            name, appearance = diagram.ids[part], style.frame_appearance(part.kind)
             with cluster.subgraph(name=f"cluster_{name}") as frame:
-                frame.attr(id=name, label=_title(part), style="rounded,filled", **places[name])
-                frame.attr(
-                    fillcolor=style.LOOP if is_loop else style.STRETCH,
-                    color=style.LOOP_RULE if is_loop else style.RULE,
-                    penwidth="1.5" if is_loop else "0.75",
-                    peripheries="1",
-                )
+                frame.attr(id=name, label=_title(part), peripheries="1", **places[name])
+                frame.attr(**_painted(appearance))
                 fill(frame, part)
 
     dot = _linked(diagram, places)
@@ -118,21 +121,36 @@ def _add_row(parent: Digraph, diagram: Diagram, cards: list[Card], places: Place
     with parent.subgraph(graph_attr={"rank": "same"}) as row:
         for card in cards:
             name, appearance = diagram.ids[card], style.appearance(card)
-            row.node(
-                name,
-                _label(diagram.captions[card], appearance),
-                id=name,
-                shape="box3d" if card.kind == FOLD else None,
-                style="filled" + ",rounded" * appearance.rounded + ",dashed" * appearance.dashed,
-                fillcolor=appearance.fill,
-                color=appearance.outline,
-                penwidth=str(appearance.width),
-                **places[name],
-            )
+            marks, paint = diagram.marks.on(card), _painted(appearance)
+            if grave := next((m for m in marks if m.severity != "note" and not m.is_cause), None):
+                paint.update(color=style.SEVERITIES[grave.severity], penwidth="3.5")
+            label = _label(diagram.captions[card], appearance, marks)
+            shape = "box3d" if card.kind == FOLD else None
+            row.node(name, label, id=name, shape=shape, **paint, **places[name])
+
+
+def _painted(appearance: style.Appearance) -> dict[str, str]:
+    return {
+        "style": "filled" + ",rounded" * appearance.rounded + ",dashed" * appearance.dashed,
+        "fillcolor": appearance.fill,
+        "color": appearance.outline,
+        "penwidth": str(appearance.width),
+    }
 
 
 def _title(section: Section) -> str:
-    return f"<{_text(section.title, 12, style.FAINT if section.loop is None else style.INK, 'b')}>"
+    appearance = style.frame_appearance(section.kind)
+    rows = [[_text(section.title, 12, appearance.ink, "b")]] if section.title else []
+    rows += [[_text(section.mark, 10, style.SOMETIMES, "b")]] if section.mark else []
+    rows += [[_text(line, 9, style.FAINT)] for line in section.lines]
+    tight = 'border="0" cellspacing="0" cellpadding="0"'
+    return "<" + _table(rows, tight, 'align="left"') + ">"
+
+
+def _tag(text: str, ink: str, fill: str) -> str:
+    """A few words on a ground of their own, which can be read on any card."""
+    attributes = f'border="0" cellspacing="0" cellpadding="1" bgcolor="{fill}"'
+    return _table([[_text(f" {text} ", 9, ink, "b")]], attributes)
 
 
 def _text(text: str, size: float, colour: str, emphasis: str = "") -> str:
@@ -148,7 +166,7 @@ def _table(rows: Iterable[Iterable[str]], attributes: str = "", cell: str = "") 
     return f"<table {attributes}>{body}</table>"
 
 
-def _label(caption: Caption, appearance: style.Appearance) -> str:
+def _label(caption: Caption, appearance: style.Appearance, marks: Iterable[Mark]) -> str:
     rows = [
         [_text(caption.title, 10 if appearance.ink == style.FAINT else 12, appearance.ink, "b")]
     ]
@@ -162,13 +180,20 @@ def _label(caption: Caption, appearance: style.Appearance) -> str:
             for name, *rest in caption.table
         )
         rows.append([_table(cells, cell='align="left"')])
+    if caption.mark:
+        rows.append([_tag(caption.mark, style.SOMETIMES, style.SOMETIMES_TINT)])
+    for mark in marks:
+        colours = style.PAPER, style.SEVERITIES[mark.severity]
+        is_loud = mark.severity != "note" and not mark.is_cause
+        rows.append([_tag(mark.text, *(colours if is_loud else colours[::-1]))])
     return f"<{_table(rows)}>"
 
 
 def _heading(diagram: Diagram) -> str:
     rows = [[_text(diagram.whole.title, 15, style.INK, "b")]] if diagram.whole.title else []
     rows += [[_text(note, 10, style.FAINT)] for note in diagram.notes]
-    return "<" + _table(rows, cell='align="left"') + ">"
+    rows += [[_text(m.text, 10, style.SEVERITIES[m.severity])] for m in diagram.marks.lines]
+    return "<" + _table(rows or [[" "]], cell='align="left"') + ">"
 
 
 def _legend(diagram: Diagram) -> str:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from graphdh.exporters.picture.diagram import Diagram, Section
 
-_PADDING, _TITLE_LINE, _LETTER, _MAX_WIDENING = 9, 18, 6, 60  # in points
+PADDING, _LETTER, _MAX_WIDENING = 9, 6, 200  # in points
 _POINTS_PER_INCH = 72
 
 
@@ -23,6 +23,10 @@ class Box(NamedTuple):
     bottom: float
     right: float
     top: float
+
+
+def title_height(section: Section) -> int:
+    return 2 + 14 * bool(section.title) + 12 * bool(section.mark) + 11 * len(section.lines)
 
 
 def placed(diagram: Diagram, laid_out: bytes) -> dict[str, dict[str, str]]:
@@ -56,13 +60,13 @@ class _Page:
             box = self._boxes[self._ids[card]]
             found[self._ids[card]] = {"pos": _pair(sum(box[::2]) / 2, sum(box[1::2]) / 2)}
         for section, frame in frames.items():
-            wider = frame._replace(left=frame.left - extra, right=frame.right + extra)
+            wider = frame._replace(left=frame.left - extra)
             found[self._ids[section]] = _framed(wider, *self._title_at(section, wider))
         (width, heading), (_, legend) = self._size("whole"), self._size("page")
-        whole = Box(left - extra, bottom, right + extra, top + _PADDING + heading)
-        page = whole._replace(bottom=bottom - _PADDING - legend)
+        whole = Box(left - extra, bottom, right, top + PADDING + heading)
+        page = whole._replace(bottom=bottom - PADDING - legend)
         found["whole"] = _framed(whole, whole.left + width / 2, whole.top - heading / 2)
-        found["page"] = _framed(page, (left + right) / 2, page.bottom + legend / 2)
+        found["page"] = _framed(page, (left - extra + right) / 2, page.bottom + legend / 2)
         return found
 
     def _sides(self) -> tuple[float, float]:
@@ -78,18 +82,18 @@ class _Page:
         middle = (min(xs, default=0) + max(xs, default=0)) / 2
         xs += self._centre(loose, middle)
         texts = (box.right - box.left for name, box in self._boxes.items() if "title" in name)
-        inset = _PADDING * (1 + _depth(self._diagram.whole))
-        half = max(max(xs, default=0) - middle, max(texts) / 2 - _PADDING) + inset
+        inset = PADDING * (1 + _depth(self._diagram.whole))
+        half = max(max(xs, default=0) - middle, max(texts) / 2 - PADDING) + inset
         return middle - half, middle + half
 
     def _centre(self, row: list[str], middle: float) -> Iterator[float]:
         """Gives the cards' new right edges."""
         widths = [self._boxes[card].right - self._boxes[card].left for card in row]
-        x = middle - (sum(widths) + 2 * _PADDING * (len(row) - 1)) / 2
+        x = middle - (sum(widths) + 2 * PADDING * (len(row) - 1)) / 2
         for card, width in zip(row, widths, strict=True):
             self._boxes[card] = self._boxes[card]._replace(left=x, right=x + width)
             yield x + width
-            x += width + 2 * _PADDING
+            x += width + 2 * PADDING
 
     def _extent(
         self, section: Section, left: float, right: float, frames: dict[Section, Box]
@@ -98,8 +102,10 @@ class _Page:
         ys: list[float] = []
         for part in section.parts:
             if isinstance(part, Section):
-                bottom, top = self._extent(part, left + _PADDING, right - _PADDING, frames)
-                frames[part] = Box(left, bottom - _PADDING, right, top + _PADDING + _TITLE_LINE)
+                bottom, top = self._extent(part, left + PADDING, right - PADDING, frames)
+                frames[part] = Box(
+                    left, bottom - PADDING, right, top + PADDING + title_height(part)
+                )
                 ys += frames[part][1::2]
             else:
                 ys += (y for card in part for y in self._boxes[self._ids[card]][1::2])
@@ -107,22 +113,22 @@ class _Page:
 
     def _room_for_title(self, section: Section, frame: Box) -> float:
         """How much further left the frame must reach for its title to end before the first link."""
-        end = frame.left + self._size(self._ids[section])[0] + 2 * _PADDING
-        return max(end - min(self._crossings(frame), default=end), 0)
+        end = frame.left + self._size(self._ids[section])[0] + 2 * PADDING
+        return max(end - min(self._crossings(section, frame), default=end), 0)
 
     def _title_at(self, section: Section, frame: Box) -> tuple[float, float]:
         """The middle of the first gap between the links that is wide enough."""
         width, _ = self._size(self._ids[section])
-        x = frame.left + _PADDING
-        for crossing in sorted(self._crossings(frame)):
-            if x - _PADDING / 2 < crossing < x + width + _PADDING / 2:
-                x = crossing + _PADDING
-        x = x if x + width < frame.right else frame.left + _PADDING
-        return x + width / 2, frame.top - _TITLE_LINE * 0.8
+        x = frame.left + PADDING
+        for crossing in sorted(self._crossings(section, frame)):
+            if x - PADDING / 2 < crossing < x + width + PADDING / 2:
+                x = crossing + PADDING
+        x = x if x + width < frame.right else frame.left + PADDING
+        return x + width / 2, frame.top - (PADDING + title_height(section)) / 2
 
-    def _crossings(self, frame: Box) -> Iterator[float]:
+    def _crossings(self, section: Section, frame: Box) -> Iterator[float]:
         """Where links pass the frame's title line, taking each spline for its control polygon."""
-        for y in (frame.top - _PADDING, frame.top - _TITLE_LINE):
+        for y in (frame.top - PADDING, frame.top - title_height(section)):
             for (x0, y0), (x1, y1) in (leg for points in self._splines for leg in pairwise(points)):
                 if min(y0, y1) <= y < max(y0, y1):
                     yield x0 + (x1 - x0) * (y - y0) / (y1 - y0)

@@ -1,19 +1,18 @@
-"""From buffers back to names, so that a picture speaks as the script does."""
+"""The same ops in the same order, told as the script's author would tell them."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from graphdh.ir.buffer import Buffer, Operand
-from graphdh.ir.ops import Loop, Node, Swap
-from graphdh.ir.program import Program
+from graphdh.ir.ops import Launch, Loop, Node, Site, View
+from graphdh.ir.program import Program, walk
 from graphdh.ir.resolve import Names
 
 
 def by_name(program: Program) -> Program:
     """The same program, with each bound buffer replaced by the name that it bears at that op.
 
-    A loop that was unrolled by its swap period then repeats itself, and is rolled up again.
     If a loop leaves the names other than it found them, a buffer bears no single name there, and
     the program is returned as it is.
     """
@@ -28,7 +27,7 @@ def by_name(program: Program) -> Program:
             before = dict(names.buffers)
             loop = replace(node, body=tuple(map(named, node.body)))
             steady &= node.count == 1 or names.buffers == before
-            return _rolled_up(loop)
+            return loop
         bound = any(isinstance(effect.operand, Buffer) for effect in node.effects)
         op = node.rebound(name_of) if bound else node
         names.apply(op)
@@ -38,11 +37,28 @@ def by_name(program: Program) -> Program:
     return replace(program, body=body) if steady else program
 
 
-def _rolled_up(loop: Loop) -> Loop:
-    body = loop.body
-    swaps = sum(isinstance(node, Swap) for node in body)
-    for times in range(swaps, 1, -1):
-        step = body[: len(body) // times]
-        if not swaps % times and not (loop.steps or 0) % times and body == step * times:
-            return Loop(loop.count * times, step, loop.steps and loop.steps // times)
-    return loop
+def with_arguments_kept(program: Program) -> Program:
+    """The same program, in which a view that is taken only to be passed to a kernel counts as kept.
+
+    In `kernel(src=dh.cpu_arrays["u"])`, the script does nothing with `u` that is worth a card.
+    """
+    passed = {
+        (_statement(op.site), each.effect.operand.handling)
+        for op, _ in walk(program.body)
+        if isinstance(op, Launch) and op.site and not op.site.via
+        for each in op.arguments
+        if each.pinned
+    }
+
+    def kept(node: Node) -> Node:
+        if isinstance(node, Loop):
+            return replace(node, body=tuple(map(kept, node.body)))
+        if not (isinstance(node, View) and node.site) or node.changed or node.held:
+            return node
+        return replace(node, held=(_statement(node.site), node.target.handling) in passed)
+
+    return replace(program, body=tuple(map(kept, program.body))) if passed else program
+
+
+def _statement(site: Site) -> tuple[str, int]:
+    return site.file, site.statement.line

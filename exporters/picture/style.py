@@ -9,13 +9,25 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphdh.exporters.picture.cards import ARRAYS, CARRIED, FOLD, INPUT, QUIET, Card
+from graphdh.exporters.picture.cards import (
+    ARRAYS,
+    CALL,
+    CARRIED,
+    FOLD,
+    INPUT,
+    QUIET,
+    RECURSION,
+    Card,
+)
 
 PAPER, INK, FAINT, RULE = "#ffffff", "#1c2128", "#57606a", "#c4cad1"
 STRETCH, LOOP, LOOP_RULE = "#f7f8fa", "#fdfcf5", "#3d444d"
 HOST, HOST_SOLID, HOST_TINT, ON_HOST = "#0072b2", "#0a68a1", "#dcedf8", "#fefeff"
 DEVICE, DEVICE_SOLID, DEVICE_TINT, ON_DEVICE = "#b86e00", "#f0ad2e", "#fdefd0", "#241a00"
 TRANSFER, TRANSFER_TINT = "#a2477b", "#f7e1ee"
+FUNCTION, FUNCTION_RULE = "#f1f8f4", "#2a7a5c"
+SOMETIMES, SOMETIMES_TINT = "#6b3fa0", "#f3eefa"
+SEVERITIES = {"error": "#c4161c", "warning": "#bc4c00", "note": "#6e5a00"}
 
 
 class Appearance(NamedTuple):
@@ -51,6 +63,17 @@ def appearance(card: Card) -> Appearance:
         return Appearance("array", PAPER, line, rounded=True)
     if card.kind in (ARRAYS, QUIET):
         return Appearance("", PAPER, RULE, FAINT)
+    if card.kind in (CALL, RECURSION):
+        return frame_appearance(card.boxes[0].kind.replace("recursion", "function"))
     if card.kind == FOLD:
         return Appearance("", STRETCH, FAINT)
     return Appearance("script", PAPER, line, dashed=True)
+
+
+def frame_appearance(kind: str) -> Appearance:
+    """For a section of this kind."""
+    return {
+        "loop": Appearance("", LOOP, LOOP_RULE, rounded=True, width=1.5),
+        "function": Appearance("", FUNCTION, FUNCTION_RULE, rounded=True, width=1.2),
+        "sometimes": Appearance("", "none", SOMETIMES, rounded=True, dashed=True),
+    }.get(kind, Appearance("", STRETCH, RULE, FAINT, rounded=True, width=0.75))

@@ -37,7 +37,6 @@ from graphdh.recording.foreign_writes import ForeignWrites
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.memory import locate
 from graphdh.recording.recorder import NO_ARRAYS, NotCapturable, Recorder, is_capturing
-from graphdh.recording.sites import user_frame
 from graphdh.recording.watching.watcher import WATCHER
 
 _MISSING = cast("Array", None)
@@ -89,7 +88,7 @@ class BareArrays(Container):
         argument, or if a loop is being captured.
         """
         with self.lock:
-            line = self._lines.at(user_frame(), wrapper) or self._lines.put(wrapper, _Line(wrapper))
+            line = self._lines.get(wrapper) or self._lines.put(wrapper, _Line(wrapper))
             key = line, *map(id, map(keywords.get, line.grids))
             if (steady := self._steady.get(key)) and self._repeat(line, steady, keywords):
                 return True

@@ -36,7 +36,7 @@ from graphdh.recording.recorder import (
     recorders_of_this_thread,
 )
 from graphdh.recording.repetition import Repetition
-from graphdh.recording.sites import current_site, makes_calls_within, makes_time_steps
+from graphdh.recording.sites import current_site, make_time_steps, makes_calls_within
 from graphdh.recording.watching.callables import uses_no_held_array
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -110,11 +110,10 @@ def _run(loop: TimeLoop, run: _Run, time_steps: int = 1) -> None:
     iterations, rest = divmod(time_steps, loop.fixed_steps)
     with suppress(KeyboardInterrupt):  # as stock does
         run.iterate(iterations, counting=True)
-        _single_steps(loop, rest)
+        make_time_steps(partial(_single_steps, loop, rest))
     loop.post_run()
 
 
-@makes_time_steps
 def _single_steps(loop: TimeLoop, count: int) -> None:
     for _ in range(count):
         for function in loop._single_step_functions:
@@ -252,8 +251,10 @@ class _Run:
                     if distributed and distributed.agree:
                         distributed.lock.run_handlers_on_all_ranks(distributed.agree)
 
-    @makes_time_steps
     def _one_iteration(self) -> None:
+        make_time_steps(self._call_all)
+
+    def _call_all(self) -> None:
         for function, keywords in self._loop._call_data:
             function(**keywords)
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NoReturn
 
 from graphdh import __version__
+from graphdh.exporters.figure import VIEWS
 from graphdh.ir.errors import GraphdhError
 from graphdh.options import UsageError
 
@@ -73,6 +74,8 @@ def command_parser() -> _Parser:
 def magic_parser() -> _Parser:
     parser = _Parser(prog="graphdh run", add_help=False, allow_abbrev=False)
     _add_run_flags(parser)
+    parser.set_defaults(shows_picture=True)
+
     parser.set_defaults(mpi=False)
     return parser
 
@@ -109,6 +112,20 @@ def _add_outputs(sub: _Parser, required: bool) -> None:
         required=required,
         help="export; repeatable; the suffix picks the format, such as .svg, .html or .json",
     )
+    sub.add_argument(
+        "--view", choices=VIEWS, default="run", help="draw the whole run (default), or one step"
+    )
+    sub.add_argument(
+        "--hide",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="leave out the kernels, kinds of op, arrays or functions that fit; repeatable",
+    )
+    sub.add_argument(
+        "--no-lines", dest="lines", action="store_false", help="leave out the script's lines"
+    )
+    sub.set_defaults(shows_picture=False)
 
 
 def _add_judgement(sub: _Parser) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from graphdh.cli.messages import say
 from graphdh.cli.outputs import Outputs
 from graphdh.cli.summary import say_findings, summarize
+from graphdh.exporters.figure import Figure
 from graphdh.graph import Graph
 from graphdh.ir.coverage import coverage
 from graphdh.ir.program import Program
@@ -29,7 +30,7 @@ class Conclusion:
         self.findings: Findings | None = None
         """Under --check, once `draw` has run."""
         self._arguments = arguments
-        self._outputs = Outputs(arguments.outputs, source)
+        self._outputs = Outputs(arguments, source)
         if arguments.report:
             self._outputs.add(arguments.report, self._report)
         if self.options.check:
@@ -50,13 +51,18 @@ class Conclusion:
             elif options.strict and covered.is_empty:
                 say(f"--strict had no kernel call to replay: {covered.why_empty}")
         finally:
-            written = self._outputs.write(program, say)
+            written = self._outputs.write(program, say, self.findings or ())
         differed = replay and replay.compared.differing  # the script may catch it
         mistakes = self.findings and self.findings.at_least(self._arguments.fail_on or "error")
         failed = mistakes or (options.strict and program.fallbacks) or differed
         saw_nothing = (options.check or options.strict) and covered.is_empty
         saw_nothing |= self.findings is not None and self.findings.over_budget
         return 1 if failed else 2 if saw_nothing or not written else 0
+
+    @property
+    def figure(self) -> Figure:
+        """What a picture is to show. It has the findings once `draw` has run."""
+        return self._outputs.figure
 
     def _report(self, program: Program) -> str:
         from graphdh.report import report

@@ -14,7 +14,7 @@ from graphdh.ir.printer import format_bytes
 
 
 def export(arguments: Namespace) -> int:
-    outputs = Outputs(arguments.outputs, source=arguments.trace)
+    outputs = Outputs(arguments, source=arguments.trace)
     graph = load(arguments.trace)
     if arguments.optimize:
         graph = graph.optimize()

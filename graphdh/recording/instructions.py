@@ -16,7 +16,7 @@ from collections.abc import Callable, Hashable
 from types import CodeType, FrameType
 from typing import Any, Generic, TypeVar
 
-from graphdh.recording.sites import calling_frames, user_frame
+from graphdh.recording.sites import STEPPING, calling_frames, is_time_step, user_frame
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class InstructionCache(Generic[T]):
 
     def get(self, subject: Hashable) -> T | None:
         """For the instruction that the script is running."""
-        return self.at(user_frame(), subject)
+        return self.at(user_frame(), _in_a_step(subject) if STEPPING else subject)
 
     def put(self, subject: Hashable, value: T) -> T:
         if self._filled_in != self._epoch.number:
@@ -70,7 +70,7 @@ class InstructionCache(Generic[T]):
         self._codes.update((id(frame.f_code), frame.f_code) for frame in frames)
         innermost, *callers = (frame.f_lasti + id(frame.f_code) for frame in frames)
         level: dict[Any, Any] = self._values
-        key: Hashable = innermost, subject
+        key: Hashable = innermost, _in_a_step(subject)
         for caller in callers:
             if type(level.get(key)) is not _ByCaller:
                 level[key] = _ByCaller()
@@ -84,3 +84,8 @@ class InstructionCache(Generic[T]):
             return make()
         found = self.get(subject)
         return self.put(subject, make()) if found is None else found
+
+
+def _in_a_step(subject: Hashable) -> Hashable:
+    """A line that runs a time loop may make one call both in its steps and before them."""
+    return (_in_a_step, subject) if is_time_step() else subject

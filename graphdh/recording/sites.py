@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from graphdh.ir.ops import MAX_NESTING, Construct, Site, Syntax, Within
 from graphdh.recording.constructs import constructs_around
+from graphdh.recording.signals import run_pending
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -47,14 +48,15 @@ _OWNERS = _Owners()
 _SITES: dict[Hashable, tuple[Site, list[CodeType]]] = {}
 """By the instructions on the stack. Their code is kept so that no other gets its id."""
 _SITES_KEPT = 1 << 16
+_RUNS_HANDLERS = run_pending.__code__
 _MOST_FRAMES = 40
 """Calls from deeper in a recursion than this count as being from one place."""
 
 
 _WITHIN: dict[int, Within] = {}
 """By the id of a function's code."""
-_STEPPING: set[int] = set()
-"""The ids of the code that `makes_time_steps`."""
+STEPPING: list[None] = []
+"""Has an entry for each time loop that is making steps, on any thread."""
 
 
 def makes_calls_within(within: Within) -> Callable[[F], F]:
@@ -67,10 +69,24 @@ def makes_calls_within(within: Within) -> Callable[[F], F]:
     return mark
 
 
-def makes_time_steps(function: F) -> F:
-    """Mark a function of graphdh's whose calls are the steps of a time loop."""
-    _STEPPING.add(id(function.__code__))
-    return function
+def make_time_steps(steps: Callable[[], None]) -> None:
+    """Call the function, so that the site of each call that it makes is inside a time loop."""
+    STEPPING.append(None)
+    try:
+        steps()
+    finally:
+        STEPPING.pop()
+
+
+_MAKES_STEPS = make_time_steps.__code__
+
+
+def is_time_step() -> bool:
+    """Whether the user's innermost frame is running the steps of a time loop."""
+    frame = sys._getframe(1)
+    while frame.f_code is not _MAKES_STEPS and _OWNERS[frame.f_code.co_filename] and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code is _MAKES_STEPS
 
 
 def is_users(frame: FrameType) -> bool:
@@ -95,6 +111,7 @@ def calling_frames(frame: FrameType) -> list[FrameType]:
     """The frame and those above it, as far as they tell where in the script it is.
 
     They end at the top level of a file, or at a package that runs the user's code, as pytest does.
+    A signal handler's end at itself, since it may interrupt any line.
     """
     frames, in_script = [frame], False
     while frame.f_code.co_name != "<module>" and frame.f_back and len(frames) < _MOST_FRAMES:
@@ -103,19 +120,20 @@ def calling_frames(frame: FrameType) -> list[FrameType]:
             if in_script and _is_installed(file):
                 break
             in_script = not _is_installed(file)
+        elif frame.f_code is _RUNS_HANDLERS:
+            break
         frames.append(frame := frame.f_back)
     return frames
 
 
 def current_site() -> Site:
     """The innermost line of the user's, with its callers."""
-    frame, via, within, stepping = sys._getframe(1), "", Within.NOTHING, False
+    frame, via, within = sys._getframe(1), "", Within.NOTHING
     while (owner := _OWNERS[frame.f_code.co_filename]) and frame.f_back:
         via = owner if owner in ("lbmpy", "pystencils") else via
         within = _WITHIN.get(id(frame.f_code), within)
-        stepping = stepping or id(frame.f_code) in _STEPPING
         frame = frame.f_back
-    frames = calling_frames(frame)
+    frames, stepping = calling_frames(frame), bool(STEPPING) and is_time_step()
     key = via, within, stepping, *[each.f_lasti + id(each.f_code) for each in frames]
     if key not in _SITES:
         if len(_SITES) >= _SITES_KEPT:
@@ -132,7 +150,7 @@ def _site(frames: list[FrameType], stepping: bool) -> Site:
     for frame in frames:
         code, file, line = frame.f_code, frame.f_code.co_filename, frame.f_lineno or 0
         if own and (_OWNERS[file] or (in_script and _is_installed(file))):
-            stepping = stepping or id(code) in _STEPPING
+            stepping = stepping or code is _MAKES_STEPS
             continue
         column, inside = constructs_around(frame, resumes)
         inside += (Construct(Syntax.TIME_LOOP, line),) * stepping

@@ -7,6 +7,7 @@ from typing import TypedDict, assert_never
 from graphdh.ir import ops
 from graphdh.ir.buffer import Operand, Side
 from graphdh.ir.rates import moved_bytes
+from graphdh.ir.renaming import renamed
 
 
 class Description(TypedDict):
@@ -24,10 +25,11 @@ class Description(TypedDict):
 
 
 def describe(op: ops.Op) -> Description:
-    kind, label = _kind_and_label(op)
+    kind, verb = kind_and_verb(op)
+    arrays = ", ".join(dict.fromkeys(map(array_label, named_in_label(op))))
     return {
         "kind": kind,
-        "label": label,
+        "label": f"{verb} {arrays}" if arrays else verb,
         "side": _side(op).value,
         "bytes": _bytes(op),
         "file": op.site.file if op.site else None,
@@ -43,27 +45,27 @@ def array_label(operand: Operand) -> str:
     return f"{operand.array}~{operand.handling}" if operand.handling else operand.array
 
 
-def _kind_and_label(op: ops.Op) -> tuple[str, str]:
+def kind_and_verb(op: ops.Op) -> tuple[str, str]:
+    """Its kind, and its label up to the names of the arrays."""
     match op:
-        case ops.Allocate(name):
-            return "allocate", f"allocate {array_label(name)}"
-        case ops.Bind(name, buffer):
-            return "bind", f"{'bind' if buffer else 'release'} {array_label(name)}"
-        case ops.Swap(first, second):
-            return "swap", f"swap {array_label(first)}, {array_label(second)}"
-        case ops.Fill(target):
-            return "fill", f"fill {array_label(target)}"
-        case ops.Transfer(source):
-            kind = "upload" if op.upload else "download"
-            return kind, f"{kind} {array_label(source)}"
-        case ops.Exchange(target):
-            return "exchange", f"exchange {array_label(target)}"
+        case ops.Allocate():
+            return "allocate", "allocate"
+        case ops.Bind():
+            return "bind", "bind" if op.buffer else "release"
+        case ops.Swap():
+            return "swap", "swap"
+        case ops.Fill():
+            return "fill", "fill"
+        case ops.Transfer():
+            return ("upload", "upload") if op.upload else ("download", "download")
+        case ops.Exchange():
+            return "exchange", "exchange"
         case ops.Launch(kernel):
             return "kernel", kernel.name
-        case ops.View(target):
-            return "view", f"view {array_label(target)}"
+        case ops.View():
+            return "view", "view"
         case ops.HostCall(what):
-            return "host call", f"{what} {_arrays(op)}".rstrip()
+            return "host call", what
         case ops.CustomData(what):
             return "custom data", f"{what} {op.name}"
         case ops.Opaque(what):
@@ -72,8 +74,13 @@ def _kind_and_label(op: ops.Op) -> tuple[str, str]:
             assert_never(op)
 
 
-def _arrays(op: ops.Op) -> str:
-    return ", ".join(dict.fromkeys(array_label(effect.operand) for effect in op.effects))
+def named_in_label(op: ops.Op) -> tuple[Operand, ...]:
+    """The arrays that follow the verb."""
+    if isinstance(op, ops.Launch | ops.CustomData | ops.Opaque):
+        return ()
+    if isinstance(op, ops.Transfer):
+        return (op.source,)
+    return renamed(op) or tuple(dict.fromkeys(effect.operand for effect in op.effects))
 
 
 def _side(op: ops.Op) -> Side:

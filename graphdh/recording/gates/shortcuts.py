@@ -115,7 +115,8 @@ def learn(
 def _all_from_this_line(calls: Sequence[Call]) -> bool:
     """If not, a signal handler has made calls too."""
     here = current_site()
-    own = {call for call in calls if (call.site.file, call.site.line) == (here.file, here.line)}
+    lines = [(each.file, each.line) for each in here.chain()]
+    own = {call for call in calls if [(s.file, s.line) for s in call.site.chain()] == lines}
     return len(own) == len(calls)
 
 

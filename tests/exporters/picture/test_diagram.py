@@ -7,6 +7,7 @@ from support import sketches
 from support.random_sketches import PROGRAMS
 from support.sketches import GRID, allocate, buffer_for, exchange, fill, gather, host, stencil
 
+from graphdh.exporters.picture.captions import Caption
 from graphdh.exporters.picture.diagram import Section, diagram_of
 from graphdh.ir import ops
 from graphdh.ir.program import Program, walk
@@ -74,12 +75,16 @@ def test_three_arrays_rotate_through_both_swaps():
 
 def test_arrays_of_two_handlings_are_told_apart():
     other = replace(U, handling=1)
-    assert outline(Program((*allocate(U, other), fill(U), fill(other))))[1] == "fill u | fill u~1"
+    program = Program((*allocate(U, other), fill(U), gather(other)))
+    lines = {c.title: c.lines for c in diagram_of(program).captions.values()}
+    assert "1st data handling" in lines["fill u"][0]
+    assert "2nd data handling" in lines["gather_array u"][0]
 
 
 def test_among_many_loops_the_busiest_is_not_folded():
-    loops = [ops.Loop(900 if n == 50 else 2, (exchange(U), stencil("k", U, U))) for n in range(99)]
-    assert {"Loop × 900": ["u", "exchange u", "k"]} in outline(Program((*allocate(U), *loops)))
+    steps = [(exchange(U), stencil(f"k{n}", U, U)) for n in range(99)]
+    loops = [ops.Loop(900 if n == 50 else 2, step) for n, step in enumerate(steps)]
+    assert {"Loop × 900": ["u", "exchange u", "k50"]} in outline(Program((*allocate(U), *loops)))
 
 
 def test_a_loop_in_a_loop_is_drawn_in_it():
@@ -122,7 +127,7 @@ def test_under_mpi_the_picture_names_the_rank_and_its_peers():
     copies = tuple(replace(copy, peer=1 + n % 2) for n, copy in enumerate(GRID.mirrors))
     drawing = diagram_of(Program((*allocate(U), ops.Exchange(U, copies)), ranks=(Program(),) * 2))
     assert drawing.notes[0].startswith("rank 0 of 3 · ")
-    assert ("exchange u", ("160 B · ranks 1, 2",), ()) in drawing.captions.values()
+    assert Caption("exchange u", ("160 B · ranks 1, 2",)) in drawing.captions.values()
 
 
 def test_bookkeeping_shares_a_card_and_breaks_no_line():
@@ -139,7 +144,7 @@ def test_bookkeeping_shares_a_card_and_breaks_no_line():
 
 def test_swaps_that_only_prepare_a_time_loop_get_no_frame():
     drawing = diagram_of(Program((*allocate(U, V), ops.Loop(2, (ops.Swap(U, V),)), fill(U))))
-    assert ("bookkeeping", ("2 swaps",), ()) in drawing.captions.values()
+    assert Caption("bookkeeping", ("2 swaps",)) in drawing.captions.values()
     assert not list(drawing.whole.sections())
 
 

@@ -52,7 +52,8 @@ def boxes(svg):
     found = {}
     for group in ElementTree.fromstring(svg).iter(f"{SVG}g"):
         if re.match("card|loop|stretch", group.get("id")):
-            outline = group[0].get("d") or group[0].get("points")
+            shape = next(each for each in group if each.tag != f"{SVG}title")
+            outline = shape.get("d") or shape.get("points")
             points = np.array(re.findall(r"(-?[\d.]+),(-?[\d.]+)", outline), float)
             found[group.get("id")] = points.min(axis=0), points.max(axis=0)
     return found

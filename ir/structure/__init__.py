@@ -1,0 +1,18 @@
+"""A program as its script is written: each loop, function and call once.
+
+The IR's loops are those that rolling found. They are lossless, but need not be the script's: a loop
+that writes a file in every 250th step rolls into several, and one that swaps two variables into
+half as many iterations. Pictures and listings are made from an `Outline` instead.
+
+    placing     each op's site ─► its place in a tree of the script's loops and calls
+    cursor      follows the ops through that tree, and sees where a loop goes round
+    counting    how often each place is reached, and in which iterations
+    frequency   the same in words: "every 250 steps"
+    outline     the tree, less all that a reader does not need
+    repeats     the boxes in it that are copies of another
+"""
+
+from graphdh.ir.structure.outline import Box, BoxKind, Entry, Item, Outline, entries_in
+from graphdh.ir.structure.repeats import repeated_boxes
+
+__all__ = ["Box", "BoxKind", "Entry", "Item", "Outline", "entries_in", "repeated_boxes"]

@@ -1,0 +1,47 @@
+"""The ops whose sites say nothing of how far the script had got."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+from graphdh.ir.ops import Node, Op, Site, Syntax, View
+from graphdh.ir.program import walk
+
+
+class Drift:
+    """A kept view has the site at which it was taken. A signal handler or another thread has
+    callers of its own, and shows by making its calls in the middle of a busier chain's loop."""
+
+    def __init__(self, body: Sequence[Node]) -> None:
+        sites = [(op.site, times) for op, times in walk(body) if op.site and not _is_kept(op)]
+        executions: Counter[tuple[str, str]] = Counter()
+        for site, times in sites:
+            executions[_origin(site)] += times
+        runs = [list(run) for _, run in groupby((site for site, _ in sites), _origin)]
+        self._interrupting = {
+            _origin(run[0])
+            for (*_, before), run, (after, *_) in zip(runs, runs[1:], runs[2:], strict=False)
+            if _outermost_loop(before) == _outermost_loop(after) is not None
+            and executions[_origin(run[0])] < executions[_origin(before)]
+        }
+
+    def __call__(self, op: Op) -> bool:
+        interrupts = self._interrupting and op.site and _origin(op.site) in self._interrupting
+        return _is_kept(op) or bool(interrupts)
+
+
+def _is_kept(op: Op) -> bool:
+    return isinstance(op, View) and op.held
+
+
+def _origin(site: Site) -> tuple[str, str]:
+    outermost = site.chain()[0]
+    return outermost.file, outermost.function
+
+
+def _outermost_loop(site: Site) -> tuple[str, int] | None:
+    around = ((link.file, each) for link in site.chain() for each in link.inside)
+    loops = (Syntax.LOOP, Syntax.TIME_LOOP)
+    return next(((file, each.line) for file, each in around if each.kind in loops), None)

@@ -1,0 +1,272 @@
+"""What a reader is shown of the script's structure.
+
+A loop gets a box if anything in it repeats. A function gets one if it is called more than once and
+does more than one thing. All other loops and functions are told in line. What only some iterations
+do stands in a box that says which.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple, TypeAlias
+
+from graphdh.ir.buffer import Origin
+from graphdh.ir.ops import Allocate, Launch, Site, View
+from graphdh.ir.program import Program
+from graphdh.ir.structure.counting import Counts
+from graphdh.ir.structure.frequency import at_levels, coarsened, in_iterations
+from graphdh.ir.structure.likeness import is_bookkeeping
+from graphdh.ir.structure.placing import Place, Places
+from graphdh.ir.structure.routes import Kind
+
+
+@dataclass(eq=False)
+class Entry:
+    """The ops that one call in the script made, in any iteration and on any data."""
+
+    place: Place
+    site: Site | None
+    """The line that a reader would look for: its own, or that of the call of a small helper."""
+    times: int = 1
+    """How often it runs each time that the box around it does, if that is always the same."""
+
+    @property
+    def ops(self) -> list[int]:
+        """Positions in `walk`."""
+        return self.place.ops
+
+
+class BoxKind(StrEnum):
+    LOOP = "loop"
+    FUNCTION = "function"
+    RECURSION = "recursion"
+    """A function's call of itself. It is empty: the box of that function has the ops."""
+    SOMETIMES = "sometimes"
+
+
+@dataclass(eq=False)
+class Box:
+    kind: BoxKind
+    items: list[Item]
+    text: str = ""
+    """A loop's header, a function's name, or such words as "every 250 steps"."""
+    site: Site | None = None
+    """The loop's line, or the call's."""
+    place: Place | None = None
+    """For a loop, the one that counts its iterations."""
+    counts: tuple[int, int] = (1, 1)
+    """The fewest and the most iterations in a run of a loop; for a function, its calls."""
+    in_all: bool = False
+    """Whether that is of several nested loops together, since no op shows where each ends."""
+    is_time_loop: bool = False
+    is_sweep: bool = False
+    """Whether each iteration sets up arrays of its own."""
+    levels: int = 1
+    """For a function, how deep it recurses."""
+
+
+Item: TypeAlias = Entry | Box
+
+
+def entries_in(items: Iterable[Item]) -> Iterator[Entry]:
+    for item in items:
+        yield from entries_in(item.items) if isinstance(item, Box) else (item,)
+
+
+class _Around(NamedTuple):
+    """The boxes around a place."""
+
+    loop: Place | None = None
+    noun: str = "step"
+    trips: int = 1
+    """How many of the iterations that `loop` counts make one of the box."""
+    recursion: Place | None = None
+    said: frozenset[str] = frozenset()
+    """What they say of when they run."""
+    runs: int = 1
+    """How often the innermost runs its contents."""
+
+
+class Outline:
+    def __init__(self, program: Program) -> None:
+        self.places = Places(program.body)
+        self.ops = self.places.ops
+        self._counts = Counts(self.places)
+        calls = {place for path in self.places.paths for place in path if place.kind is Kind.CALL}
+        self._call_places = Counter(place.leg.callee for place in calls)
+        self._calls: Counter[tuple[str, str]] = Counter()
+        for place in calls:
+            self._calls[place.leg.callee] += self._counts.visits[place]
+        self.items = self._inside(self.places.root.children, _Around())
+
+    def work(self, items: Iterable[Item]) -> tuple[int, int]:
+        """To compare parts by: the cells that their kernels visit, and all their executions."""
+        cells = executions = 0
+        for entry in entries_in(items):
+            launches = (op for index in entry.ops if isinstance(op := self.ops[index], Launch))
+            visits = sum(op.visits or 1 for op in launches)
+            cells += visits * entry.place.executions // len(entry.ops)
+            executions += entry.place.executions
+        return cells, executions
+
+    def _inside(self, places: Iterable[Place], around: _Around) -> list[Item]:
+        items: list[Item] = []
+        marked = [pair for place in places for pair in self._marked(place, around)]
+        for at, (_, item) in enumerate(marked):  # Bookkeeping breaks up no box.
+            if at and self._is_bookkeeping(item):
+                marked[at] = marked[at - 1][0], item
+        for mark, group in groupby(marked, lambda pair: pair[0]):
+            run = [item for _, item in group]
+            items += [Box(BoxKind.SOMETIMES, run, mark)] if mark else run
+        return items
+
+    def _marked(self, place: Place, around: _Around) -> list[tuple[str, Item]]:
+        """The items for a place, each with the words for when it runs."""
+        if place.kind is Kind.OP and self._is_bookkeeping(entry := Entry(place, place.leg.site)):
+            return [("", entry)]
+        words = [each for each in self._when(place, around) if each and each not in around.said]
+        mark, within = ", ".join(words), around._replace(said=around.said.union(words))
+        if place.kind is Kind.OP:
+            times, rest = divmod(place.executions, max(around.runs, 1))
+            return [(mark, Entry(place, place.leg.site, 1 if rest or mark else max(times, 1)))]
+        if place.again:
+            calls = (self._counts.visits[place],) * 2
+            box = Box(BoxKind.RECURSION, [], place.leg.callee[1], place.leg.site, place, calls)
+            return [(mark, box)]
+        if box_ := (self._loop if place.leg.is_loop else self._function)(place, within):
+            return [(mark, box_)]
+        children = place.children
+        if place.leg.is_loop and not self._repeats(place, around):
+            children = sorted(children, key=attrgetter("first"))
+        marked = [pair for child in children for pair in self._marked(child, around)]
+        if place.kind is Kind.CALL and self._is_helper(place):
+            for entry in entries_in(item for _, item in marked):
+                entry.site = place.leg.site
+        return marked
+
+    def _is_bookkeeping(self, item: Item) -> bool:
+        return isinstance(item, Entry) and all(is_bookkeeping(self.ops[each]) for each in item.ops)
+
+    def _when(self, place: Place, around: _Around) -> Iterator[str]:
+        if around.recursion:
+            yield at_levels(place.levels, around.recursion.levels)
+        if around.loop and not self._is_on_the_way_in(place, around):
+            presence = coarsened(self._counts.presence[around.loop, place], around.trips)
+            runs = self._counts.lengths[around.loop].items()
+            lengths = Counter({length // around.trips: times for length, times in runs})
+            # A view is logged with the next op, so a trace may lack the very last one.
+            is_view = place.ops and isinstance(self.ops[place.ops[0]], View)
+            missed = self._counts.iterations(around.loop) // around.trips - presence.iterations
+            if is_view and missed == presence.tails[1] == 1:
+                return
+            yield in_iterations(presence, lengths, around.noun) if presence.firsts else ""
+
+    def _is_on_the_way_in(self, place: Place, around: _Around) -> bool:
+        """Whether it is or has a loop whose iterations the loop around has counted."""
+        fused = around.loop.fused if around.loop else []
+        return bool(fused) and not set(fused).isdisjoint([place, *_below(place)])
+
+    def _loop(self, place: Place, around: _Around) -> Box | None:
+        counter = place if place.counts else around.loop
+        if counter is None or not self._repeats(place, around):
+            return None
+        lengths = self._counts.lengths[counter]
+        fewest, most, trips = min(lengths), max(lengths), 1
+        headers = [place]
+        if place is not counter:  # the inner one of two whose iterations were counted together
+            if around.trips == 1:
+                return None
+            fewest = most = around.trips
+        elif inner_trips := _inner_trips(place, lengths):
+            fewest = most = most // (trips := inner_trips)
+        else:
+            headers += place.fused
+        is_sweep = any(self._sets_up(leaf) for leaf in place.leaves())
+        runs = self._counts.iterations(counter) // trips
+        within = _Around(counter, "run" if is_sweep else "step", trips, around.recursion, runs=runs)
+        if around.recursion:
+            said = at_levels(place.levels, around.recursion.levels)
+            within = within._replace(said=frozenset([said]))
+        leg, weight = place.leg, headers[-1].leg.weight
+        return Box(
+            BoxKind.LOOP,
+            self._inside(place.children, within),
+            " › ".join(filter(None, (each.leg.header for each in headers))),
+            leg.site and replace(leg.site, line=leg.line, text=leg.header or leg.site.text),
+            counter,
+            (fewest * weight, most * weight),
+            in_all=len(headers) > 1,
+            is_time_loop=any(p.kind is Kind.TIME_LOOP or p.leg.states_steps for p in headers),
+            is_sweep=is_sweep,
+        )
+
+    def _repeats(self, loop: Place, around: _Around) -> bool:
+        """Whether any op is in two iterations of one run. `for name in names` often has none."""
+        if loop.counts:
+            return any(self._counts.presence[loop, leaf].gaps for leaf in loop.leaves())
+        if around.loop is None or around.trips == 1:
+            return True
+        gaps = (self._counts.presence[around.loop, leaf].gaps for leaf in loop.leaves())
+        return any(min(each, default=around.trips) < around.trips for each in gaps)
+
+    def _sets_up(self, leaf: Place) -> bool:
+        op = self.ops[leaf.ops[0]]
+        return (
+            isinstance(op, Allocate) and op.buffer.origin is Origin.HANDLING and len(leaf.ops) > 1
+        )
+
+    def _function(self, place: Place, around: _Around) -> Box | None:
+        name, calls = place.leg.callee[1], self._counts.visits[place]
+        recurses = len(place.levels) > 1 and any(each.again is place for each in _below(place))
+        is_reused = place.leg.is_named and self._calls[place.leg.callee] > 1
+        if not recurses and (not is_reused or self._does_one_thing(place)):
+            return None
+        if self._is_on_the_way_in(place, around):
+            if around.trips == 1:  # Its calls were not told apart.
+                return None
+            calls //= around.trips
+        if recurses:
+            calls += sum(self._counts.visits[each] for each in _below(place) if each.again is place)
+            around = around._replace(recursion=place)
+        items = self._inside(place.children, around._replace(runs=calls))
+        levels = len(place.levels) if recurses else 1
+        return Box(
+            BoxKind.FUNCTION, items, name, place.leg.site, place, (calls, calls), levels=levels
+        )
+
+    def _does_one_thing(self, call: Place) -> bool:
+        """Whether all its ops come from one line, and none from a loop that repeats."""
+        leaves = [leaf for leaf in call.leaves() if not is_bookkeeping(self.ops[leaf.ops[0]])]
+        loops = (each for each in _below(call) if each.leg.is_loop)
+        lines = {(leaf.parent, leaf.leg.line) for leaf in leaves}
+        return len(lines) <= 1 and not any(self._repeats(loop, _Around()) for loop in loops)
+
+    def _is_helper(self, call: Place) -> bool:
+        """Whether it is a wrapper for one call, such as `def run(k): dh.run_kernel(k)`.
+
+        Its own line would be on many entries, and would say nothing of any.
+        """
+        site = call.leg.site
+        if site is None or self._call_places[call.leg.callee] == 1:
+            return False
+        script = site.chain()[0].file
+        return self._does_one_thing(call) and (site.file == script or call.leg.callee[0] != script)
+
+
+def _below(place: Place) -> Iterator[Place]:
+    for child in place.children:
+        yield child
+        yield from _below(child)
+
+
+def _inner_trips(loop: Place, lengths: Counter[int]) -> int | None:
+    """Those of the loop whose iterations it counted, if both loops' own bear out the count."""
+    if len(loop.fused) != 1 or not loop.leg.trips:
+        return None
+    inner = 1 if lengths.keys() == {loop.leg.trips} else loop.fused[0].leg.trips
+    return inner if inner and lengths.keys() == {loop.leg.trips * inner} else None

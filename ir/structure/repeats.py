@@ -1,0 +1,52 @@
+"""Which boxes of an outline need not be drawn, since another has the same contents."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+
+from graphdh.ir.structure.likeness import is_bookkeeping
+from graphdh.ir.structure.outline import Box, BoxKind, Item, Outline, entries_in
+
+
+def repeated_boxes(outline: Outline, items: list[Item]) -> dict[Box, Box]:
+    """For each such box among the items, the one that stands for it.
+
+    That is the busiest among the calls of one function, or among time loops, that make the same
+    calls. No box is busier than one around it, so none is found inside a box that is not drawn.
+    """
+    repeats: dict[Box, Box] = {}
+    drawn: defaultdict[Hashable, list[tuple[set[Hashable], Box]]] = defaultdict(list)
+    skipped: set[Box] = set()
+    for box in sorted(_boxes(items), key=lambda each: outline.work(each.items), reverse=True):
+        if box in skipped or box.place is None:
+            continue
+        contents = set(_contents(outline, box))
+        if box.kind is BoxKind.FUNCTION:
+            candidates = drawn[box.place.leg.callee]
+        elif box.place.leg.lacks_source and len(contents) > 1:
+            candidates = drawn[frozenset(contents)]
+        else:
+            continue
+        if same := next((other for its, other in candidates if contents <= its), None):
+            repeats[box] = same
+            skipped.update(_boxes(box.items))
+        else:
+            candidates.append((contents, box))
+    return repeats
+
+
+def _boxes(items: Iterable[Item]) -> Iterator[Box]:
+    """Those that hold anything, outer ones first."""
+    for item in items:
+        if isinstance(item, Box) and item.items:
+            yield item
+            yield from _boxes(item.items)
+
+
+def _contents(outline: Outline, box: Box) -> Iterator[Hashable]:
+    """A time loop's ops all have the line that runs it, which is no part of what it does."""
+    for entry in entries_in(box.items):
+        leg = entry.place.leg
+        if not is_bookkeeping(outline.ops[entry.ops[0]]):
+            yield leg.what if leg.site == box.site and box.is_time_loop else leg.key
