@@ -7,6 +7,7 @@ The programs are exchanges and kernels on eight arrays, no two alike, so that no
 """
 
 import argparse
+import os
 import shutil
 import sys
 import time
@@ -41,8 +42,10 @@ def measure_graph(build, count):
 
 def measure_viewer(count):
     print(f"{count:>7,} ops  .svg {timed(picture.export_svg, distinct(count))[1]:.1f} s")
-    page, seconds = timed(viewer.export, distinct(count))
-    print(f"{count:>7,} ops  .html {seconds:.1f} s, {len(page.encode()) / 1e6:.1f} MB")
+    program, before = distinct(count), sum(os.times()[:4])
+    page, seconds = timed(viewer.export, program)
+    cpu, size = sum(os.times()[:4]) - before, len(page.encode()) / 1e6
+    print(f"{count:>7,} ops  .html {seconds:.1f} s, {cpu:.1f} s of CPU time, {size:.1f} MB")
     if chromium := shutil.which("chromium"):
         measure_use(chromium, page)
 
@@ -61,12 +64,18 @@ def measure_use(chromium, text):
             "follow an array": lambda: page.keyboard.press("a"),
             "side by side": lambda: page.keyboard.press("3"),
             "search": lambda: page.fill("#search", "kernel a3"),
+            "unfold all": lambda: page.click("text=Unfold all"),
         }
+        session = page.context.new_cdp_session(page)
+        session.send("Performance.enable", {"timeDomain": "threadTicks"})
+        before = 0
         for name, action in actions.items():
-            seconds = (
-                timed(action)[1] + timed(page.evaluate, "new Promise(requestAnimationFrame)")[1]
-            )
-            print(f"{'':>11}  {name}: {1000 * seconds:.0f} ms")
+            action()
+            page.evaluate("new Promise(requestAnimationFrame)")
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            busy = next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+            print(f"{'':>11}  {name}: {1000 * (busy - before):.0f} ms of the page's CPU time")
+            before = busy
 
 
 MEASURES = {

@@ -87,5 +87,6 @@ def _element(tag: str, content: str, attributes: dict[str, object] | None = None
     listed = "".join(
         f" {name.replace('_', '-')}={quoteattr(_value(value))}"
         for name, value in (attributes or {}).items()
+        if value is not None
     )
     return f"<{tag}{listed}>{content}</{tag}>" if content else f"<{tag}{listed}/>"

@@ -19,12 +19,13 @@ _LEGIBLE = 16
 _ROOMY, _TIGHT = 38, 20
 
 
-def chart(table: Timetable) -> str:
+def chart(table: Timetable, ids: Sequence[int] = ()) -> str:
+    """For a numbered program, `ids` may give the bars of each op a `data-op`."""
     canvas = Canvas(_WIDTH)
     _draw_heading(canvas, table)
     if table.placements:
         detail = _detail(table)
-        overview = Panel(canvas, table, 0, table.makespan, _TIGHT if detail else _ROOMY)
+        overview = Panel(canvas, table, 0, table.makespan, _TIGHT if detail else _ROOMY, ids)
         _draw(overview, annotated=not detail)
         _draw_memory(canvas, table, overview)
         overview.draw_axis()
@@ -97,7 +98,7 @@ def _draw_enlarged(
     top, canvas.y = canvas.y, canvas.y + 24
     funnel = ("M", LEFT, canvas.y, "L", left, top, "H", right, "L", _WIDTH - RIGHT, canvas.y)
     canvas.path(*funnel, fill=style.STRETCH, stroke=style.RULE)
-    panel = Panel(canvas, table, start, end, _ROOMY)
+    panel = Panel(canvas, table, start, end, _ROOMY, overview.ids)
     _draw(panel, annotated=True)
     panel.draw_axis()
 

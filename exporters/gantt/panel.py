@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from graphdh.exporters.gantt.canvas import Canvas, fitted, text_width
 from graphdh.exporters.picture import style
@@ -30,8 +30,15 @@ class Panel:
     """The lanes from `start` to `end`, at the canvas's current height."""
 
     def __init__(
-        self, canvas: Canvas, table: Timetable, start: float, end: float, pitch: float
+        self,
+        canvas: Canvas,
+        table: Timetable,
+        start: float,
+        end: float,
+        pitch: float,
+        ids: Sequence[int],
     ) -> None:
+        self.ids = ids
         self._canvas, self._table, self._pitch = canvas, table, pitch
         self._start, self._end = start, end if end > start else start + 1e-6
         self._bar = round(pitch * 0.3) * 2
@@ -67,18 +74,30 @@ class Panel:
         canvas.y = y + 20
 
     def draw_bars(self) -> None:
-        slivers: defaultdict[str, list[str | float]] = defaultdict(list)
+        slivers: defaultdict[tuple[str, int | None], list[str | float]] = defaultdict(list)
         for each in self._shown:
             left, right, its = self.x(each.start), self.x(each.end), appearance(each)
             top = self._middle(each.lane) - self._bar / 2
+            op = self.ids[each.op.number] if self.ids and each.op.number is not None else None
             if right - left >= _OUTLINED:
                 box = {"x": left + 0.4, "y": top, "width": right - left - 0.8, "height": self._bar}
-                self._canvas.add("rect", _tip(each), **box, **paint(its))
+                self._canvas.add("rect", _tip(each), **box, **paint(its), data_op=op)
             else:  # one path for each colour, in which thousands blend to their true density
                 width = right - left if len(self._shown) > 200 else max(right - left, 1.0)
-                slivers[its.outline] += ("M", left, top, "h", width, "v", self._bar, "H", left, "z")
-        for colour, steps in slivers.items():
-            self._canvas.path(*steps, fill=colour)
+                slivers[its.outline, op] += (
+                    "M",
+                    left,
+                    top,
+                    "h",
+                    width,
+                    "v",
+                    self._bar,
+                    "H",
+                    left,
+                    "z",
+                )
+        for (colour, op), steps in slivers.items():
+            self._canvas.path(*steps, fill=colour, data_op=op)
 
     def draw_labels(self, *, insist: bool) -> None:
         """Inside each wide bar. With `insist`, else in the idle time after it, or shortened."""

@@ -1,4 +1,16 @@
-"""One HTML file for exploring a program, which needs no network and no other file."""
+"""One HTML file for exploring a program, which needs no network and no other file.
+
+The page gets the diagram as data and lays it out itself, so that any part can fold and unfold.
+
+    Python                                      JavaScript, joined into one script
+    board      sections, cards and links        model                      the data, linked up
+    listing    the ops on the cards             outline, layout, routes    what goes where
+    catalogue  arrays, kernels and lines        drawing, badges, camera    how it looks
+    remarks    findings, changes and times      pane, schedule             a picture; the charts
+    review     checking and optimising          search, lists, rows        the panel's lists
+                                                details, formula, figures  the panel's details
+                                                app, controls              state; keys and buttons
+"""
 
 from __future__ import annotations
 
@@ -12,55 +24,79 @@ from itertools import accumulate
 
 from graphdh.exporters import gantt
 from graphdh.exporters.picture import style
-from graphdh.exporters.picture.diagram import Diagram, diagram_of
-from graphdh.exporters.picture.render import rendered
-from graphdh.exporters.viewer.catalogue import Catalogue
+from graphdh.exporters.picture.diagram import diagram_of
+from graphdh.exporters.viewer.board import board
+from graphdh.exporters.viewer.catalogue import Catalogue, Entry
+from graphdh.exporters.viewer.listing import Listing
 from graphdh.exporters.viewer.remarks import Remarks, totals_compared
 from graphdh.exporters.viewer.review import reviewing
 from graphdh.ir.collector import without_collection
 from graphdh.ir.errors import GraphdhError
-from graphdh.ir.program import Program, walk
+from graphdh.ir.program import Program, numbered, walk
+from graphdh.ir.ranking import ranking
+from graphdh.ir.schedule import timetable
 from graphdh.ir.words import printable
 
 _MAX_SCHEDULED_OPS = 1000
-_SCRIPTS = ("dom.js", "camera.js", "folding.js", "pane.js", "figures.js", "panel.js", "app.js")
+_STYLES = ("page", "picture", "panel")
+_SCRIPTS = (
+    *("dom", "words", "model", "outline", "layout", "routes", "drawing", "badges", "camera"),
+    *("pane", "schedule", "search", "lists", "rows", "formula", "figures", "details"),
+    *("app", "controls"),
+)
 
 
 @without_collection()
 def export(program: Program) -> str:
     """The page. Where checking, optimising or scheduling is refused, it says why in that place."""
+    program = numbered(program)
+    catalogue = Catalogue(program)
+    refused: dict[str, str] = {}
+    data: Entry = {"findings": [], "changes": [], "refused": refused}
     with reviewing(program) as review:
-        catalogue, recorded = Catalogue(), diagram_of(program)
-        remarks = Remarks(recorded.graph)
-        refused: dict[str, str] = {}
-        data: dict[str, object] = {"recorded": catalogue.view(recorded), "refused": refused}
-        parts = {"recorded": _inline_svg(recorded), "optimised": "", "schedule": _schedule(program)}
+        recorded, data["recorded"] = _pictured("recorded", program, catalogue)
+        remarks = Remarks(catalogue, recorded)
+        schedules = _schedule("recorded", program, recorded)
         result = review.optimised()
         if isinstance(result, str):
             refused["optimised"] = result
         elif result.changes:
             optimised = replace(result.program, title=f"{program.title} optimised".strip())
-            diagram = diagram_of(optimised)
-            parts["optimised"] = _inline_svg(diagram)
-            parts["schedule"] += _schedule(optimised)
-            data["optimised"] = catalogue.view(diagram)
+            listing, data["optimised"] = _pictured("optimised", optimised, catalogue)
+            listing.lead_back(optimised, recorded)
+            schedules += _schedule("optimised", optimised, listing)
             data["totals"] = totals_compared(program, optimised)
             data["changes"] = list(map(remarks.change, result.changes))
         elif result.skipped:
             refused["optimised"] = str(result)
         findings = review.findings()
-        if isinstance(findings, str):
-            refused["findings"] = findings
-        else:
-            data["findings"] = list(map(remarks.finding, findings))
-    data["simulated"] = program.simulated
-    parts.update(
-        title=escape(printable(program.title or "graphdh")),
-        style=_palette() + _asset("viewer.css"),
-        script="\n".join(map(_asset, _SCRIPTS)),
-        # Escaped, "<" can close no script element and open no comment.
-        data=json.dumps(data | catalogue.tables(), separators=(",", ":")).replace("<", "\\u003c"),
+    if isinstance(findings, str):
+        refused["findings"] = findings
+    else:
+        data["findings"] = list(map(remarks.finding, findings))
+    data.update(
+        ranking=list(map(remarks.rank, ranking(program))),
+        simulated=program.simulated,
     )
+    return _page(program.title, data | catalogue.tables(), schedules)
+
+
+def _pictured(name: str, program: Program, catalogue: Catalogue) -> tuple[Listing, Entry]:
+    diagram = diagram_of(program, max_cards=None)
+    listing = Listing(program, diagram, catalogue)
+    return listing, {"name": name, "ops": listing.entries, **board(diagram, catalogue)}
+
+
+def _page(title: str, data: Entry, schedules: str) -> str:
+    text = json.dumps(data, separators=(",", ":"))
+    parts = {
+        "title": escape(printable(title or "graphdh")),
+        "style": _palette() + "\n".join(_asset(f"{name}.css") for name in _STYLES),
+        "script": "\n".join(_asset(f"{name}.js") for name in _SCRIPTS),
+        "schedule": schedules,
+        # Escaped, "<" can close no script element and open no comment.
+        "data": text.replace("<", "\\u003c"),
+    }
     return re.sub(r"\{\{(\w+)\}\}", lambda slot: parts[slot[1]], _asset("page.html"))
 
 
@@ -68,26 +104,19 @@ def _asset(name: str) -> str:
     return files(__name__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _inline_svg(diagram: Diagram) -> str:
-    """Without the prologue, and with ids that may recur in the page's other picture."""
-    svg = rendered(diagram, "svg").decode()
-    return re.sub(r"(<\w+) id=", r"\1 data-id=", svg[svg.index("<svg") :])
-
-
-def _schedule(program: Program) -> str:
+def _schedule(name: str, program: Program, listing: Listing) -> str:
     """The Gantt chart; of the program's beginning, if it is too long for bars to be seen."""
     sizes = [sum(1 for _ in walk((node,))) for node in program.body]
     kept = bisect_right(list(accumulate(sizes)), _MAX_SCHEDULED_OPS)
+    beginning = numbered(replace(program, body=program.body[:kept]))
     try:
-        chart = (
-            gantt.export(replace(program, body=program.body[:kept])) if kept or not sizes else ""
-        )
+        chart = gantt.chart(timetable(beginning), listing.ids) if kept or not sizes else ""
     except GraphdhError as error:
         return _notice(str(error))
     if kept < len(sizes):
         part = f"Only the first {sum(sizes[:kept]):,} of {sum(sizes):,} ops are scheduled here"
-        return _notice(f"{part}: export .schedule.svg or .perfetto.json for all.") + chart
-    return chart
+        chart = _notice(f"{part}: export .schedule.svg or .perfetto.json for all.") + chart
+    return f'<div data-program="{name}">{chart}</div>'
 
 
 def _notice(text: str) -> str:

@@ -1,230 +1,192 @@
-// What is shown and selected, and the keys and buttons that change it.
+// What is shown and selected, and the actions that change it.
+//
+// The view says which pictures are on the screen. All else is in `state`, which no change of view
+// touches. It is replaced whole, so going back is taking the one before.
 
-const data = JSON.parse($("#data").textContent);
 const VIEWS = ["recorded", "optimised", "both", "schedule"];
-const PAN_STEP = 60;
 
-const panes = {};
-/** The pane that keys and the panel act on, its selected op, and the last array and finding. */
-const state = { pane: null, op: null, array: null, finding: -1 };
+const firstTab = data.findings.some(isFault) || !totalSeconds ? TABS.findings : TABS.time;
+/** `list` is from lists.js, `entry` the key of its current entry, and `subject` what is selected:
+ * `{ops, remark}` or `{arrays}`. `tab` is the list to return to from a search or a path. */
+let state = { tab: firstTab, list: firstTab, entry: null, subject: null };
+const history = [];
+/** The list as it stands in the panel. */
+let listing = {};
 
-const panel = new Panel(data, { op: selectOp, array: follow, remark: openRemark, clear });
+const actions = {
+  subject: select,
+  arrays: follow,
+  card: (card) => select({ ops: [mostTelling(card.ops)] }),
+  onPath: (arrays, subject) => go({ list: pathList(arrays), entry: subject.ops[0], subject }),
+};
+const panes = programs.map((program) => new Pane($(`#${program.name}`), program, actions));
+const schedule = new Schedule($("#schedule"), (op) => select({ ops: [op] }));
 
-function shownPanes() {
-  return Object.values(panes).filter((pane) => pane.section.offsetParent);
+const shownPanes = () => panes.filter((pane) => pane.visible);
+const shownProgram = () => (document.body.dataset.view === "optimised" && optimised) || recorded;
+
+/** The op that the details are about: the subject's first, in the program on the screen. */
+function selectedOp() {
+  const ops = state.subject?.ops ?? [];
+  const seen = shownPanes().length === 1 ? within(shownProgram(), ops) : [];
+  return seen[0] ?? ops[0];
 }
 
-function show(view) {
-  document.body.dataset.view = view;
-  for (const button of document.querySelectorAll("[data-show]")) {
-    button.setAttribute("aria-pressed", button.dataset.show === view);
-  }
-  for (const name of ["recorded", "optimised"]) {
-    const section = $(`#${name}`);
-    if (!data[name] || panes[name] || !section.offsetParent) continue;
-    panes[name] = new Pane(section, data[name], data.arrays, {
-      card: inPane(selectCard),
-      array: inPane(follow),
-    });
-    section.addEventListener("pointerdown", () => activate(panes[name]));
-  }
-  const comparing = view === "both" || view === "optimised";
-  panes.recorded.mark(
-    [...(data.findings ?? []), ...((comparing && data.changes) || [])].filter(
-      (remark) => !comparing || remark.severity !== "note",
-    ),
-  );
-  for (const pane of shownPanes()) pane.fit(true);
-  if (!shownPanes().includes(state.pane)) activate(shownPanes()[0] ?? state.pane);
-  panel.showOverview(comparing);
+function go(change, { remember = true } = {}) {
+  if (remember) history.push(state);
+  state = { ...state, ...change };
+  render();
+  if (change.subject) showSubject();
 }
 
-function activate(pane) {
-  if (pane === state.pane) return;
-  state.pane = pane;
-  clear();
+function back() {
+  if (history.length) go(history.pop(), { remember: false });
 }
 
-function inPane(action) {
-  return (pane, index) => {
-    activate(pane);
-    action(index);
-  };
+/** If the list has an entry about the op, that becomes the current one. */
+function select(subject) {
+  const own = new Set(programs.flatMap((program) => within(program, subject.ops)));
+  const about = listing.entries.filter((entry) => entry.subject.ops?.some((op) => own.has(op)));
+  const entry = about.find(({ key }) => key === state.entry) ?? about[0];
+  go({ subject, ...(entry && { entry: entry.key }) });
 }
 
-function clear() {
-  Object.assign(state, { op: null, array: null });
-  for (const pane of Object.values(panes)) {
-    pane.select(null);
-    pane.spotlight();
-  }
-  panel.clear();
+/** Of a card's ops: one with a fault, or one that the list is about, or the first. */
+function mostTelling(ops) {
+  const faulty = (op) => remarksOn(op).some((remark) => isFault(remark) && shows(op, remark));
+  const lit = new Set(within(ops[0].program, listing.lit?.ops ?? []));
+  const candidates = ops.some((op) => lit.has(op)) ? ops.filter((op) => lit.has(op)) : ops;
+  return candidates.find(faulty) ?? candidates[0];
 }
 
-function selectOp(index) {
-  const { pane } = state;
-  if (!pane.section.offsetParent) show(pane.section.id);
-  clear();
-  state.op = index;
-  pane.select(pane.view.ops[index].card);
-  panel.showOp(pane.view, index);
-}
-
-function selectCard(index) {
-  const { pane } = state;
-  const { ops, title } = pane.view.cards[index];
-  if (ops.length === 1) return selectOp(ops[0]);
-  if (!ops.length) return follow(pane.view.links.find((link) => link.tail === index).arrays[0]);
-  clear();
-  pane.select(index);
-  panel.showOps(pane.view, title, ops);
-}
-
-const opsWhere = (view, test) => view.ops.flatMap((op, index) => (test(op) ? [index] : []));
-const cardsOf = (view, ops) => new Set(ops.map((index) => view.ops[index].card));
-
-/** Lights up an array on both sides, and under every name that swaps give its buffers. */
-function follow(array) {
-  const { op } = state;
-  clear();
-  Object.assign(state, { op, array });
-  const names = new Set([array, ...(data.arrays[array].partners ?? [])]);
-  const touches = ({ arrays }) => arrays.some((each) => names.has(each));
-  for (const pane of Object.values(panes)) {
-    const cards = cardsOf(pane.view, opsWhere(pane.view, touches));
-    for (const { tail, head } of pane.view.links.filter(touches)) cards.add(tail).add(head);
-    pane.spotlight(
-      (card) => cards.has(card),
-      (link) => touches(pane.view.links[link]),
-    );
-  }
-  panel.showArray(state.pane.view, array, opsWhere(state.pane.view, touches));
+function follow(arrays) {
+  const from = selectedOp() ?? state.subject?.from;
+  go({ list: pathList(arrays), entry: null, subject: { arrays, from } });
 }
 
 function followNextArray() {
-  const ofOp = state.pane.view.ops[state.op]?.arrays ?? data.arrays.keys();
-  const arrays = [...new Set(ofOp)].filter((array) => !data.arrays[array].list);
-  if (arrays.length) follow(arrays[(arrays.indexOf(state.array) + 1) % arrays.length]);
+  const arrays = named((selectedOp() ?? state.subject?.from)?.arrays ?? data.arrays);
+  const next = arrays[(arrays.indexOf(state.subject?.arrays?.[0]) + 1) % arrays.length];
+  if (next) follow([next]);
 }
 
-function openRemark(remark) {
-  activate(panes.recorded);
-  if (remark.ops.length) return selectOp(remark.ops[0]);
-  clear();
-  panel.showRemark(remark);
+function search(query) {
+  const list = query ? searchList(query) : state.tab;
+  go({ list, entry: null, subject: null }, { remember: !state.list.query || !!state.subject });
 }
 
-function openNextFinding() {
-  if (!data.findings?.length) return;
-  state.finding = (state.finding + 1) % data.findings.length;
-  openRemark(data.findings[state.finding]);
+const showTab = (tab) => go({ tab, list: tab, entry: null });
+
+const openEntry = ({ key, subject }) => go({ entry: key, subject });
+
+function indexOf(key) {
+  const keys = key?.counterparts ? within(listing.program, [key]) : [key];
+  return listing.entries.findIndex((entry) => keys.includes(entry.key));
 }
 
-/** Lists and lights up the ops that mention every word. */
-function search() {
-  clear();
-  const words = $("#search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  if (!words.length) return [];
-  const matches = (op) => {
-    const arrays = op.arrays.map((array) => data.arrays[array].name);
-    const said = [op.label, op.kind, op.side, op.site?.[0], op.site?.[1], ...arrays];
-    const text = said.join(" ").toLowerCase();
-    return words.every((word) => text.includes(word));
-  };
-  for (const pane of Object.values(panes)) {
-    const cards = cardsOf(pane.view, opsWhere(pane.view, matches));
-    pane.spotlight(
-      (card) => cards.has(card),
-      () => false,
-    );
+/** From nowhere, a step forwards leads to the first and one backwards to the last. */
+const stepped = (items, at, by) => items.at(at < 0 ? Math.min(by, 0) : (at + by) % items.length);
+
+function stepInList(by) {
+  if (listing.entries.length) openEntry(stepped(listing.entries, indexOf(state.entry), by));
+}
+
+function stepInProgram(by) {
+  const op = selectedOp();
+  const { ops } = op?.program ?? shownProgram();
+  if (ops.length) select({ ops: [stepped(ops, op?.index ?? -1, by)] });
+}
+
+function nextFinding() {
+  if (state.list !== TABS.findings) showTab(TABS.findings);
+  stepInList(1);
+}
+
+const closeDetails = () => go({ subject: null });
+const closeList = () =>
+  go({ list: state.tab, entry: null, ...(state.subject?.arrays && { subject: null }) });
+
+/** Closes the details, and the next time the search or the path. */
+function dismiss() {
+  const isOwnPath = state.subject?.arrays && state.subject.arrays === state.list.arrays;
+  if (state.subject && !isOwnPath) closeDetails();
+  else if (state.list !== state.tab) closeList();
+}
+
+function showView(view) {
+  document.body.dataset.view = view;
+  for (const each of $$("[data-show]")) each.ariaPressed = each.dataset.show === view;
+  const idle = !state.subject && state.list === firstTab && !data.findings.some(isFault);
+  if (isComparing() && idle) state = { ...state, tab: TABS.changes, list: TABS.changes };
+  render();
+  showSubject();
+}
+
+const isComparing = () => ["optimised", "both"].includes(document.body.dataset.view);
+
+function showSubject() {
+  const { ops = [], arrays } = state.subject ?? {};
+  for (const pane of shownPanes()) {
+    pane.show(arrays ? pathOf(arrays, pane.program).ops : within(pane.program, ops).slice(0, 1));
   }
-  const found = opsWhere(state.pane.view, matches);
-  panel.showOps(state.pane.view, "Search", found);
-  return found;
 }
 
-function step(by) {
-  const count = state.pane.view.ops.length;
-  if (count) selectOp(((state.op ?? (by > 0 ? -1 : 0)) + by + count) % count);
-}
-
-/** Folds the selected op's innermost loop, or unfolds what hides it. With no such loop, all. */
-function toggleLoop() {
-  const { pane, op } = state;
-  const around = op == null ? [] : pane.loopsAround(pane.view.ops[op].card);
-  const folded = around.filter((loop) => loop.folded);
-  if (!around.length) toggleAllLoops();
-  else pane.fold(folded.length ? folded : around.slice(-1), !folded.length);
-}
-
-function toggleAllLoops() {
-  const folded = shownPanes().some((pane) => pane.loops.some((loop) => loop.folded));
-  for (const pane of shownPanes()) pane.fold(pane.loops, !folded);
-}
-
-function setTheme(dark) {
-  document.documentElement.dataset.theme = dark ? "dark" : "light";
-}
-
-const inShownPanes = (action) => () => shownPanes().forEach(action);
-const pan = (right, down) =>
-  inShownPanes(({ camera }) => camera.pan(right * PAN_STEP, down * PAN_STEP));
-const zoom = (factor) => inShownPanes(({ camera }) => camera.zoom(factor));
-
-const KEYS = {
-  j: () => step(1),
-  k: () => step(-1),
-  a: followNextArray,
-  n: openNextFinding,
-  f: toggleLoop,
-  F: toggleAllLoops,
-  t: () => setTheme(document.documentElement.dataset.theme !== "dark"),
-  "/": () => $("#search").select(),
-  "?": () => $("#keys").showModal(),
-  "+": zoom(1.25),
-  "=": zoom(1.25),
-  "-": zoom(0.8),
-  0: inShownPanes((pane) => pane.fit(false)),
-  ArrowLeft: pan(1, 0),
-  ArrowRight: pan(-1, 0),
-  ArrowUp: pan(0, 1),
-  ArrowDown: pan(0, -1),
-  Escape: clear,
-  ...Object.fromEntries(VIEWS.map((view, index) => [index + 1, () => show(view)])),
-};
-
-addEventListener("keydown", (event) => {
-  const { key, target } = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || $("#keys").open) return;
-  if (target === $("#search")) {
-    if (key === "Escape") target.value = "";
-    else if (key !== "Enter") return;
-    const [first] = search();
-    if (first != null) selectOp(first);
-    target.blur();
-  } else if (KEYS[key] && !(key.startsWith("Arrow") && target.closest("aside, #schedule"))) {
-    event.preventDefault();
-    KEYS[key]();
+function render() {
+  const { list, subject } = state;
+  const program = shownProgram();
+  if (listing.list !== list || listing.program !== program) renderList(list, program);
+  renderDetails(subject, program);
+  renderStepper();
+  const { ops = [], remark, arrays } = subject ?? {};
+  for (const pane of panes) {
+    const own = within(pane.program, ops);
+    const lit = arrays ? pathOf(arrays, pane.program) : listing.lit;
+    pane.mark({
+      selected: own.slice(0, 1),
+      related: [...own, ...within(pane.program, remark?.causes ?? [])],
+      lit: lit && { ...lit, ops: within(pane.program, lit.ops) },
+      comparing: isComparing() || list === TABS.changes,
+    });
+    pane.refresh();
   }
-});
-
-$("#search").addEventListener("input", search);
-$("#theme").addEventListener("click", KEYS.t);
-$("#help").addEventListener("click", KEYS["?"]);
-for (const button of document.querySelectorAll("[data-show], [data-key]")) {
-  const { show: view, key } = button.dataset;
-  button.addEventListener("click", view ? () => show(view) : KEYS[key]);
-}
-if (!data.optimised) {
-  const why = data.refused.optimised ?? "The optimiser finds nothing to remove or to move.";
-  $("#optimised").append(html("p", { class: "notice" }, why));
+  schedule.mark(ops.length ? ops : arrays ? pathOf(arrays, program).ops : (listing.lit?.ops ?? []));
 }
 
-const darkScheme = matchMedia("(prefers-color-scheme: dark)");
-darkScheme.addEventListener("change", ({ matches }) => setTheme(matches));
-setTheme(darkScheme.matches);
-show("recorded");
-addEventListener(
-  "resize",
-  inShownPanes((pane) => pane.fit(true)),
-);
+function renderList(list, program) {
+  const contents = list(program);
+  const hadFocus = $("#list").contains(document.activeElement);
+  listing = { ...contents, list, program, rows: new Rows(contents.entries, openEntry) };
+  withChildren($("#list"), contents.preface, listing.rows.element).scrollTop = 0;
+  if (hadFocus) listing.rows.focus(0);
+  $("#caption").textContent = $("#caption").title = contents.caption;
+  $("#close-list").hidden = list === state.tab;
+  for (const each of $$("[data-tab]")) each.ariaPressed = TABS[each.dataset.tab] === list;
+  if (document.activeElement !== $("#search")) $("#search").value = list.query ?? "";
+}
+
+function renderStepper() {
+  const [at, count] = [indexOf(state.entry), listing.entries.length];
+  listing.rows.setCurrent(at);
+  $("#position").textContent = at < 0 ? "" : `${number(at + 1)} of ${number(count)}`;
+  $("#back").disabled = !history.length;
+  $("#previous").disabled = $("#next").disabled = !count;
+}
+
+function renderDetails(subject, program) {
+  const details = $("#details");
+  const hadFocus = details.contains(document.activeElement);
+  const op = selectedOp();
+  const { arrays, remark } = subject ?? {};
+  const path = arrays && arrays !== state.list.arrays && pathOf(arrays, program).ops;
+  const close = { class: "close", "aria-label": "Close the details", onclick: closeDetails };
+  withChildren(
+    details,
+    subject && html("button", close, "×"),
+    op && opDetails(op, remark, program, actions),
+    !op && remark && remarkDetails(remark, actions),
+    arrays && arrayDetails(arrays, path, actions),
+  );
+  details.scrollTop = 0;
+  details.classList.toggle("tall", !!(op || path));
+  if (hadFocus) (subject ? details : $("#list")).focus();
+}

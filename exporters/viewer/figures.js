@@ -108,7 +108,7 @@ function footprintMap({ shape, ghostLayers, side }, cells, kind) {
   );
 }
 
-function footprintFigures(footprint, array) {
+function footprintFigures(footprint, array, name) {
   return ["read", "write"]
     .filter((kind) => footprint[kind])
     .map((kind) => {
@@ -120,7 +120,7 @@ function footprintFigures(footprint, array) {
         html(
           "figcaption",
           {},
-          html("div", {}, cells.certain ? `${kind}s ` : `may ${kind} `, html("b", {}, array.name)),
+          html("div", {}, cells.certain ? `${kind}s ` : `may ${kind} `, html("b", {}, name)),
           html("div", {}, `${counted(cells.values, "value")}, ${footprint.side}`),
           html("div", {}, `in ${cells.bounds}`),
           footprint.shape.length > 2 && html("div", {}, "shown at mid z"),

@@ -1,160 +1,197 @@
-// One picture on the page: its cards, links and loops, and the marks on them.
-
-const SIGNS = { error: "!", note: "i", change: "−" };
+// One program's picture on the page, with the marks on it.
 
 class Pane {
-  /** `section` must be visible, to be measured. `on` has the handlers `card` and `array`. */
-  constructor(section, view, arrays, on) {
-    Object.assign(this, { section, view });
-    const root = section.querySelector("svg");
-    const drawing = root.firstElementChild;
-    const part = (id) => drawing.querySelector(`[data-id="${id}"]`);
-    ({ width: this.width, height: this.height } = root.viewBox.baseVal);
-    for (const name of ["viewBox", "width", "height"]) root.removeAttribute(name);
-    drawing.querySelector("polygon").remove(); // the paper
+  #layout = null;
+  #size = "";
+  /** For each card and section that is shown: its box or frame, and its element. */
+  #shown = new Map();
+  #arrows = [];
+  #rings = svg("g");
+  #badges = svg("g");
+  #marks = { selected: [], related: [], lit: null, comparing: false };
 
-    this.cards = view.cards.map((card, index) => {
-      const element = pressable(part(`card${index}`), card.title, () => on.card(this, index));
-      element.classList.add("card");
-      return element;
-    });
-    const tables = this.cards.filter((_, index) => view.cards[index].kind === "arrays");
-    for (const text of tables.flatMap((table) => [...table.querySelectorAll("text")])) {
-      const array = arrays.findIndex(({ name }) => name === text.textContent.trim());
-      if (array < 0) continue;
-      text.classList.add("array");
-      text.addEventListener("click", (event) => {
-        event.stopPropagation();
-        on.array(this, array);
-      });
-    }
-    this.links = view.links.map((link, index) => {
-      const element = part(`link${index}`);
-      element.classList.add("link");
-      element.append(
-        svg("path", { d: element.querySelector("path").getAttribute("d"), class: "grip" }),
-      );
-      element.addEventListener("click", () => on.array(this, link.arrays[0]));
-      return element;
-    });
-    this.boxes = this.cards.map((card) => card.getBBox());
-    this.loops = view.loops.map((loop) => {
-      const frame = part(`loop${loop.id}`);
-      return { ...loop, frame, box: frame.querySelector("path").getBBox(), folded: false };
-    });
-    this.squeezer = new Squeezer(drawing);
-    this.overlay = drawing.appendChild(svg("g"));
-    this.marks = new Map();
-    this.camera = new Camera(root, root.appendChild(svg("g", { class: "stage" }, drawing)));
-    root.addEventListener("focusin", ({ target }) => {
-      if (target.matches(":focus-visible")) this.camera.reveal(target);
-    });
-    this.#redraw();
+  /** `on` has the handlers `card` and `arrays`. Nothing is drawn until the pane is visible. */
+  constructor(element, program, on) {
+    Object.assign(this, { element, program, on, outline: new Outline(program) });
+    const port = $(".port", element);
+    this.camera = new Camera(port, port.appendChild(svg("svg")));
+    new ResizeObserver(() => this.refresh()).observe(element);
   }
 
-  fit(legibly) {
-    this.camera.fit(this.width, this.height + this.squeezer.moved(0), legibly);
+  get visible() {
+    return !!this.element.offsetParent;
   }
 
-  /** Puts a badge on the card of each remark's ops. Where they meet, an earlier remark wins. */
-  mark(remarks) {
-    this.marks = new Map();
-    for (const { severity, ops } of [...remarks].reverse()) {
-      for (const op of ops) this.marks.set(this.view.ops[op].card, severity);
-    }
-    this.cards.forEach((card, index) =>
-      card.classList.toggle("faulty", this.marks.get(index) === "error"),
-    );
-    this.#redraw();
+  /** Lays the picture out for the pane's size, if that has changed. */
+  refresh() {
+    const size = `${this.element.offsetWidth} ${this.element.offsetHeight}`;
+    if (!this.visible || size === this.#size) return;
+    this.#size = size;
+    this.#redraw(this.#inSight());
+    this.#revealSelection();
   }
 
-  /** Dims all but the cards and links that pass the tests; with none, nothing. */
-  spotlight(onCard, onLink) {
-    const dim = (elements, test) =>
-      elements.forEach((element, index) => element.classList.toggle("dim", !!test && !test(index)));
-    dim(this.cards, onCard);
-    dim(this.links, onLink);
+  /** `selected` and `related` are ops. If there is a `lit`, all but its `ops` and `names` dim. */
+  mark(marks) {
+    this.#marks = marks;
+    if (this.#layout) this.#applyMarks();
   }
 
-  /** Outlines a card, or none, and brings it into sight. */
-  select(card) {
-    this.cards.forEach((element, index) => element.classList.toggle("selected", index === card));
-    if (card == null) return;
-    const hiding = this.loopsAround(card).filter((loop) => loop.folded);
-    if (hiding.length) this.fold(hiding, false);
-    this.camera.reveal(this.cards[card]);
-    if (this.cards.includes(document.activeElement)) this.cards[card].focus();
+  /** Unfolds what hides these ops, and brings one of them into sight at a legible size. */
+  show(ops) {
+    const cards = unique(ops.map((op) => op.card));
+    if (!cards.length) return;
+    const hadFocus = document.activeElement.matches(".card") && this.#hasFocus();
+    if (this.outline.visit(cards)) this.#redraw(this.#inSight());
+    const card = cards.find((each) => this.#sees(each)) ?? cards[0];
+    const { place, element } = this.#shownFor(card);
+    this.camera.makeLegible(place);
+    this.camera.reveal(place);
+    if (hadFocus) element.focus({ preventScroll: true });
   }
 
-  /** Outermost first. */
-  loopsAround(card) {
-    return this.loops.filter((loop) => loop.first <= card && card <= loop.last);
+  /** Zooms about the selection, if that is in sight. */
+  zoom(factor) {
+    const box = this.#selection && this.#sees(this.#selection) && this.#shownFor(this.#selection);
+    const centre = box && { x: middle(box.place), y: box.place.y + box.place.height / 2 };
+    this.camera.zoom(factor, centre ? this.camera.onScreen(centre) : undefined);
+    if (box) this.#revealSelection();
   }
 
-  fold(loops, folded) {
-    for (const loop of loops) loop.folded = folded;
-    this.#redraw();
+  /** Folds the section around the selection, or unfolds what hides it. False if there is none. */
+  toggleAroundSelection() {
+    const around = this.#selection ? this.outline.around(this.#selection) : [];
+    const section = around.find((each) => each.folded) ?? around.at(-1);
+    if (section) this.#toggle(section);
+    this.#revealSelection();
+    return !!section;
   }
 
-  #redraw() {
-    const coverOf = (card) => this.loopsAround(card).find((loop) => loop.folded);
-    const isCover = (loop) => coverOf(loop.first) === loop;
-    const isOpen = (loop) => {
-      const around = this.loopsAround(loop.first);
-      return !around.slice(0, around.indexOf(loop) + 1).some((each) => each.folded);
+  foldAll(folded) {
+    const anchor = this.#inSight();
+    if (folded) this.outline.foldAll();
+    else this.outline.unfoldFor([this.#selection, ...this.program.cards].filter(Boolean));
+    this.#redraw(anchor);
+    this.#revealSelection();
+  }
+
+  get #selection() {
+    return this.#marks.selected[0]?.card;
+  }
+
+  #hasFocus() {
+    return this.camera.picture.contains(document.activeElement);
+  }
+
+  #shownFor(part) {
+    return this.#shown.get(this.outline.shownFor(part));
+  }
+
+  #sees(card) {
+    return this.camera.sees(this.#shownFor(card).place);
+  }
+
+  /** The first card or folded section in sight. */
+  #inSight() {
+    return [...(this.#layout?.boxes.values() ?? [])].find((box) => this.camera.sees(box))?.part;
+  }
+
+  #revealSelection() {
+    if (!this.#selection) return;
+    const { place } = this.#shownFor(this.#selection);
+    this.camera.makeRoomFor(place);
+    this.camera.reveal(place);
+  }
+
+  #toggle(section) {
+    const [hadFocus, sawSelection] = [
+      this.#hasFocus(),
+      this.#selection && this.#sees(this.#selection),
+    ];
+    section.folded = !section.folded;
+    this.#redraw(section);
+    const { place, element } = this.#shown.get(section);
+    if (section.folded) this.camera.reveal(place);
+    if (sawSelection) this.#revealSelection();
+    if (hadFocus) element.focus({ preventScroll: true });
+  }
+
+  /** The `anchor`, a card or a section, stays where it is on the screen. */
+  #redraw(anchor) {
+    const { camera } = this;
+    const at = anchor && camera.onScreen({ x: 0, y: this.#shown.get(anchor).place.y });
+    const fitted =
+      this.#layout && this.#layout.bounds.width * camera.scale <= camera.port.clientWidth;
+    this.#layout = layOut(this.outline, this.program.links, camera.port.clientWidth);
+    this.#draw();
+    camera.frame(this.#layout.bounds);
+    const x = at && !fitted ? clamp(at.x, 0, camera.port.clientWidth) : camera.centre.x;
+    camera.bring({ x: 0, y: anchor ? this.#shownFor(anchor).place.y : 0 }, { x, y: at?.y ?? 0 });
+    this.#applyMarks();
+  }
+
+  #draw() {
+    const { boxes, frames, routes } = this.#layout;
+    const control = (place, element) => {
+      const { part } = place;
+      const action = () => (isSection(part) ? this.#toggle(part) : this.#open(part));
+      return [part, { place, element: pressable(element, part.title, action) }];
     };
-    this.squeezer.squeeze(this.loops.filter(isCover).map((loop) => loop.box));
-    this.cards.forEach((card, index) => card.classList.toggle("hidden", !!coverOf(index)));
-    this.view.links.forEach(({ tail, head }, index) => {
-      const within = !!coverOf(tail) && coverOf(tail) === coverOf(head);
-      this.links[index].classList.toggle("hidden", within);
-    });
-    for (const loop of this.loops) loop.frame.classList.toggle("hidden", !isOpen(loop));
-    const marks = [...this.marks].filter(([card]) => !coverOf(card));
+    this.#shown = new Map([
+      ...frames.map((frame) => control(frame, drawHandle(frame))),
+      ...[...boxes.values()].map((box) => control(box, drawBox(box, this.on.arrays))),
+    ]);
+    const arraysOf = ({ labels }) => unique(labels.flatMap((label) => label.arrays));
+    const arrow = (arrays, draw) => ({ arrays, element: draw(() => this.on.arrays(arrays)) });
+    const lines = routes.map((route) => arrow(arraysOf(route), (open) => drawRoute(route, open)));
+    const labels = routes.flatMap((route) =>
+      route.tags.map((tag) =>
+        arrow(tag.arrays ?? arraysOf(route), (open) => drawLabel(tag, route.side, open)),
+      ),
+    );
+    this.#arrows = [...lines, ...labels];
+    // The Tab key follows the order of the elements, which is therefore the program's.
+    const inOrder = [...this.#shown].map(([part, { element }]) => [part.start, element]);
+    inOrder.sort(([a], [b]) => a - b);
     withChildren(
-      this.overlay,
-      this.loops.filter(isOpen).map((loop) => this.#handle(loop)),
-      this.loops.filter(isCover).map((loop) => this.#cover(loop)),
-      marks.map(([card, severity]) => this.#badge(this.boxes[card], severity)),
+      this.camera.picture,
+      frames.map(drawFrame),
+      this.#rings,
+      this.#arrows.map(({ element }) => element),
+      inOrder.map(([, element]) => element),
+      this.#badges,
     );
   }
 
-  #handle(loop) {
-    const [x, y] = [loop.box.x + loop.box.width - 44, this.squeezer.moved(loop.box.y) + 6];
-    return this.#control(loop, "handle", [
-      svg("rect", { x, y, width: 36, height: 16, rx: 8 }),
-      svg("text", { x: x + 18, y: y + 11.5 }, "fold"),
-    ]);
+  /** A card without ops is a function's call of itself, or stands for an array. */
+  #open(card) {
+    const isCalled = (section) => section.kind === "function" && section.title === card.title;
+    const called = card.kind === "recursion" && this.outline.around(card).findLast(isCalled);
+    if (called) this.on.card(called.ops[0].card);
+    else if (card.ops.length) this.on.card(card);
+    else if (card.arrays.length) this.on.arrays(card.arrays);
   }
 
-  #cover(loop) {
-    const { x, width } = loop.box;
-    const y = this.squeezer.moved(loop.box.y);
-    const inside = this.view.cards.slice(loop.first, loop.last + 1);
-    const ops = inside.reduce((sum, card) => sum + card.ops.length, 0);
-    const marks = inside.map((_, index) => this.marks.get(loop.first + index));
-    const worst = Object.keys(SIGNS).find((severity) => marks.includes(severity));
-    return this.#control(loop, "cover", [
-      svg("rect", { x, y, width, height: FOLDED_HEIGHT, rx: 12 }),
-      svg("text", { x: x + width / 2, y: y + 20, class: "title" }, loop.title),
-      svg("text", { x: x + width / 2, y: y + 35 }, `${counted(ops, "op")}, folded`),
-      worst && this.#badge(loop.box, worst),
-    ]);
-  }
-
-  #control(loop, kind, shapes) {
-    const attributes = { class: kind, "data-loop": loop.id, "aria-expanded": !loop.folded };
-    return pressable(svg("g", attributes, shapes), loop.title, () => {
-      this.fold([loop], !loop.folded);
-      this.overlay.querySelector(`[data-loop="${loop.id}"]`).focus();
-    });
-  }
-
-  #badge(box, severity) {
-    const transform = `translate(${box.x + box.width} ${this.squeezer.moved(box.y)})`;
-    const shape =
-      severity === "error" ? svg("path", { d: "M0,-10 L10,7 H-10 z" }) : svg("circle", { r: 7 });
-    const sign = svg("text", { y: severity === "error" ? 5 : 3.5 }, SIGNS[severity]);
-    return svg("g", { class: `badge ${severity}`, transform }, shape, sign);
+  #applyMarks() {
+    const { selected, related, lit, comparing } = this.#marks;
+    const partsOf = (ops) => new Set(ops.map((op) => this.outline.shownFor(op.card)));
+    const [chosen, near, bright] = [selected, related, lit?.ops ?? []].map(partsOf);
+    const isLit = (arrays = []) => arrays.some((array) => lit.names?.has(array));
+    const isBright = (part) => (part.ops.length ? bright.has(part) : isLit(part.arrays));
+    const [rings, badges] = [[], []];
+    for (const [part, box] of this.#layout.boxes) {
+      const own = badgesFor(part, comparing);
+      const { classList } = this.#shown.get(part).element;
+      classList.toggle("selected", chosen.has(part));
+      const dim = classList.toggle("dim", !!lit && !chosen.has(part) && !isBright(part));
+      for (const kind of ["error", "warning"]) classList.toggle(kind, own[0]?.kind === kind);
+      if (near.has(part)) rings.push(drawRing(box, chosen.has(part) ? "" : "related"));
+      badges.push(svg("g", { class: dim ? "dim" : null }, drawBadges(box, own)));
+    }
+    withChildren(this.#rings, rings);
+    withChildren(this.#badges, badges);
+    for (const { arrays, element } of this.#arrows) {
+      element.classList.toggle("dim", !!lit && !isLit(arrays));
+    }
   }
 }

@@ -3,50 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
-from graphdh.ir import ops
-from graphdh.ir.printer import format_op, format_operand, format_seconds, format_site, format_text
-from graphdh.ir.program import Program, walk
-from graphdh.ir.rates import bytes_per_second, updates_per_second
+from graphdh.ir.printer import format_seconds, format_site
+from graphdh.ir.program import Program
+from graphdh.ir.ranking import ranking
 from graphdh.ir.words import counted
 
 _ROWS = 5
-_ARRAYS_NAMED = 3
-
-
-@dataclass
-class _Row:
-    """The calls of one kind at one line, whatever arrays, cells or files each of them took."""
-
-    kind: str
-    site: ops.Site | None
-    arrays: dict[str, None] = field(default_factory=dict)
-    calls: int = 0
-    seconds: float = 0
-    moved_bytes: float = 0
-    cells: float = 0
-
-    def add(self, op: ops.Op, calls: int) -> None:
-        seconds = (op.seconds or 0) * calls
-        self.calls += calls
-        self.seconds += seconds
-        self.moved_bytes += (bytes_per_second(op) or 0) * seconds
-        self.cells += (updates_per_second(op) or 0) * seconds
-        if not isinstance(op, ops.Launch):
-            effects = op.effects[:1] if isinstance(op, ops.Transfer) else op.effects
-            self.arrays |= dict.fromkeys(format_operand(effect.operand) for effect in effects)
-
-    @property
-    def name(self) -> str:
-        named, more = list(self.arrays)[:_ARRAYS_NAMED], len(self.arrays) - _ARRAYS_NAMED
-        return f"{self.kind} {', '.join(named)}".rstrip() + f" and {more:,} more" * (more > 0)
 
 
 def time_table(program: Program) -> Iterator[str]:
     """The lines of the script that take longest. One that calls several kernels, as lbmpy's
     `run` does, has a row for each."""
-    rows = _rows(program)
+    rows = ranking(program)
     total = sum(row.seconds for row in rows)
     shown = [row for row in rows[:_ROWS] if row.seconds >= total / 100]
     if not shown:
@@ -66,27 +35,3 @@ def time_table(program: Program) -> Iterator[str]:
     rest = rows[len(shown) :]
     if (share := sum(row.seconds for row in rest) / total) >= 0.01:
         yield f"{share:6.0%}  {counted(sum(row.calls for row in rest), 'other call')}"
-
-
-def _rows(program: Program) -> list[_Row]:
-    """The slowest first."""
-    rows: dict[object, _Row] = {}
-    for op, times in walk(program.body):
-        if op.seconds:
-            kind, line = _kind(op), op.site and (op.site.file, op.site.line)
-            rows.setdefault((kind, line), _Row(kind, op.site)).add(op, times)
-    return sorted(rows.values(), key=lambda row: -row.seconds)
-
-
-def _kind(op: ops.Op) -> str:
-    match op:
-        case ops.Launch(kernel):
-            return f"kernel {format_text(kernel.name)}"
-        case ops.CustomData(what):
-            return f"{what} custom {format_text(op.name)}"
-        case ops.HostCall(what) | ops.Opaque(what):
-            return what
-        case ops.View():
-            return "view"
-        case _:
-            return format_op(op).split()[0]
