@@ -36,6 +36,9 @@ S = TypeVar("S", bound=Hashable)
 _LONGEST_OPEN_BODY = 4096
 _CANDIDATES = 32
 """How many earlier occurrences of a symbol are tried as the end of the previous iteration."""
+_HIGH = 1024
+_PROBE = 128
+"""So many symbols must repeat, for a stretch to be searched while the stack is `_HIGH`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +63,7 @@ class Roller(Generic[S]):
         "_at",
         "_cycle",
         "_due",
+        "_floor",
         "_inner",
         "_open",
         "_rounds",
@@ -72,6 +76,8 @@ class Roller(Generic[S]):
         self._stack: list[S | Repeat[S]] = []
         self._stacked = 0
         """How many symbols the stack stands for."""
+        self._floor = 0
+        """The items below this height are no longer searched."""
         self._where: dict[S | Repeat[S], list[int]] = {}
         """The positions of each item on the stack."""
         self._due: dict[int, list[int]] = {}
@@ -100,9 +106,18 @@ class Roller(Generic[S]):
         return True
 
     def append(self, symbol: S) -> None:
-        if not self.follows(symbol):
+        if self.follows(symbol):
+            return
+        if self._open is not None:
             self._close()
-            self._push(symbol, may_open=True)
+            # A loop whose iteration ends in an inner loop is completed only by closing that one.
+            top = self._stack[-1]
+            if isinstance(top, Repeat) and _first(top) is symbol and self._may_open(top):
+                self._pop(len(self._stack) - 1)
+                self._opened(top)
+                self.follows(symbol)
+                return
+        self._push(symbol, may_open=True)
 
     @property
     def expected(self) -> tuple[list[S], int]:
@@ -122,23 +137,36 @@ class Roller(Generic[S]):
         self._rounds, self._at = self._rounds + rounds, at - period
 
     def extend(self, symbols: list[S]) -> None:
-        """Append these. That takes no Python for each if they are the open loop's next."""
-        at, count = len(self._cycle) + self._at, len(symbols)
-        ahead = self._cycle[at : at + count]
-        if ahead + self._cycle[: count - len(ahead)] == symbols:
-            self.advance(count)
-        else:
-            for symbol in symbols:
+        """Append these. That takes no Python for each if they are the open loop's next.
+
+        Nor does it if they repeat nothing, and the stack is so high that the earlier ones did not.
+        """
+        if self._open is not None:
+            at, count = len(self._cycle) + self._at, len(symbols)
+            ahead = self._cycle[at : at + count]
+            laps, more = divmod(count - len(ahead), len(self._cycle))
+            if ahead + self._cycle * laps + self._cycle[:more] == symbols:
+                self.advance(count)
+                return
+        if len(self._stack) > _HIGH and len(symbols) > 2 * _PROBE and not _has_period(symbols):
+            self._close()
+            self._stack += symbols
+            self._stacked += len(symbols)
+            self._floor, self._where, self._due = len(self._stack), {}, {}
+            return
+        for symbol in symbols:
+            if not self.follows(symbol):
                 self.append(symbol)
 
     def repeat(self, body: Rolled[S], count: int, steps: int | None = None) -> None:
         """Append `body` `count` times, at a cost that does not depend on `count`."""
         self._close()
-        top = self._stack[-1] if self._stack else None
+        searched = len(self._stack) - self._floor
+        top = self._stack[-1] if searched else None
         if isinstance(top, Repeat) and (top.body, top.steps) == (body, steps):
             count += top.count
             self._pop(len(self._stack) - 1)
-        elif count and body and tuple(self._stack[-len(body) :]) == body:
+        elif count and 0 < len(body) <= searched and tuple(self._stack[-len(body) :]) == body:
             count += 1
             self._pop(len(self._stack) - len(body))
         for item in repeated(body, count, steps):
@@ -198,11 +226,17 @@ class Roller(Generic[S]):
             loop = self._grown() or self._found()
             if loop is None:
                 return
-            if may_open and loop.period <= _LONGEST_OPEN_BODY:
-                self._cycle = list(unroll(loop.body))
-                self._open, self._rounds, self._at = loop, loop.count, -loop.period
+            if may_open and self._may_open(loop):
+                self._opened(loop)
                 return
             item = loop
+
+    def _may_open(self, loop: Repeat[S]) -> bool:
+        return loop.period <= _LONGEST_OPEN_BODY
+
+    def _opened(self, loop: Repeat[S]) -> None:
+        self._cycle = list(unroll(loop.body))
+        self._open, self._rounds, self._at = loop, loop.count, -loop.period
 
     def _grown(self) -> Repeat[S] | None:
         """Pop a loop and one more iteration above it, if there are such, and return them as one."""
@@ -219,7 +253,7 @@ class Roller(Generic[S]):
         stack = self._stack
         for end in self._where[stack[-1]][-2 : -2 - _CANDIDATES : -1]:
             size = len(stack) - 1 - end
-            if 2 * size > len(stack):
+            if 2 * size > len(stack) - self._floor:
                 break
             # The last items are known to match, and the first ones rule out most candidates.
             if stack[-size] == stack[-2 * size] and all(
@@ -239,6 +273,17 @@ class Roller(Generic[S]):
                 del self._where[item]
             if isinstance(item, Repeat):
                 self._due[len(self._stack) + 1 + len(item.body)].pop()
+
+
+def _first(item: object) -> object:
+    return _first(item.body[0]) if isinstance(item, Repeat) else item
+
+
+def _has_period(symbols: list[S]) -> bool:
+    """Whether their last stretch stands among them once more."""
+    end = symbols[-_PROBE:]
+    places = range(len(symbols) - _PROBE)
+    return any(symbols[at : at + _PROBE] == end for at in places if symbols[at] is end[0])
 
 
 def _repetitions(body: Rolled[S], start: int) -> Iterator[tuple[int, tuple[list[S], int]]]:

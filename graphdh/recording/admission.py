@@ -10,6 +10,7 @@ any one of them that is worth a flush by itself still runs natively.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TypeVarTuple
@@ -17,23 +18,32 @@ from typing import TypeVarTuple
 from graphdh.ir.program import Fallback
 from graphdh.recording.call import Call
 from graphdh.recording.call_log import CallLog
+from graphdh.recording.gates.running import (
+    BEGUN,
+    BUDGET,
+    CALLS,
+    FULL_BUDGET,
+    IN_STRETCH,
+    LESSON,
+    Runner,
+)
 from graphdh.recording.sites import current_site
 from graphdh.runtime.driver import Driver
 
 Parts = TypeVarTuple("Parts")
 
-FLUSH_SECONDS = 2e-5
+FLUSH_SECONDS = 7e-5
 """What deferring and flushing a known queue costs, over running its calls at once."""
 _PATIENCE = 3
 """After a stretch has been too brief so often in a row, its calls run at once."""
 _IN_A_LOOP = 3
 """A call that cannot be deferred is worth a fallback once it has been made this often."""
-_ACCESSES_IN_A_LOOP = 32
+_ACCESSES_IN_A_LOOP = 24
 _STEADY = 96
 """So many calls of one loop end a disorder."""
 _FREQUENT_ACCESS = (
     "this line uses an array every few calls, so the calls in between run at once: on a grid this "
-    "small, do that only every ten steps or more"
+    "small, do that only every twenty steps or more"
 )
 _DISORDER = (
     "the calls around this line come in no repeating order, so they run at once: make the same "
@@ -52,16 +62,18 @@ class _Tally:
 
 
 class Admission:
-    def __init__(self, log: CallLog, driver: Driver) -> None:
-        self._log, self._driver = log, driver
+    def __init__(self, log: CallLog, driver: Driver, runner: Runner) -> None:
+        self._log, self._driver, self._runner = log, driver, runner
         self.disorder: _Tally | None = None
         """While it lasts, a call waits only alone."""
         self._first: Call | None = None
         """Of the present stretch."""
-        self._brief: dict[Call, int] = {}
+        self._brief: dict[Call | None, int] = {}
         """By its first call, how often in a row a stretch was."""
-        self._at_once = 0.0
-        """The gain that the present stretch may still forgo, by running its calls at once."""
+        self._is_brief = False
+        """Whether the present stretch is expected to be."""
+        self._accounts = runner.accounts
+        self._last_access: _Tally | None = None
         self._in_between = 0
         """The calls of the present stretch that were too few to be replayed."""
         self._accesses: dict[Call | None, _Tally] = {}
@@ -76,48 +88,73 @@ class Admission:
             return False
         if not (call.count or call.may_wait):
             return False
-        if self._first is None:
-            self._first = call
-            self._at_once = FLUSH_SECONDS if self._brief.get(call, 0) >= _PATIENCE else 0.0
-        if self._at_once:
-            if (gain := call.gain) < self._at_once:
-                self._at_once -= gain
+        accounts = self._accounts
+        if self.disorder:
+            if self._log.in_loop < _STEADY:
+                self.disorder.calls += call.gain < FLUSH_SECONDS
+                return call.gain >= FLUSH_SECONDS
+            self._take_in_gates()
+            self.begin_anew()
+        if not accounts[BEGUN]:
+            accounts[BEGUN], self._first = 1, call
+            self._is_brief = self._brief.get(call, 0) >= _PATIENCE or accounts[IN_STRETCH] > 0
+        if self._is_brief:
+            if (gain := call.gain) < accounts[BUDGET]:
+                accounts[BUDGET] -= gain
                 self._in_between += 1
                 return False
-            self._at_once, self._in_between, self._brief[self._first] = 0.0, 0, 0
-        if self.disorder:
-            if self._log.in_loop >= _STEADY:
-                self.disorder = None
-            elif call.gain < FLUSH_SECONDS:
-                self.disorder.calls += 1
-                return False
+            self._is_brief, self._brief[self._first], self._in_between = False, 0, 0
+        if accounts[IN_STRETCH]:  # Those calls should have waited too.
+            accounts[IN_STRETCH] = 0
+            self._runner.drop_shortcuts()
         return True
+
+    def begin_anew(self) -> None:
+        """After calls that ran at once for another reason than a brief stretch."""
+        self.disorder = None
+        self._runner.set_budget(FLUSH_SECONDS)
+        self._runner.drop_shortcuts()
+        self._accounts[BEGUN] = self._accounts[IN_STRETCH] = self._accounts[CALLS] = 0
+
+    def _end_stretch(self) -> None:
+        accounts = self._accounts
+        accounts[BEGUN] = accounts[IN_STRETCH] = self._in_between = 0
+        accounts[BUDGET], self._first = accounts[FULL_BUDGET], None
+
+    def _take_in_gates(self) -> None:
+        """Charge the calls that they have run to what last made calls run at once."""
+        if tally := self.disorder or self._last_access:
+            tally.calls += int(self._accounts[CALLS])
+        self._accounts[CALLS] = 0
 
     def note_queue(self, calls: int, is_brief: bool) -> None:
         """A queue of so many calls is about to run."""
         self._in_between = self._in_between + calls if is_brief else 0
-        if self._first:
+        if self._accounts[BEGUN]:
             self._brief[self._first] = self._brief.get(self._first, 0) + 1 if is_brief else 0
 
     def note_disorder(self, calls: int, rarest: Call) -> None:
         """A queue of so many calls made no loop. The `rarest` is likely to be in a branch."""
         key = _DISORDER, rarest.containers
+        self._take_in_gates()
+        self._runner.set_budget(math.inf)
         self.disorder = self._tally(key, Fallback, _DISORDER, rarest.site)
         self.disorder.calls += calls
         self._report(self.disorder)
 
     def note_host_access(self) -> None:
-        first, self._first = self._first, None
         if self._in_between:
-            tally = self._accesses.get(first)
+            tally = self._accesses.get(self._first)
             if tally is None:
                 site = current_site()
-                tally = self._accesses[first] = self._tally(site, Fallback, _FREQUENT_ACCESS, site)
+                tally = self._tally(site, Fallback, _FREQUENT_ACCESS, site)
+                self._accesses[self._first] = tally
+            self._last_access = tally
             tally.calls += self._in_between
             tally.accesses += 1
-            self._in_between = 0
             if tally.accesses == _ACCESSES_IN_A_LOOP:
                 self._report(tally)
+        self._end_stretch()
 
     def refuse(
         self, call: Call, key: Hashable, cause: Callable[[*Parts], Fallback], *parts: *Parts
@@ -128,7 +165,8 @@ class Admission:
         """
         tally = self._tallies.get(key) or self._tally(key, cause, *parts)
         tally.calls += 1 + self._in_between
-        self._first, self._in_between = None, 0
+        self._end_stretch()
+        LESSON.clear()
         if not tally.reported and call.count >= _IN_A_LOOP:
             self._report(tally)
 
@@ -142,6 +180,7 @@ class Admission:
     def settle(self, reports_beside: bool) -> None:
         """Hand the account so far to the driver's fallbacks."""
         fallbacks = self._driver.fallbacks
+        self._take_in_gates()
         for call, tally in self._beside.items():
             if reports_beside and call.count > _IN_A_LOOP:
                 fallbacks.report(tally.cause, strict=False)

@@ -17,6 +17,7 @@ from graphdh.ir.ops import Allocate, Bind, Op
 from graphdh.recording.buffers import Names
 from graphdh.recording.call import PLAIN, Call, Stock
 from graphdh.recording.foreign import IndexList
+from graphdh.recording.gates.running import LESSON
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.memory import (
     BufferMemory,
@@ -63,6 +64,8 @@ class ArrayTable:
         """Call it before and after each use of the table, until it gives False."""
         self.recorder.followers.add(self.number, synchronize)
         self.lock = _UpdatingLock(self.recorder, self.number)
+        with self.recorder.lock:
+            self.recorder.end_epoch()  # Gates know nothing of followers.
 
     # Calls
 
@@ -236,6 +239,7 @@ class _UpdatingLock:
 
     def __enter__(self) -> None:
         self._recorder.lock.__enter__()
+        LESSON.clear()
         try:
             self._recorder.update_followers(self._container)
         except BaseException:

@@ -13,38 +13,57 @@ If any is still alive at the next call, `Leases` takes them all over, as if it h
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from types import FrameType
+from typing import NamedTuple
 
 import numpy as np
 
 from graphdh.arrays import Array, HostArray
 from graphdh.ir.ops import Window
-from graphdh.recording.buffers import Buffers
+from graphdh.recording.buffers import Buffers, Names
 from graphdh.recording.call import Call
 from graphdh.recording.call_log import CallLog
 from graphdh.recording.instructions import Epoch, InstructionCache
 from graphdh.recording.leases import Leases, Taking
-from graphdh.recording.memory import BufferMemory
+from graphdh.recording.memory import BufferMemory, Taken
 from graphdh.recording.sites import user_frame
 from graphdh.recording.stores import NO_STORES, Ahead
 
 _MOST_TAKEN = 8
+"""running.hpp has the same limit."""
 _MOST_NODES = 4096
+_BETWEEN_LENDINGS = 64
 
 
 class _Node(dict[Hashable, "_Node"]):
     views: list[Call] | None = None
 
 
+class Lending(NamedTuple):
+    """What a gate needs to give a brief lease. running.hpp reads these fields by position."""
+
+    names: Names
+    name: str
+    arguments: tuple[Window | None, bool, Taken]
+    """Those of `BufferMemory.lease`."""
+    edge: tuple[Taking, Ahead]
+    is_whole: bool
+    stores_alike: Callable[[FrameType, BufferMemory], bool] | None
+    """Whether the script is about to store into the same cells, if its indices may vary."""
+
+
 class BriefLeases:
+    """running.hpp does what `give` and `settle` do, as far as the tree is known."""
+
     def __init__(self, leases: Leases, log: CallLog, buffers: Buffers, epoch: Epoch) -> None:
         self._leases, self._log, self._buffers = leases, log, buffers
         self._takings: InstructionCache[Taking] = InstructionCache(epoch)
         self.taken: list[tuple[BufferMemory, Taking, Ahead]] = []
         """Since the last call."""
-        self._wholes: list[HostArray] = []
+        self.wholes: list[HostArray] = []
         """Kept until the next call, in case the script changes a flag on one."""
-        self._node = self._root = _Node()
+        self.node = self.root = _Node()
         self._nodes = 0
 
     def give(
@@ -75,27 +94,50 @@ class BriefLeases:
             return view
         self.taken.append((memory, taking, ahead))
         if taking.is_whole:
-            self._wholes.append(view)
-        node = self._node.get((taking, ahead))
+            self.wholes.append(view)
+        node = self.node.get((taking, ahead))
         if node is None:
-            node = self._node[taking, ahead] = _Node()
+            node = self.node[taking, ahead] = _Node()
             self._nodes += 1
-        self._node = node
+        self.node = node
         return view
+
+    def last_lending(self, name: str, window: Window | None) -> Lending | None:
+        """For the lease that was just given, if that is brief and comes often."""
+        if not self.taken or self.taken[-1][0].buffer.block:  # Under MPI each call is looked at.
+            return None
+        memory, taking, ahead = self.taken[-1]
+        taking.times += 1
+        stores, (_, _, writable) = taking.stores, taking.taken
+        if taking.times % _BETWEEN_LENDINGS or (stores and not stores.constant and window):
+            return None
+
+        def stores_alike(frame: FrameType, memory: BufferMemory) -> bool:
+            assert stores
+            return stores.find(frame, memory.buffer, memory.array, memory.array) == ahead
+
+        return Lending(
+            self._buffers.names(memory.buffer.handling, memory.buffer.side),
+            name,
+            (window, writable, taking.taken),
+            (taking, ahead),
+            taking.is_whole,
+            stores_alike if stores and not stores.constant else None,
+        )
 
     def settle(self) -> None:
         """Before a call: record the leases if they have all ended. Nothing may be waiting."""
-        if not _are_writable(self._wholes):
+        if not _are_writable(self.wholes):
             self.hand_over()
             return
-        self._wholes.clear()
+        self.wholes.clear()
         for memory, _, _ in self.taken:
             if memory.leased:
                 self.hand_over()
                 return
-        if self._node.views is None:
-            self._node.views = self._leases.views_for(self.taken)
-        for view in self._node.views:
+        if self.node.views is None:
+            self.node.views = self._leases.views_for(self.taken)
+        for view in self.node.views:
             self._log.append(view)
         self.forget()
 
@@ -106,10 +148,10 @@ class BriefLeases:
 
     def forget(self) -> None:
         self.taken.clear()
-        self._wholes.clear()
+        self.wholes.clear()
         if self._nodes > _MOST_NODES:
-            self._root, self._nodes = _Node(), 0
-        self._node = self._root
+            self.root, self._nodes = _Node(), 0
+        self.node = self.root
 
 
 def _are_writable(views: list[HostArray]) -> bool:

@@ -36,7 +36,7 @@ SAMPLED = 2
 """Executions in a row, where a call is run only to be timed. The first finds cold caches."""
 _SAMPLES = 15
 _PYTHON_SECONDS = 2.5e-6
-_NATIVE_SHARE = 0.04
+_NATIVE_SHARE = 0.08
 """Of `cost`, which is several times too high for arrays that fit the cache."""
 
 

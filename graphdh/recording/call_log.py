@@ -21,6 +21,10 @@ from graphdh.recording.gates.expected import ExpectedCalls
 from graphdh.recording.lock import CallLock
 from graphdh.recording.sites import current_site
 
+ROLLED_AT_ONCE = 509
+"""A gate leaves the call that makes so many to Python, which may time it. A prime, so that each
+call of a loop gets its turn."""
+
 
 class CallLog:
     """Its callers hold the recorder's lock."""
@@ -33,6 +37,8 @@ class CallLog:
         self.on_external: Callable[[Op], None] | None = None
         """Hears of each view and host access."""
         self._roller: Roller[Symbol] = Roller()
+        self.recent: list[Call] = []
+        """The latest calls that have run. They are rolled in bulk, and gates add to them too."""
         self._executed = 0
         """How many of the roller's symbols have run, if any is waiting."""
         self._height = 0
@@ -41,21 +47,27 @@ class CallLog:
         """The thread and the roller around each time loop that is running."""
         self._loop_runs: dict[Hashable, list[LoopRun]] = {}
 
+    def _rolled(self) -> Roller[Symbol]:
+        if self.recent:
+            self._roller.extend(cast("list[Symbol]", self.recent))
+            self.recent.clear()
+        return self._roller
+
     def __len__(self) -> int:
         """The calls since the innermost time loop began, or else all."""
-        return len(self._roller)
+        return len(self._rolled())
 
     @property
     def in_loop(self) -> int:
-        """How many of the latest calls are those of one loop."""
+        """How many of the calls that were rolled last are those of one loop."""
         return self._roller.in_open_loop
 
     def since(self, length: int) -> Items:
         """The calls made since it had this length."""
-        return self._roller.last(max(len(self._roller) - length, 0))
+        return self._rolled().last(max(len(self._rolled()) - length, 0))
 
     def items(self) -> Items:
-        rollers = [*(roller for _, roller in self._outer), self._roller]
+        rollers = [*(roller for _, roller in self._outer), self._rolled()]
         return tuple(item for roller in rollers for item in roller.items())
 
     @property
@@ -65,6 +77,7 @@ class CallLog:
     def clear(self) -> None:
         """Nothing may be waiting, and no time loop running."""
         self._roller, self._loop_runs = Roller(), {}
+        self.recent.clear()
 
     def close(self) -> None:
         """From now on, calls are only counted."""
@@ -78,13 +91,15 @@ class CallLog:
             self.on_external(call.op)
         if not self.is_open:
             note_unrecorded_calls(isinstance(call.op, Launch))
-        elif not self._roller.follows(call):
-            self._roller.append(call)
+        else:
+            self.recent.append(call)
+            if len(self.recent) >= ROLLED_AT_ONCE:
+                self._rolled()
         call.count += 1
 
     def append_loop(self, body: tuple[Call, ...], count: int, steps: int | None) -> None:
         if body:
-            self._roller.repeat(body, count, steps)
+            self._rolled().repeat(body, count, steps)
         for call in body:
             call.count += count
 
@@ -92,12 +107,12 @@ class CallLog:
         """False if another thread's time loop is running, which then gets the calls."""
         if not self.is_open or (self._outer and self._outer[-1][0] != get_ident()):
             return False
-        self._outer.append((get_ident(), self._roller))
+        self._outer.append((get_ident(), self._rolled()))
         self._roller = Roller()
         return True
 
     def end_loop_run(self, loop: object, steps: int, keep_empty: bool) -> None:
-        items, self._roller = self._roller.items(), self._outer.pop()[1]
+        items, self._roller = self._rolled().items(), self._outer.pop()[1]
         if items or keep_empty:
             # A library may make a new loop for each run. Such runs must be one symbol to roll.
             site = current_site()
@@ -106,7 +121,7 @@ class CallLog:
             if run is None:
                 alike.append(run := LoopRun(items, steps, site, ref(loop)))
             run.loop = ref(loop)
-            self._roller.append(run)
+            self._rolled().append(run)
 
     # Calls that wait
 
@@ -127,7 +142,7 @@ class CallLog:
     def enqueue(self, call: Call) -> None:
         """A swap acts at once, since it moves no value and later calls look names up."""
         if not self.waiting:
-            self._executed, self._height = len(self._roller), self._roller.height
+            self._executed, self._height = len(self._rolled()), self._roller.height
         self._roller.append(call)
         call.count += 1
         self.waiting += call.cost

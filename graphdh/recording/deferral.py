@@ -34,6 +34,7 @@ from graphdh.recording.foreign import IndexList
 from graphdh.recording.fragment import as_program
 from graphdh.recording.gates.expected import Lap
 from graphdh.recording.gates.installation import GATES
+from graphdh.recording.gates.running import Runner
 from graphdh.recording.known_queue import Foreign, KnownQueue
 from graphdh.recording.lowering import executions
 from graphdh.recording.snapshot import Replay
@@ -59,10 +60,10 @@ class Deferral:
     """The queue of one recorder, and the driver that runs it."""
 
     def __init__(
-        self, options: Options, buffers: Buffers, log: CallLog, execution: Execution
+        self, options: Options, buffers: Buffers, log: CallLog, execution: Execution, runner: Runner
     ) -> None:
         self.driver = Driver(options)
-        self.admission = Admission(log, self.driver)
+        self.admission = Admission(log, self.driver, runner)
         self._buffers, self._log, self._execution = buffers, log, execution
         self._limit = _QUEUED_SECONDS
         """Of the queue, in estimated seconds; corrected by how long the last one took."""
@@ -84,6 +85,8 @@ class Deferral:
         self._insists = options.compile == "always" or options.strict
         self._most_unrolled = math.inf if self._insists else _MOST_UNROLLED
         self.driver.reconfigure(options)
+        if options.fast and not options.mpi:
+            self.admission.begin_anew()
         self.forget()
 
     def forget(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from time import perf_counter
 from typing import TYPE_CHECKING
 
 from graphdh.arrays import Array, is_ordinary
@@ -22,7 +23,10 @@ class Execution:
 
     def __init__(self, buffers: Buffers) -> None:
         self._buffers = buffers
-        self._bound: dict[Hashable, Action] = {}
+        self.bound: dict[Hashable, Action] = {}
+        """By a call and the identities of its arrays. Gates look them up too."""
+        self.seconds = 0.0
+        """That the stock kernels have taken."""
         self.journal: Journal | None = None
 
     def run(self, call: Call, scalars: Scalars, passed: Mapping[str, Array]) -> None:
@@ -33,27 +37,28 @@ class Execution:
             return
         if self.journal:
             self.journal.before(call, scalars)
-        action = self.bind(call)
+        action, start = self.bind(call), perf_counter()
         if passed:
             action(**scalars, **passed)
         elif scalars:
             action(**scalars)
         else:
             action()
+        self.seconds += perf_counter() - start
 
     def bind(self, call: Call) -> Action:
         """To the arrays that its names denote now."""
         key: Hashable = call
         for names, name in call.named:
             key = key, names[name].identity
-        action = self._bound.get(key)
+        action = self.bound.get(key)
         if action is None:
-            action = self._bound[key] = self._bind(call)
+            action = self.bound[key] = self._bind(call)
         return action
 
     def forget(self) -> None:
         """Let go of all arrays, because one has left its container."""
-        self._bound.clear()
+        self.bound.clear()
 
     def _bind(self, call: Call) -> Action:
         launches = isinstance(call.op, Launch)

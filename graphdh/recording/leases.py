@@ -44,11 +44,13 @@ _FEW = 16
 class Taking:
     """One instruction of the script's taking one view. It is made while that instruction runs."""
 
-    __slots__ = ("is_whole", "stores", "taken")
+    __slots__ = ("is_whole", "stores", "taken", "times")
 
     def __init__(self, name: str, window: Window | None, writable: bool) -> None:
         site = current_site()
         self.taken = Taken(name, site, writable)
+        self.times = 0
+        """How often a gate could have learnt it."""
         self.is_whole = writable and not window
         self.stores = StoresAhead(user_frame()) if writable and not site.via else None
 

@@ -18,6 +18,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import perf_counter
 from weakref import ReferenceType, ref
 
 from graphdh.recording.signals import (
@@ -47,7 +48,9 @@ class CallLock:
         "_depth",
         "_interruptible_depth",
         "_lock",
+        "_taken_at",
         "is_held",
+        "seconds",
         "waiting",
     )
 
@@ -59,6 +62,8 @@ class CallLock:
         """By the calling thread. It turns true in the very instruction that takes the lock."""
         self._depth, self._interruptible_depth = 0, -1
         self._collects = False
+        self.seconds = self._taken_at = 0.0
+        """For how long it was held in all."""
         self._before_release: list[Callable[[], None]] = []
         _LOCKS.add(ref(self, _LOCKS.discard))
 
@@ -69,6 +74,7 @@ class CallLock:
         if self.waiting or not self._lock.acquire(False):
             self._wait()
         self._depth = 1
+        self._taken_at = perf_counter()
         self._collects = gc.isenabled()
         gc.disable()
 
@@ -81,11 +87,19 @@ class CallLock:
                     self._before_release.pop()()
             finally:
                 self._depth, self._interruptible_depth = 0, -1
+                self.seconds += perf_counter() - self._taken_at
                 if self._collects:
                     gc.enable()
                 self._lock.release()
         if PENDING:
-            _run_pending_if_free()
+            run_pending_if_free()
+
+    @property
+    def primitives(
+        self,
+    ) -> tuple[Callable[[], bool], Callable[[bool], bool], Callable[[], None], list[int]]:
+        """`is_held`, acquiring, releasing and `waiting`, for compiled code that takes it itself."""
+        return self.is_held, self._lock.acquire, self._lock.release, self.waiting
 
     @property
     def is_free(self) -> bool:
@@ -110,7 +124,7 @@ class CallLock:
         before = self._interruptible_depth
         try:
             self._interruptible_depth = self._depth
-            _run_pending_if_free()
+            run_pending_if_free()
             yield
         finally:
             self._interruptible_depth = before
@@ -163,7 +177,7 @@ def _is_busy() -> bool:
     return any(lock.is_held() and lock._depth != lock._interruptible_depth for lock in _locks())
 
 
-def _run_pending_if_free() -> None:
+def run_pending_if_free() -> None:
     if in_main_thread() and not _is_busy():
         run_pending(user_frame())
 

@@ -12,6 +12,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,7 @@ from graphdh.recording.execution import Execution
 from graphdh.recording.followers import Followers
 from graphdh.recording.foreign import ForeignArrays, Part
 from graphdh.recording.fragment import net_renaming
+from graphdh.recording.gates.running import LESSON, Runner, fresh_lesson
 from graphdh.recording.held import QuietArrays
 from graphdh.recording.instructions import Epoch
 from graphdh.recording.leases import Leases
@@ -53,6 +55,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 NO_ARRAYS: Mapping[str, Array] = {}
+_OFTEN, _VERY_OFTEN = 64, 1000
+"""A call that has run at once so often gets gates, if they are compiled; and has them compiled."""
 
 
 class NotCapturable(UsageError):
@@ -81,6 +85,7 @@ class Recorder:
         self.quiet = QuietArrays(self.lock, self._run_queue_for_script)
         self._leases = Leases(self.buffers, self.calls, self.log, self.quiet)
         self._brief = BriefLeases(self._leases, self.log, self.buffers, self.epoch)
+        self._runner = Runner(self.lock, self.log, self.execution, self._brief, self._leases)
         self._deferral: Deferral | None = None
         self._defers = False
         self._at_once = 0
@@ -127,6 +132,8 @@ class Recorder:
             # Under MPI, an access to queued results would have to wait for other ranks.
             self._defers = self.options.fast and self.is_recording and not self.agree
             self.quiet.configure(self._defers)
+            self._runner.forget()
+            self._runner.set_budget(0 if self._defers else math.inf)
             if self._deferral:
                 self._deferral.reconfigure(self.options)
 
@@ -135,7 +142,9 @@ class Recorder:
         if self._deferral is None:
             from graphdh.recording.deferral import Deferral  # The optimiser is slow to import.
 
-            self._deferral = Deferral(self.options, self.buffers, self.log, self.execution)
+            self._deferral = Deferral(
+                self.options, self.buffers, self.log, self.execution, self._runner
+            )
         return self._deferral
 
     # Calls. The caller holds the lock.
@@ -183,12 +192,25 @@ class Recorder:
             self.execution.run(call, call.scalars, passed)
         else:
             call.timed(self.execution.run, call, call.scalars, passed)
+            self._ask_for_gates(call)
         log.append(call)
+        if LESSON:
+            if held or self.agree or call.stock.waits_on:
+                LESSON.clear()
+            else:
+                self._runner.attend(call, passed)
         if held:
             self.after_op(held)
 
+    def _ask_for_gates(self, call: Call) -> None:
+        if call.count >= _OFTEN and self.is_recording and not self.agree:
+            from graphdh.recording.gates.installation import GATES  # slow to import
+
+            GATES.install([call], builds=call.count >= _VERY_OFTEN, wait=False)
+
     def _enqueue(self, call: Call, passed: Mapping[str, Array], deferral: Deferral) -> None:
         log = self.log
+        LESSON.clear()
         if log.waiting and not deferral.has_room_for(call, passed):
             self.flush()
             self.quiet.let_collector_run()
@@ -266,6 +288,7 @@ class Recorder:
     def _log_beside(self, calls: Sequence[Call]) -> None:
         """Record calls that have run, and that are nothing to the queue."""
         log = self.log
+        LESSON.clear()
         for each in calls:
             if not log.waiting:
                 log.append(each)
@@ -309,15 +332,18 @@ class Recorder:
 
         As the last of the queue, it can join the sweep of the kernel before it.
         """
+        lesson = fresh_lesson()
         if not self._refusal:
             if self.journal:
                 for view in views:
                     self.journal.note_external(view.op)
             self._log_beside(views)
         self.submit(call, results)
-        if self.log.waiting:
+        if waits := self.log.waiting:
             self.deferral.bare.update(foreign_arrays(call, results, self.buffers))
         self._run_queue(host_access=True)
+        if lesson and not (waits or self.agree):
+            self._runner.attend_access(lesson, (*views, call), results)
 
     def note(self, call: Call) -> None:
         """Record a call whose work is done apart."""
@@ -332,13 +358,21 @@ class Recorder:
         window: Window | None = None,
         writable: bool = True,
         name: str | None = None,
+        noting: Sequence[Call] = (),
     ) -> Array:
         """The array, or this view of it, for the script to keep as long as it likes.
 
-        It saves time to give the `name` by which the script asked for it.
+        A method that does nothing else gives the `name` by which the script asked for the array,
+        and any calls that it would be `noting` first.
         """
+        lesson = name and fresh_lesson()
+        for call in noting:
+            self.note(call)
         self._run_queue(host_access=True)
-        return self._brief.give(memory, name, window, writable, self.options.check)
+        view = self._brief.give(memory, name, window, writable, self.options.check)
+        if lesson and name and (lending := self._brief.last_lending(name, window)):
+            self._runner.attend_access(lesson, noting, NO_ARRAYS, lending)
+        return view
 
     def knows_leases_of(self, memory: BufferMemory) -> bool:
         self._brief.hand_over()
@@ -362,6 +396,7 @@ class Recorder:
             self._leases.copy_values(held)
 
     def _run_queue(self, host_access: bool) -> None:
+        LESSON.clear()
         if self.captured is not None or self._refusal:
             raise NotCapturable(
                 "dh.capture() records calls without running them, so it can hold only kernel "
@@ -392,6 +427,10 @@ class Recorder:
         """Layouts or boundaries are changing, after which the same line may mean another op."""
         self.flush()
         self.epoch.end()
+        self._forget_shortcuts()
+
+    def _forget_shortcuts(self) -> None:
+        self._runner.forget()
         if self._deferral:
             self._deferral.forget()
 
@@ -409,9 +448,12 @@ class Recorder:
     def begin_at_once(self) -> None:
         """No call waits until the matching `end_at_once`."""
         self._at_once += 1
+        self._runner.set_budget(math.inf)
 
     def end_at_once(self) -> None:
         self._at_once -= 1
+        if self._defers and not self._at_once:
+            self.deferral.admission.begin_anew()
 
     @contextmanager
     def capturing(self) -> Iterator[CapturedBody]:
@@ -476,8 +518,7 @@ class Recorder:
             self.flush()
         finally:
             self.execution.forget()
-            if self._deferral:
-                self._deferral.forget()
+            self._forget_shortcuts()
             self._brief.hand_over()
             for number in dropped:
                 for memory in self.buffers.clear_container(number):
@@ -521,6 +562,7 @@ class Recorder:
                 if self.journal:
                     self.journal.close()
                 self._brief.forget()
+                self._forget_shortcuts()
                 self._leases.forget_all()
                 _RECORDING.discard(self)
                 _DISTRIBUTED.discard(self)

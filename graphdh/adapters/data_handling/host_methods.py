@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import IO, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -21,8 +22,10 @@ from graphdh.ir.buffer import Side
 from graphdh.ir.ops import Within
 from graphdh.recording import movement
 from graphdh.recording.call import Call, Scalars
+from graphdh.recording.gates.shortcuts import Conditions, allow_gate, is_immutable
 from graphdh.recording.host_calls import cells_of, host_call, note_custom_data
 from graphdh.recording.sites import makes_calls_within
+from graphdh.runtime.backends.stock import indices
 
 T = TypeVar("T")
 Slices: TypeAlias = Sequence[int | float | slice] | None
@@ -108,8 +111,7 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
         with table.lock:
             known, memory = table.selections.get(subject), table.names[Side.HOST].get(name)
             if known and memory and not memory.exposed:
-                table.recorder.note(known.call)
-                return table.recorder.lease(memory, known.window, False, name)
+                return table.recorder.lease(memory, known.window, False, name, [known.call])
             view: Array = table.directly(super().gather_array, name, *args, **kwargs)
             cells = cells_of(table, name, view)
             call = host_call(table, "gather_array", reads={name: cells})
@@ -212,10 +214,22 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
 
         def recognise() -> Selection:
             cells = cells_of(table, name, self._selected(name, *selection))
-            return Selection(host_call(table, what, reads={name: cells}))
+            memory, kind = table.names[Side.HOST][name], type(self)
+            boxes = list(islice(indices(cells, memory.buffer.value_shape), 2)) if cells else []
+            own = kind.iterate, kind.reduce_float_sequence
+            is_plain = len(boxes) == 1 and own == (
+                HostMethods.iterate,
+                HostMethods.reduce_float_sequence,
+            )
+            call = host_call(table, what, reads={name: cells})
+            return Selection(call, box=boxes[0] if is_plain else None)
 
         with table.lock:
             known = table.selections.get_or_make(_subject(what, name, selection), recognise)
+            array = table.names[Side.HOST][name].array
+            if known.box and known.call.count and type(array) is np.ndarray:
+                # On a small grid, stock takes several times as long to find the cells again.
+                return table.recorder.perform(known.call, getattr(array[known.box], what))
             return self._perform(
                 known.call, partial(getattr(super(), what), name, *selection, reduce)
             )
@@ -303,6 +317,14 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
             self._perform(host_call(table, "load_all", writes=cells, file=_path(file)), load)
             for name in names if synchronise else ():
                 self.to_gpu(name)
+
+
+allow_gate(
+    HostMethods,
+    "gather_array",
+    HostMethods.gather_array,
+    lambda _, *arguments, **__: Conditions() if is_immutable(arguments) else None,
+)
 
 
 def _path(file: File) -> str:

@@ -13,6 +13,7 @@ from graphdh.adapters.data_handling.stand_ins import allocates_empty
 from graphdh.arrays import Array, is_array
 from graphdh.ir.buffer import Side
 from graphdh.recording.array_table import ArrayTable
+from graphdh.recording.gates.shortcuts import Conditions, allow_gate
 
 
 class ArrayMapping(MutableMapping[str, Array]):
@@ -140,6 +141,14 @@ class ArrayMapping(MutableMapping[str, Array]):
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+allow_gate(
+    ArrayMapping,
+    "__getitem__",
+    ArrayMapping.__getitem__,
+    lambda mapping, _: Conditions([(mapping, "_detached")]),
+)
 
 
 def _require_array(name: str, value: object) -> None:

@@ -24,6 +24,8 @@ class Selection(NamedTuple):
 
     call: Call
     window: Window | None = None
+    box: tuple[int | slice, ...] | None = None
+    """Selects the cells in the array, where NumPy alone may do the work."""
 
 
 class HandlingTable(Container):

@@ -10,6 +10,7 @@ import numpy as np
 from graphdh.adapters.patch_data.table import PatchTable
 from graphdh.arrays import is_array
 from graphdh.ir.buffer import Name
+from graphdh.recording.gates.shortcuts import allow_gate
 from graphdh.recording.recorder import NotCapturable
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
@@ -149,6 +150,9 @@ class Entries(MutableMapping[object, object]):
 
     def __repr__(self) -> str:
         return repr(self.copy())
+
+
+allow_gate(Entries, "__getitem__", Entries.__getitem__)
 
 
 def entries_of(data: object) -> Entries | None:

@@ -6,14 +6,17 @@ import copyreg
 import ctypes
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import getitem
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
 from graphdh.ir.ops import Launch
+from graphdh.recording.call import Call
+from graphdh.recording.call_log import ROLLED_AT_ONCE
 from graphdh.recording.gates.expected import ExpectedCalls
+from graphdh.recording.gates.running import ENTRIES, LESSON, end_lesson
 from graphdh.recording.gates.shortcuts import GATED_PLACES, learn, may_be_gated
 from graphdh.runtime import libraries
 
@@ -40,25 +43,31 @@ class _Gates:
         """Have the gates count down what was just loaded. With `wait`, they are compiled first."""
         if expected.lap.is_served and self._following == (id(expected), expected.thread):
             return
-        self._exports = self._exports or self._load(expected, wait)
+        self.install(expected.lap.times, wait or expected.taken >= _WORTH_COMPILING, wait)
+        if not self._exports:
+            return
+        left, waiting = ctypes.byref(expected.left), expected.lock.waiting
+        self._exports.follow(expected, expected.current, waiting, left, expected.thread)
+        self._following, expected.lap.is_served = (id(expected), expected.thread), True
+
+    def install(self, calls: Iterable[Call], builds: bool, wait: bool) -> None:
+        """Put the gates in place, if they are compiled. With `builds`, that is begun."""
+        self._exports = self._exports or self._load(calls, builds, wait)
         if not self._exports:
             return
         for owner, name in GATED_PLACES:
             if may_be_gated(method := vars(owner)[name]):
                 setattr(owner, name, self._exports.gate_class(method))
-        left, waiting = ctypes.byref(expected.left), expected.lock.waiting
-        self._exports.follow(expected, expected.current, waiting, left, expected.thread)
-        self._following, expected.lap.is_served = (id(expected), expected.thread), True
 
-    def _load(self, expected: ExpectedCalls, wait: bool) -> _Exports | None:
+    def _load(self, calls: Iterable[Call], builds: bool, wait: bool) -> _Exports | None:
         if self._library is None and self._possible:
-            self._library = _library_for(expected)
+            self._library = _library_for(calls)
         # Looking for the library takes longer than a short queue does.
         if self._library is None or (not wait and monotonic() < self._next_try):
             return None
         self._next_try = monotonic() + _BETWEEN_TRIES
         try:
-            if wait or expected.taken >= _WORTH_COMPILING:
+            if builds:
                 libraries.build([self._library], urgent=wait)
                 libraries.wait([self._library], float("inf") if wait else 0)
             loaded = self._library.load()
@@ -68,13 +77,14 @@ class _Gates:
         return _exports_of(loaded) if loaded else None
 
 
-def _library_for(expected: ExpectedCalls) -> libraries.Library | None:
+def _library_for(calls: Iterable[Call]) -> libraries.Library | None:
     """It takes the compiler of one of the loop's kernels, which is known to work here."""
-    ops = (call.op for call in expected.lap.times)
+    ops = (call.op for call in calls)
     sources = (op.kernel.host_source for op in ops if isinstance(op, Launch))
     if not (compiler := next((each.compiler for each in sources if each), None)):
         return None
-    text = Path(__file__).with_name("gate.hpp").read_text(encoding="utf-8")
+    parts = (Path(__file__).with_name(name) for name in ("shortcut.hpp", "running.hpp", "gate.hpp"))
+    text = "".join(part.read_text(encoding="utf-8") for part in parts)
     folders = (sysconfig.get_path(each) for each in ("include", "platinclude"))
     flags = (*(f"-I{each}" for each in folders), f"-DBUILT_FOR={sys.hexversion}")
     return libraries.library(text, (*compiler, *flags))
@@ -83,7 +93,8 @@ def _library_for(expected: ExpectedCalls) -> libraries.Library | None:
 def _exports_of(loaded: ctypes.CDLL) -> _Exports:
     an_object, prototype = ctypes.py_object, ctypes.PYFUNCTYPE
     follows = prototype(None, an_object, an_object, an_object, ctypes.c_void_p, ctypes.c_ulong)
-    gate_class = prototype(an_object, an_object)(("graphdh_gate_class", loaded))(learn)
+    make_class = prototype(an_object, an_object)(("graphdh_gate_class", loaded))
+    gate_class = make_class((learn, end_lesson, ENTRIES, LESSON, ROLLED_AT_ONCE))
     copyreg.pickle(gate_class, lambda gate: (getitem, ([gate.__wrapped__], 0)))  # as its method
     return _Exports(gate_class, follows(("graphdh_follow", loaded)))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import NamedTuple, TypeAlias, TypeVar
 from weakref import ReferenceType, WeakKeyDictionary, ref
@@ -16,7 +16,7 @@ from graphdh.recording.call import Call
 from graphdh.recording.gates.expected import ExpectedCalls, Load
 from graphdh.recording.sites import calling_frames, current_site, user_frame
 
-Method: TypeAlias = Callable[..., None]
+Method: TypeAlias = Callable[..., object]
 F = TypeVar("F", bound=Method)
 
 _IMMUTABLE = (float, int, str, np.number, np.bool_, type(None))
@@ -31,7 +31,7 @@ class Conditions(NamedTuple):
 
 
 class Shortcut(NamedTuple):
-    """gate.hpp reads these fields by position.
+    """shortcut.hpp reads these fields by position.
 
     It outlasts a load, so it refers weakly to the arguments, and to all that `attributes` names.
     """
@@ -98,18 +98,11 @@ def learn(
             return
         cycle, known = expected.lap.calls, load.shortcuts
         calls = [cycle[-n % len(cycle)] for n in range(before, expected.left.value, -1)]
-        if _all_from_this_line(calls):
-            frames = _frames(sys._getframe(1), calling_frames(user_frame())[-1])
-            old = known[-before % len(cycle)]
-            new = _shortcut(method, frames, given, keywords or (), calls)
-            around, count = cycle * 2, len(calls)
-            for place, call in enumerate(cycle):  # The lap may hold a loop, unrolled.
-                if (
-                    call is calls[0]
-                    and known[place] is old
-                    and around[place : place + count] == calls
-                ):
-                    known[place] = new
+        old, new = known[-before % len(cycle)], shortcut_for(method, given, keywords or (), calls)
+        around, count = cycle * 2, len(calls)
+        for place, call in enumerate(cycle):  # The lap may hold a loop, unrolled.
+            if call is calls[0] and known[place] is old and around[place : place + count] == calls:
+                known[place] = new
 
 
 def _all_from_this_line(calls: Sequence[Call]) -> bool:
@@ -120,20 +113,28 @@ def _all_from_this_line(calls: Sequence[Call]) -> bool:
     return len(own) == len(calls)
 
 
-def _shortcut(
+def shortcut_for(
     method: Method,
-    frames: tuple[tuple[CodeType, int], ...],
     given: tuple[object, ...],
     keywords: tuple[str, ...],
     calls: Sequence[Call],
-) -> Shortcut | bool:
-    """False if there can be none, so that the gate stops asking."""
+    results: Container[str] = (),
+) -> Shortcut | bool | None:
+    """For a gate that has just called `method(*given)`, which made these calls.
+
+    False if there can never be one, and None if this lesson was spoilt. The keywords that are
+    `results` give arrays, which must be the same objects each time.
+    """
+    if not _all_from_this_line(calls):
+        return None
     positional = len(given) - len(keywords)
     by_keyword = dict(zip(keywords, given[positional:], strict=True))
     conditions = _CONDITIONS[method](*given[:positional], **by_keyword)
     # A proof that lets a call on the script's arrays wait also keeps their layouts as they are.
-    kinds = (*_IMMUTABLE, np.ndarray) if all(call.stock.waits_on for call in calls) else _IMMUTABLE
-    if not (conditions and all(isinstance(value, kinds) for value in by_keyword.values())):
+    if calls and all(call.stock.waits_on for call in calls):
+        results = [name for name, value in by_keyword.items() if isinstance(value, np.ndarray)]
+    values = [value for name, value in by_keyword.items() if name not in results]
+    if not (conditions and all(map(is_immutable, values))):
         return False
     arrays = map(in_host_memory, conditions.arrays)
     dense = [each for each in arrays if each is not None and each.flags.c_contiguous]
@@ -145,7 +146,7 @@ def _shortcut(
     watched = ((it, name, getattr(it, name)) for it, name in conditions.attributes)
     return len(dense) == len(conditions.arrays) and Shortcut(
         method,
-        frames,
+        _frames(_gates_caller(), calling_frames(user_frame())[-1]),
         tuple(learn if at in free.values() else _weak(each) for at, each in enumerate(given)),
         keywords,
         tuple((_weak(it), name, _weak(value)) for it, name, value in watched),
@@ -153,6 +154,12 @@ def _shortcut(
         tuple((call, tuple(_scalars(call, free))) for call in calls),
         tuple(call.swaps for call in calls if call.swaps),
     )
+
+
+def is_immutable(value: object) -> bool:
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    return all(map(is_immutable, value)) if type(value) is tuple else isinstance(value, _IMMUTABLE)
 
 
 def _may_change(keyword: str, value: object, calls: Sequence[Call]) -> bool:
@@ -178,6 +185,14 @@ def _weak(value: object) -> object:
     if isinstance(value, ReferenceType):
         return object()  # which nothing equals
     return ref(value) if type(value).__weakrefoffset__ else value
+
+
+def _gates_caller() -> FrameType:
+    """A gate has no frame of its own, so this is the first above those of this package."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return frame
 
 
 def _frames(frame: FrameType, last: FrameType) -> tuple[tuple[CodeType, int], ...]:

@@ -82,7 +82,7 @@ CASES = [
     (kept_snapshot, "still holds the 'u' that it took here", "snapshot = "),
     (kept_for_writing, "take it again wherever you write", "source = "),
     (own_array, "copy its values instead", 'heat.dh.cpu_arrays["u"] = values'),
-    (frequent_access, "every ten steps or more", "heat.dh.max"),
+    (frequent_access, "every twenty steps or more", "heat.dh.max"),
     (passed_arrays, "leave it to dh.run_kernel", "heat.diffuse("),
     (custom_functor, "leave `functor` out", "self.exchange()"),
     (python_in_time_loop, "from a pre- or post-run function", "loop.run"),
