@@ -16,6 +16,7 @@ from graphdh.ir.kernel import Role, Source, is_fast_math
 from graphdh.ir.ops import Exchange, Fill, Launch, Op, Transfer
 from graphdh.ir.printer import format_op
 from graphdh.planning.grid import Grid, grid_of
+from graphdh.planning.links import Link, links_of
 
 Work: TypeAlias = Launch | Exchange | Transfer | Fill
 
@@ -62,9 +63,14 @@ class Stage(AccessPattern):
         return grid if grid.rings else None
 
     @cached_property
+    def links(self) -> tuple[Link, ...]:
+        """The copies that stand in for a boundary kernel, if it only makes those."""
+        return links_of(self, self.grid.rings[0].extent) if self.grid else ()
+
+    @cached_property
     def source(self) -> Source | None:
         """The code of a kernel call. Whatever is not cut keeps pystencils' own, and its threads."""
-        if not isinstance(self.op, Launch):
+        if not isinstance(self.op, Launch) or self.links:
             return None
         kernel = self.op.kernel
         return kernel.source if kernel.side is Side.HOST and not self.grid else kernel.host_source
@@ -144,7 +150,7 @@ def require_native_moves(op: Exchange | Transfer | Fill) -> None:
 
 
 def _require_callable(stage: Stage, op: Launch) -> None:
-    source, name = stage.source, op.kernel.name
+    source, name = op.kernel.host_source if stage.links else stage.source, op.kernel.name
     if source is None or op.kernel.host_source is None:
         raise NotNative(
             f"kernel {name!r} has no code that a loop on the host can call; "

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphdh.codegen.cpp import kernels
 from graphdh.codegen.cpp.flags import Flags
-from graphdh.codegen.cpp.moves import Place, moves
+from graphdh.codegen.cpp.moves import Place, moves_of
 from graphdh.codegen.cpp.scalars import WORD, scalar_rows, scalar_types
 from graphdh.codegen.cpp.text import comment, identifier, literal
 from graphdh.ir.buffer import Buffer, Side
@@ -83,10 +83,9 @@ class Definitions:
     def _run(self, stage: Stage, name: str) -> Iterator[str]:
         part = " &part" if stage.grid or not stage.source or stage.source.partial else " &"
         yield f"__attribute__((flatten)) void {name}(const Call &call, const Part{part}) {{"
-        if isinstance(stage.op, Launch):
-            assert stage.source
+        if stage.source:
             yield kernels.call(stage, stage.source, self._namespaces[stage], {}, self)
-        elif listed := moves(stage.op, {}):
+        elif listed := moves_of(stage, {}):
             yield "    static const Move moves[]{"
             for move in listed:
                 box = [(axis.start, axis.stop) for axis in move.box]

@@ -1,4 +1,4 @@
-"""Exchanges, transfers and fills, as the `Move`s of moves.hpp."""
+"""Exchanges, transfers, fills and the links of walls, as the `Move`s of moves.hpp."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from itertools import product
 from typing import NamedTuple
 
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.ops import Exchange, Fill, Transfer
+from graphdh.ir.ops import Exchange, Fill, Launch, Transfer
 from graphdh.ir.region import Region
 from graphdh.planning.grid import grid_of
 from graphdh.planning.padding import Strides
-from graphdh.planning.stage import MAX_AXES
+from graphdh.planning.stage import MAX_AXES, Stage
 
 
 class Place(NamedTuple):
@@ -34,6 +34,27 @@ class Stored(NamedTuple):
 
     buffer: Buffer
     strides: tuple[int, ...]
+
+
+def moves_of(stage: Stage, strides: Strides) -> list[Move]:
+    """Those of a stage that has no `source`."""
+    if not isinstance(stage.op, Launch):
+        return moves(stage.op, strides)
+    assert stage.grid
+    axes, missing = stage.grid.axes, MAX_AXES - len(stage.grid.axes)
+
+    def place(buffer: Buffer, index: tuple[int, ...]) -> Place:
+        steps = strides.get(buffer, buffer.strides)
+        offset = sum(at * step for at, step in zip(index, steps, strict=False))
+        return Place(buffer, offset, (*(steps[axis] for axis in axes), *(0,) * missing))
+
+    found = []
+    for cells, target, to, source, start in stage.links:
+        ends = place(target, to), place(source, start)
+        for box in cells.boxes():
+            ordered = (*(box[axis] for axis in axes), *(range(1),) * missing)
+            found.append(Move(ordered, target.itemsize, *ends))
+    return found
 
 
 def moves(op: Exchange | Transfer | Fill, strides: Strides) -> list[Move]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import cast
 
 from graphdh.codegen.cpp import kernels
 from graphdh.codegen.cpp.definitions import (
@@ -20,7 +21,7 @@ from graphdh.codegen.cpp.text import FOR_KERNELS, comment, fixed, literal
 from graphdh.codegen.cpp.time_loop import time_loop
 from graphdh.ir.buffer import Buffer, Name, Origin
 from graphdh.ir.errors import GraphdhError
-from graphdh.ir.ops import Bind, Loop
+from graphdh.ir.ops import Bind, Launch, Loop
 from graphdh.ir.program import Program, walk
 from graphdh.ir.renaming import renaming, swap_period
 from graphdh.ir.resolve import resolve
@@ -98,7 +99,9 @@ class LoopFile:
             raise CannotExport(f"array {odd.array!r} is stored backwards: copy it first")
 
     def parts(self) -> Iterator[str]:
-        flags = Flags(stage.source.compiler for stage in self._staged.stages if stage.source)
+        launches = (stage for stage in self._staged.stages if isinstance(stage.op, Launch))
+        sources = (stage.source or cast(Launch, stage.op).kernel.host_source for stage in launches)
+        flags = Flags(source.compiler for source in sources if source)
         yield self._heading(f"{flags.command} -c this_file.cpp")
         yield fixed("interface.hpp")
         yield "#ifndef GRAPHDH_INTERFACE_ONLY\n"

@@ -208,6 +208,37 @@ def test_an_index_list_whose_entries_may_collide_and_are_written(cells, strategy
     replay(world, strategy, Loop(17, (exchange, walls, *rest)))
 
 
+@cache
+def bounce():
+    u = ps.fields("u: [2D]", layout="fzyx")
+    entries = ps.Field.create_generic("entries", 1, ENTRY, field_type=ps.FieldType.INDEXED)
+    to = ps.TypedSymbol("to", "int64")
+    body = [ps.Assignment(to, entries[0]("to")), ps.Assignment(u[to, 0], u.center)]
+    return compiled(body, index_field=entries, skip_independence_check=True)
+
+
+WALLS = [(x, y, to) for y in range(1, 25) for x, to in ((1, -1), (7, 1))]
+
+
+@each_strategy
+@pytest.mark.parametrize(
+    ("cells", "as_boxes"),
+    [
+        (WALLS, True),
+        (WALLS[::6], False),
+        ([*WALLS, (2, 3, -2)], False),
+        ([*WALLS, (2, 3, -1)], False),
+    ],
+    ids=["flat", "scattered", "two links into one cell", "a link into another's source"],
+)
+def test_walls_that_only_copy_are_boxes_where_their_order_is_free(cells, as_boxes, strategy):
+    world = World((7, 24), periodic=(False, True)).add("u", "v")
+    world.add_list("entries", np.array([(*cell, 0) for cell in cells], ENTRY))
+    body = (world.launch(bounce(), u="u", entries="entries"), *step(world, weighted_sum(star(2))))
+    replay(world, strategy, Loop(17, body))
+    assert bool(StageGraph(resolve(world.program(*body)).body).stages[0].links) == as_boxes
+
+
 def test_lbmpys_boundaries_are_tiled_with_its_stream_kernel(monkeypatch):
     monkeypatch.syspath_prepend(WORKLOADS)
     monkeypatch.setattr("sys.argv", ["free_slip.py", "--steps", "1"])

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from graphdh.arrays import HostArray
 from graphdh.codegen.cpp.kernels import sorted_list
-from graphdh.codegen.cpp.moves import Move, moves
+from graphdh.codegen.cpp.moves import Move, moves_of
 from graphdh.codegen.cpp.text import FOR_STAGES, fixed
 from graphdh.codegen.cpp.unit import ENTRY, kernel_unit
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.ops import Launch
 from graphdh.planning.grid import Grid
 from graphdh.planning.padding import Strides
 from graphdh.planning.stage import Stage
@@ -150,10 +149,10 @@ class Variant:
         positions = {buffer: at for at, buffer in enumerate(self.graph.buffers)}
         loaded = dict(zip(self._units, self.libraries, strict=True))
         for stage, waits in zip(self.graph.stages, self.graph.waits, strict=True):
-            if isinstance(stage.op, Launch):
+            if stage.source:
                 run = _address(getattr(loaded[stage].load(), ENTRY))
                 numbers = [n if isinstance(n, int) else positions[n] for n in self._units[stage][2]]
-                listed = stage.index_list and stage.source and stage.source.partial
+                listed = stage.index_list and stage.source.partial
                 self._table.add(run, numbers, stage.grid, waits, _sorted(stage) if listed else ())
             else:
                 numbers = move_numbers(_moves(stage, self._strides_of(stage)), positions)
@@ -177,8 +176,7 @@ def _unit(stage: Stage, strides: _Strides) -> tuple[str, tuple[str, ...], list[i
 
 @lru_cache(maxsize=1 << 10)
 def _moves(stage: Stage, strides: _Strides) -> list[Move]:
-    assert not isinstance(stage.op, Launch)
-    return moves(stage.op, dict(strides))
+    return moves_of(stage, dict(strides))
 
 
 def _address(function: ctypes._NamedFuncPointer) -> int:
