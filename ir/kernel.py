@@ -112,6 +112,8 @@ class Kernel:
     """Whether the script said which cells to visit, by `ghost_layers` or `iteration_slice`."""
     cell_function: CellFunction | None = None
     """For a device kernel whose cells need nothing of each other's threads."""
+    parallel_axes: tuple[int, ...] = ()
+    """The counters whose values go to different threads: all on a GPU, OpenMP's on the host."""
     body: Body | None = None
     """None if it could not be captured, and in a trace of format 1."""
 

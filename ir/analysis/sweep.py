@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from graphdh.ir.buffer import Margins
-from graphdh.ir.ops import Argument, Launch
+from graphdh.ir.ops import Argument, Effect, Launch
 from graphdh.ir.region import EMPTY, Region
 
 Points: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
@@ -74,6 +74,12 @@ def margins_left(launch: Launch, argument: Argument) -> Margins:
 def narrowest(first: Margins, second: Margins) -> Margins:
     """The cells that both leave."""
     return tuple((min(a, c), min(b, d)) for (a, b), (c, d) in zip(first, second, strict=True))
+
+
+def fills(effect: Effect) -> bool:
+    """Whether it gives the buffer new contents, unlike a source or a wall, which touch it up."""
+    inner = effect.buffer.inner
+    return 4 * (effect.must_write & inner).size > inner.size
 
 
 def is_pointwise(launch: Launch) -> bool:

@@ -140,7 +140,7 @@ class Evaluation:
                 return _given(values[0][_clipped(values[1:], values[0].shape)], kind)
             case ex.Select():
                 return _chosen(values[0], operands[1], operands[2])
-            case ex.Undefined(kind) | ex.Address(kind) | ex.OpaqueValue(kind):
+            case ex.Undefined(kind) | ex.Address(kind) | ex.Random(kind) | ex.OpaqueValue(kind):
                 return _given(0.5, kind)
             case ex.Cast():
                 return self._computed(node, values[0], operands)

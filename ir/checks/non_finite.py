@@ -41,7 +41,7 @@ def non_finite(events: Sequence[Event], history: History) -> Iterator[Candidate]
     ]
     earlier = [each for each in calls if each[0].index <= origin.earlier_calls]
     for event, use in (earlier or calls)[-1:]:
-        yield Candidate(_finding(origin, event, use), (use.buffer,))
+        yield Candidate(_finding(origin, event, use), (use.buffer, *(u.buffer for u in event.uses)))
 
 
 def _finding(origin: NonFinite, event: Event, use: Use) -> Finding:

@@ -23,17 +23,21 @@ from graphdh.ir.checks.events import events_of
 from graphdh.ir.checks.finding import Finding, Findings
 from graphdh.ir.checks.ghost_too_thin import ghost_too_thin
 from graphdh.ir.checks.history import History
+from graphdh.ir.checks.incomplete_restart import incomplete_restart
 from graphdh.ir.checks.lost_write import lost_write
+from graphdh.ir.checks.missing_swap import missing_swap
 from graphdh.ir.checks.non_finite import non_finite
 from graphdh.ir.checks.out_of_bounds import out_of_bounds
 from graphdh.ir.checks.over_budget import unchecked, unsought_waste
 from graphdh.ir.checks.own_ghost_layers import with_own_ghost_layers
+from graphdh.ir.checks.parallel_race import parallel_race
 from graphdh.ir.checks.protocol import Candidate
 from graphdh.ir.checks.stale_binding import stale_binding
 from graphdh.ir.checks.stale_boundary import open_boundary, stale_boundary
 from graphdh.ir.checks.stale_ghost import stale_ghost
 from graphdh.ir.checks.stale_index_list import stale_index_list
 from graphdh.ir.checks.stale_side import stale_side
+from graphdh.ir.checks.time_levels import time_levels
 from graphdh.ir.checks.unequal_ghosts import unequal_ghosts
 from graphdh.ir.checks.uninitialized_read import uninitialized_read
 from graphdh.ir.checks.unseen import unrecorded, unseen
@@ -41,6 +45,7 @@ from graphdh.ir.checks.unused_array import unused_array
 from graphdh.ir.checks.waste import REPEATED_WORK, WASTE, waste
 from graphdh.ir.checks.wording import describe_handlings
 from graphdh.ir.checks.wrapping import never_wrapped
+from graphdh.ir.checks.write_across_swap import write_across_swap
 from graphdh.ir.checks.wrong_parity import wrong_parity
 from graphdh.ir.checks.wrong_side_swap import wrong_side_swap
 from graphdh.ir.errors import GraphdhError
@@ -64,7 +69,12 @@ CHECKS = (
     stale_side,
     lost_write,
     uninitialized_read,
+    write_across_swap,
+    parallel_race,
     non_finite,
+    missing_swap,
+    time_levels,
+    incomplete_restart,
     unused_array,
     unseen,
     never_wrapped,

@@ -18,7 +18,7 @@ from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.reads import bad_reads
 from graphdh.ir.checks.wording import actor, at, just_before, literal, runs_time_loop
 
-_CONSEQUENCES = "stale-ghost", "uninitialized-read"
+_CONSEQUENCES = "stale-ghost", "uninitialized-read", "missing-swap"
 
 
 class _Call(NamedTuple):

@@ -55,7 +55,7 @@ def uninitialized_read(events: Sequence[Event], history: History) -> Iterator[Ca
             cells=f"unwritten cells read: {describe_cells(cells, buffer)}",
             help=fix,
         )
-        yield Candidate(finding, (buffer,))
+        yield Candidate(finding, (buffer,), explains=("non-finite",))
 
 
 def _cause(read: FlawedRead, history: History) -> str:

@@ -17,7 +17,14 @@ from graphdh.ir.checks.history import History
 from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.wording import actor, at
 
-_EXPLAINS = ("stale-host", "stale-device", "lost-write", "uninitialized-read", "stale-ghost")
+_EXPLAINS = (
+    "stale-host",
+    "stale-device",
+    "lost-write",
+    "uninitialized-read",
+    "stale-ghost",
+    "missing-swap",
+)
 
 
 @reports(errors=["wrong-side-swap"])
@@ -136,6 +143,5 @@ def _finding(suspect: _Suspect) -> Finding:
         f"{first.array!r} and {second.array!r} are swapped on the {first.side}, "
         f"but the kernels use them on the {first.side.other}",
         cause=f"{actor(writer)}, called {at(writer)}, keeps the arrays it had",
-        caused_by=writer,
         help=f"give this swap gpu={first.side is Side.HOST}",
     )

@@ -18,7 +18,13 @@ from graphdh.adapters.kernels.footprint.regions import Footprint, Footprints
 from graphdh.adapters.kernels.footprint.stencil import Stencil
 from graphdh.adapters.kernels.footprint.views import stripped
 from graphdh.adapters.kernels.signature import parities, signature, stable_name
-from graphdh.adapters.kernels.source import built_by, cell_function, host_source, stock_source
+from graphdh.adapters.kernels.source import (
+    built_by,
+    cell_function,
+    host_source,
+    parallel_axes,
+    stock_source,
+)
 from graphdh.adapters.patches import Patch
 from graphdh.ir.body.formula import formula, operations
 from graphdh.ir.body.substitution import with_scalars
@@ -248,6 +254,7 @@ def _with_code(described: Kernel, kernel: StockKernel, compiler: tuple[str, ...]
             described,
             source=built_by(stock, compiler) if on_host else stock,
             cell_function=cell_function(kernel, described.body, stock),
+            parallel_axes=parallel_axes(kernel, described.body, stock),
         )
         if (on_host or compiler) and (native := host_source(kernel, described.body, stock)):
             described = replace(described, host_source=built_by(native, compiler))

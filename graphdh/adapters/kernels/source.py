@@ -14,6 +14,7 @@ from dataclasses import replace
 from pystencils.codegen import Kernel
 from pystencils.include import get_pystencils_include_path
 
+from graphdh.adapters.kernels.capture import capture_of
 from graphdh.adapters.kernels.host_version import host_version
 from graphdh.adapters.kernels.signature import parameters, stable_name
 from graphdh.ir.body import expressions as ex
@@ -57,6 +58,23 @@ def cell_function(kernel: Kernel, body: Body | None, stock: Source) -> CellFunct
         return None
     axes = tuple(sweep.counter.axis for sweep in reversed(body.sweeps))
     return CellFunction(source, axes, over_list=bool(body.index_list))
+
+
+def parallel_axes(kernel: Kernel, body: Body | None, stock: Source) -> tuple[int, ...]:
+    """OpenMP shares out the outermost loop, and as many more as the kernel's options collapse."""
+    axes = tuple(sweep.counter.axis for sweep in body.sweeps) if body else ()
+    if kernel.target.is_gpu():
+        return axes
+    if not stock.threaded:
+        return ()
+    if (call := capture_of(kernel).generator_call) is None:
+        return axes[:1]
+    options = call.config.cpu
+    if options.openmp.get_option("num_threads") == 1:
+        return ()
+    blocks = getattr(options, "loop_blocking", None)  # Loops over blocks come first.
+    blocked = tuple(axis for axis in axes if blocks and blocks[axis] is not None)
+    return (blocked or axes)[: options.openmp.get_option("collapse") or 1]
 
 
 def built_by(source: Source, compiler: tuple[str, ...]) -> Source:

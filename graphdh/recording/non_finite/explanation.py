@@ -32,7 +32,7 @@ def explained(origin: NonFinite, view: KernelView, visit: int, label: int) -> No
         if isinstance(each, ex.Load | ex.Member | ex.Scalar) and each.type.is_float
     }
     origin = replace(origin, reads=tuple(reads.items()))
-    if node is None or any(isinstance(each, ex.OpaqueValue) for each in inputs):
+    if node is None or any(isinstance(each, ex.Random | ex.OpaqueValue) for each in inputs):
         return origin  # The values of its parts are not known.
     vanished = (each for each in inputs[::-1] if _underflows(each, evaluation))
     part = FailedPart(

@@ -40,8 +40,9 @@ def test_a_fault_gives_its_marked_finding_alone_and_its_fix_gives_none(script, r
     expected = [(*mark.groups(), str(script), n) for n, mark in marks if mark]
 
     found = record(script).check().at_least("warning")
-    any_array = any(array == "*" for _, array, *_ in expected)
-    assert [(e.code, "*" if any_array else e.array, e.file, e.line) for e in found] == expected
+    assert [(e.code, e.file, e.line) for e in found] == [(c, *at) for c, _, *at in expected]
+    for finding, (_, arrays, *_) in zip(found, expected, strict=True):
+        assert arrays == "*" or finding.array in arrays.split("|")
     assert not record(script, "--fixed").check().at_least("warning")
 
 

@@ -7,12 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.programs import mutants, random_program, run, shows_the_same
 
-from graphdh.ir.checks.run import NOTES, check
+from graphdh.ir.checks.run import NOTES, WARNINGS, check
 from graphdh.ir.loops import unrolled
 from graphdh.ir.ops import Swap, Transfer
 from graphdh.ir.program import walk
 
 SEEDS = st.integers(0, 2**32)
+MILD = (*NOTES, *WARNINGS)
+"""Random programs compute much that they never use."""
 
 
 @settings(max_examples=60)
@@ -20,7 +22,7 @@ SEEDS = st.integers(0, 2**32)
 def test_a_correct_program_gets_no_error(device, seed):
     sample = random_program(seed)
     assert shows_the_same(run(sample.program, device), run(sample.reference, device))
-    assert not check(sample.program, NOTES)
+    assert not check(sample.program, MILD)
 
 
 def test_removing_a_transfer_or_an_exchange_that_changes_the_result_is_reported(device):
@@ -32,7 +34,7 @@ def test_removing_a_transfer_or_an_exchange_that_changes_the_result_is_reported(
         for mutant, removed in mutants(program):
             if not shows_the_same(run(mutant, device), expected):
                 # Around a swap on one side, old values may be what the script wants.
-                found[swaps and isinstance(removed, Transfer), bool(check(mutant, NOTES))] += 1
+                found[swaps and isinstance(removed, Transfer), bool(check(mutant, MILD))] += 1
     assert found[False, False] == 0 < found[False, True]
     assert found[True, True] >= 9 * found[True, False]
 

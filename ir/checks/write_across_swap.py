@@ -1,0 +1,191 @@
+"""New values go into an array that a swap makes the spare, and are overwritten unread.
+
+    lost-write                          missing-swap
+
+    field = dh.cpu_arrays["u"]          dh.run_kernel(smooth)           # u to v
+    dh.swap("u", "v")                   dh.cpu_arrays["u"][8, 6] += 1
+    field[8, 6] += 1                    dh.swap("u", "v")
+    dh.run_kernel(smooth)               dh.run_kernel(smooth)
+
+In both, the kernel that overwrites the values reads the array for which they were meant. Correct
+scripts write the spare too: they set both arrays to be safe, clear the target before each step, or
+use the old values' memory for a residual. None of those is reported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphdh.ir import ops
+from graphdh.ir.analysis.sweep import fills
+from graphdh.ir.buffer import Buffer, Name, Origin
+from graphdh.ir.checks.events import Event, Use
+from graphdh.ir.checks.history import History
+from graphdh.ir.checks.protocol import Candidate, reports
+from graphdh.ir.checks.wording import actor, at, describe_cells, just_after
+from graphdh.ir.region import EMPTY, Region
+from graphdh.ir.resolve import Names
+
+
+@dataclass(eq=False)
+class _Write:
+    """By the script or by a kernel. A transfer gives it to the other side's buffer too."""
+
+    event: Event
+    cells: Region
+    meant: str
+    """The name under which the array was taken."""
+    taken: ops.Op
+    is_read: bool = False
+
+    @property
+    def is_kept(self) -> bool:
+        return isinstance(self.event.op, ops.View) and self.event.op.held
+
+
+class _Attention(NamedTuple):
+    """What a buffer has had since a step last filled it."""
+
+    stored: Region = EMPTY
+    """The cells into which the script may have stored."""
+    is_taken: bool = False
+    kernel: str | None = None
+    """The last that filled it."""
+
+
+class _Loss(NamedTuple):
+    write: _Write
+    overwriter: Event
+    use: Use
+    is_renamed: bool
+
+
+@reports(errors=["lost-write"], warnings=["missing-swap"])
+def write_across_swap(events: Sequence[Event], history: History) -> Iterator[Candidate]:
+    writes = _Writes()
+    for event in events:
+        writes.step(event)
+    losses = [loss for loss in writes.losses if not loss.write.is_read]
+    # A script that loses its writes under the right name too does not count on them.
+    careless = {
+        loss.use.buffer.handling
+        for loss in losses
+        if loss.write.is_kept and loss.write.event.uses[0].array == loss.write.meant
+    }
+    for loss in losses:
+        write, buffer = loss.write, loss.use.buffer
+        if loss.is_renamed and not (write.is_kept and buffer.handling in careless):
+            yield _in_container(loss, history)
+        elif buffer.origin is Origin.FOREIGN and writes.is_read_at_times(write, buffer):
+            cause = "the line always writes this array, which the kernel reads only in some steps"
+            remedy = "write through the variable that holds the kernel's input in this step"
+            yield _candidate(loss, cause, remedy, loss.overwriter.op)
+
+
+class _Writes:
+    """Follows each write until something reads or overwrites it."""
+
+    def __init__(self) -> None:
+        self.losses: list[_Loss] = []
+        self._read: dict[tuple[ops.Site | None, Buffer], Region] = {}
+        self._names = Names()
+        self._pending: dict[Buffer, _Write] = {}
+        self._taken: dict[Buffer, tuple[str, ops.Op]] = {}
+        self._attention: dict[Buffer, _Attention] = {}
+
+    def is_read_at_times(self, write: _Write, buffer: Buffer) -> bool:
+        """Whether its line, in other steps, writes the same few cells and those are read."""
+        op = write.event.op
+        read = self._read.get((op.site, buffer), EMPTY)
+        is_few = 8 * write.cells.size < buffer.inner.size
+        return isinstance(op, ops.View) and is_few and write.cells <= read
+
+    def step(self, event: Event) -> None:
+        op = event.op
+        if isinstance(op, ops.View):
+            self._view(event, op, *event.uses)
+        elif isinstance(op, ops.Transfer):
+            source, target = (use.buffer for use in event.uses)
+            self._attention[target] = self._attention.get(source, _Attention())
+            self._pending.pop(target, None)
+            if source in self._pending:
+                self._pending[target] = self._pending[source]
+        elif not (isinstance(op, ops.Exchange) or event.sets_walls):
+            for use in event.uses:
+                write = self._pending.get(use.buffer)
+                if write and (op.unseen or write.cells & use.effect.may_read):
+                    write.is_read = True
+                    self._read[write.event.op.site, use.buffer] = write.cells
+            for use in (each for each in event.uses if each.effect.may_write):
+                self._overwrite(event, use)
+        self._names.apply(op)
+
+    def _view(self, event: Event, view: ops.View, use: Use) -> None:
+        buffer, changed = use.buffer, (view.changed or EMPTY) & use.buffer.inner
+        # Even an array that is merely kept shows the script a kernel's result.
+        if (write := self._pending.get(buffer)) and not (view.held and write.event.op.external):
+            write.is_read = True
+        if view.writable and not (view.held and buffer in self._taken):
+            self._taken[buffer] = use.array, view
+        stored, is_taken, kernel = self._attention.get(buffer, _Attention())
+        unchanged_store = view.unseen or (view.stored is not ops.Stored.UNKNOWN and not changed)
+        stored = buffer.cells if unchanged_store else stored | changed
+        self._attention[buffer] = _Attention(stored, is_taken or not view.held, kernel)
+        if changed:
+            self._pending[buffer] = _Write(event, changed, *self._taken[buffer])
+
+    def _overwrite(self, event: Event, use: Use) -> None:
+        buffer, op = use.buffer, event.op
+        write = self._pending.pop(buffer, None)
+        if write and not write.is_read and isinstance(op, ops.Launch):
+            if 2 * (write.cells & use.effect.must_write).size > write.cells.size:
+                self._lose(write, event, use)
+            elif not write.cells & use.effect.may_write:
+                self._pending[buffer] = write
+        if isinstance(op, ops.Launch) and fills(use.effect):
+            self._attention[buffer] = _Attention(kernel=op.kernel.name)
+            if buffer.origin is Origin.HANDLING and sum(map(fills, op.effects)) == 1:
+                cells = use.effect.must_write & buffer.inner
+                self._pending[buffer] = _Write(event, cells, use.array, op)
+
+    def _lose(self, write: _Write, event: Event, use: Use) -> None:
+        buffer, writer = use.buffer, write.event.op
+        partner = self._names.buffers.get(Name(buffer.handling, write.meant, buffer.side))
+        if partner is None or partner == buffer:
+            self.losses.append(_Loss(write, event, use, is_renamed=False))
+            return
+        stored, is_taken, kernel = self._attention.get(partner, _Attention())
+        is_alike = isinstance(writer, ops.Launch) and kernel == writer.kernel.name
+        has_its_own = write.cells & stored or (is_taken and not write.is_kept) or is_alike
+        if any(each.buffer == partner for each in event.uses) and not has_its_own:
+            self.losses.append(_Loss(write, event, use, is_renamed=True))
+
+
+def _in_container(loss: _Loss, history: History) -> Candidate:
+    write, swap = loss.write, history.last_swap(loss.use, loss.overwriter)
+    blamed = swap.op if swap else None
+    renamed = f"the swap {at(blamed)} has made that array {loss.use.array!r}"
+    if write.is_kept:
+        cause = f"the script took it as {write.meant!r} {at(write.taken)}, but {renamed}"
+        remedy = f"take {write.meant!r} from its container anew for each write"
+    else:
+        cause = f"before anything reads it, {renamed}"
+        remedy = f"swap {just_after(loss.overwriter.op)} instead, before any further write"
+    return _candidate(loss, cause, remedy, blamed)
+
+
+def _candidate(loss: _Loss, cause: str, remedy: str, caused_by: ops.Op | None) -> Candidate:
+    write, kernel = loss.write, loss.overwriter.op
+    finding = write.event.finding(
+        "lost-write" if write.is_kept or not loss.is_renamed else "missing-swap",
+        write.meant,
+        f"what {actor(write.event.op)} writes for {write.meant!r} is overwritten unread, by "
+        f"{actor(kernel)} {at(kernel)}",
+        cause=cause,
+        caused_by=caused_by,
+        cells=f"cells lost: {describe_cells(write.cells, loss.use.buffer)}",
+        help=remedy,
+    )
+    return Candidate(finding, (loss.use.buffer,))
