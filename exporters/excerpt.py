@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from graphdh.exporters.figure import Figure
+from graphdh.exporters.naming import by_name, with_arguments_kept
 from graphdh.ir.buffer import Operand, Origin
-from graphdh.ir.dataflow.attributes import kind_and_verb
+from graphdh.ir.dataflow.attributes import Description, describe, kind_and_verb
 from graphdh.ir.labels import ArrayLabels
 from graphdh.ir.ops import Launch, Op, Site
 from graphdh.ir.printer import format_site
 from graphdh.ir.program import Program
 from graphdh.ir.renaming import renamed
 from graphdh.ir.structure import Box, BoxKind, Entry, Item, Outline, entries_in
+from graphdh.ir.structure.likeness import is_bookkeeping
 from graphdh.ir.words import counted
 
 
 class Excerpt:
     def __init__(self, program: Program, figure: Figure) -> None:
+        self.program = program = with_arguments_kept(by_name(program))
         self.figure, self.outline, self.labels = figure, Outline(program), ArrayLabels(program)
         self.ops = self.outline.ops
         self.hidden: set[int] = set()
@@ -27,6 +31,7 @@ class Excerpt:
         self.unmatched = dict.fromkeys(figure.hide)
         """The patterns that fit nothing."""
         self._wheres: dict[Item, str] = {}
+        self.hides_bookkeeping = self.is_hidden("bookkeeping") or figure.view == "step"
         self.step = self._step() if figure.view == "step" else None
         """The loop that is shown alone, if one is."""
         items: list[Item] = [self.step] if self.step else self.outline.items
@@ -45,6 +50,10 @@ class Excerpt:
             self.unmatched.pop(pattern, None)
         return bool(fitting)
 
+    @cached_property
+    def described(self) -> list[Description]:
+        return list(map(describe, self.ops))
+
     def where(self, item: Item) -> str:
         """The handlings of its arrays, if their names do not tell."""
         if item not in self._wheres:
@@ -52,6 +61,8 @@ class Excerpt:
         return self._wheres[item]
 
     def where_of(self, ops: Iterable[int]) -> str:
+        if not self.labels.any_shared:
+            return ""
         return self.labels.where(each for index in ops for each in arrays_of(self.ops[index]))
 
     def _without_hidden(self, items: Iterable[Item]) -> Iterator[Item]:
@@ -72,6 +83,7 @@ class Excerpt:
         arrays = list(dict.fromkeys(each.array for each in arrays_of(op)))
         names = [kind, verb, *(f"{verb} {array}" for array in arrays if len(arrays) == 1)]
         names += ["transfer"] * (kind in ("upload", "download"))
+        names += ["script"] * op.external + ["bookkeeping"] * is_bookkeeping(op)
         for site in op.site.chain() if op.site else ():
             names += _spellings(site.function) if site.function else ()
         by_array = [self.is_hidden(array) for array in arrays]
@@ -80,17 +92,13 @@ class Excerpt:
     def _step(self) -> Box | None:
         """The busiest loop, unless it only repeats or varies a loop inside it."""
         step, items = None, self.outline.items
-        while loops := [each for each in _outermost_loops(items) if self._kernels(each.items)]:
-            inner = max(loops, key=lambda each: self.outline.work(each.items))
-            if step and not (step.is_sweep or inner.is_time_loop):
-                always = (item for item in step.items if not _is_occasional(item))
-                if self._kernels(always) - self._kernels(inner.items):
-                    break
-            step, items = inner, inner.items
+        while loops := [each for each in _outermost_loops(items) if self._has_kernel(each)]:
+            step = max(loops, key=lambda each: self.outline.work(each.items))
+            items = step.items if step.noun != "step" else []
         return step
 
-    def _kernels(self, items: Iterable[Item]) -> set[Entry]:
-        return {each for each in entries_in(items) if isinstance(self.ops[each.ops[0]], Launch)}
+    def _has_kernel(self, box: Box) -> bool:
+        return any(isinstance(self.ops[each.ops[0]], Launch) for each in entries_in(box.items))
 
 
 def unmatched_patterns(program: Program, figure: Figure) -> list[str]:
@@ -106,7 +114,8 @@ def arrays_of(op: Op) -> list[Operand]:
 
 def iterations_of(loop: Box) -> str:
     """Such as "500", "5 to 11" or "1,000 in all"."""
-    return " to ".join(f"{n:,}" for n in dict.fromkeys(loop.counts)) + " in all" * loop.in_all
+    counts = " to ".join(f"{n:,}" for n in dict.fromkeys(loop.counts))
+    return counts + " or more" * loop.at_least + " in all" * loop.in_all
 
 
 def calls_of(function: Box) -> str:
@@ -127,10 +136,6 @@ def line_of(site: Site, said: Site | None = None) -> str:
 
 def _spellings(function: str) -> list[str]:
     return [name + end for name in (function, function.rpartition(".")[2]) for end in ("", "()")]
-
-
-def _is_occasional(item: Item) -> bool:
-    return isinstance(item, Box) and item.kind is BoxKind.SOMETIMES
 
 
 def _outermost_loops(items: Iterable[Item]) -> Iterator[Box]:

@@ -24,7 +24,8 @@ _MARKUP = re.compile(r"""[!"#$%&'*:;<=>?@\[\\\]^`{|}~]|(?<![^\W_])_|_(?![^\W_])"
 
 def export(program: Program, figure: Figure = WHOLE_RUN) -> str:
     diagram = diagram_of(program, figure, max_cards=_MAX_CARDS, max_links=_MAX_LINKS)
-    heading = _label(Caption(diagram.whole.title, diagram.notes))
+    findings = (line.text for line in diagram.marks.lines)
+    heading = _label(Caption(diagram.whole.title, (*diagram.notes, *findings)))
     lines = [f'heading["{heading}"]', *_declared(diagram, diagram.whole), *_links(diagram)]
     lines.append("style heading fill:none,stroke:none")
     for appearance in dict.fromkeys(map(style.appearance, diagram.captions)):
@@ -39,7 +40,9 @@ def _declared(diagram: Diagram, section: Section) -> Iterator[str]:
     for part in section.parts:
         if not isinstance(part, Section):
             for card in part:
-                yield diagram.ids[card] + _shape(card, diagram.captions[card])
+                caption, marks = diagram.captions[card], (m.text for m in diagram.marks.on(card))
+                marked = caption._replace(mark=" · ".join(filter(None, (caption.mark, *marks))))
+                yield diagram.ids[card] + _shape(card, marked)
             continue
         name, fill = diagram.ids[part], style.frame_appearance(part.kind).fill
         title = " · ".join(filter(None, (part.title, part.mark, *part.lines)))

@@ -7,13 +7,12 @@ from dataclasses import replace
 
 from graphdh.exporters.excerpt import Excerpt, arrays_of, calls_of, iterations_of
 from graphdh.exporters.figure import WHOLE_RUN, Figure
-from graphdh.ir.buffer import Operand
 from graphdh.ir.column import Column, Scalar
 from graphdh.ir.ops import Site
 from graphdh.ir.printer import (
     beside,
+    format_in_handling,
     format_op,
-    format_operand,
     format_scalar,
     format_site,
     format_text,
@@ -64,7 +63,7 @@ class _Listing:
     def _entry(self, entry: Entry, around: Box | None) -> str:
         """The first of its ops, and how the others differ."""
         ops = [self._excerpt.ops[index] for index in entry.ops]
-        text = format_op(replace(ops[0], scalars=()), _in_any_handling)
+        text = format_op(replace(ops[0], scalars=()), format_in_handling)
         for name, value in ops[0].scalars:
             varies = any(dict(op.scalars).get(name) != value for op in ops[1:])
             text += f" {format_text(name)}={_scalar(value, varies)}"
@@ -87,10 +86,6 @@ class _Listing:
         callers = [format_site(each) for each in reversed(site.chain()[:-1]) if each not in named]
         remark = format_site(site) + f" (from {', '.join(callers)})" * bool(callers)
         return beside(text, remark + f"  {printable(header)}" * bool(header))
-
-
-def _in_any_handling(operand: Operand) -> str:
-    return format_operand(replace(operand, handling=0))
 
 
 def _scalar(value: Scalar, varies: bool) -> str:

@@ -18,6 +18,7 @@ class ArrayLabels:
         buffers = [each for each in program.buffers if each.origin is not Origin.INDEX_LIST]
         bearers = Counter(array for array, _ in {(b.array, b.handling) for b in buffers})
         self._shared = {array for array, handlings in bearers.items() if handlings > 1}
+        self.any_shared = bool(self._shared)
         self._sizes = {b.handling: tuple(map(len, b.inner_ranges)) for b in reversed(buffers)}
         self._alike = Counter(self._sizes.values())
         self._noun = "container" if any(each.patch for each in buffers) else "data handling"

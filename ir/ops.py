@@ -101,6 +101,12 @@ class Site:
             sites.append(caller)
         return sites[::-1]
 
+    def loops(self) -> list[tuple[str, int]]:
+        """The file and line of each loop around it or its callers, outermost first."""
+        around = ((link.file, each) for link in self.chain() for each in link.inside)
+        kinds = Syntax.LOOP, Syntax.TIME_LOOP
+        return [(file, each.line) for file, each in around if each.kind in kinds]
+
     @cached_property
     def place(self) -> str:
         """Is the same for sites that the script reached in the same way. Quick to hash."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import PurePath
 from typing import TypeAlias, assert_never
 
@@ -40,6 +41,11 @@ def format_operand(operand: Operand) -> str:
     if operand.handling:
         text += f"~{operand.handling}"
     return text + (".d" if operand.side is Side.DEVICE else "")
+
+
+def format_in_handling(operand: Operand) -> str:
+    """Without the number of its handling, for where words say which that is."""
+    return format_operand(replace(operand, handling=0))
 
 
 def format_text(text: str) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from graphdh.ir import ops
-from graphdh.ir.printer import format_op, format_operand, format_text
+from graphdh.ir.labels import ArrayLabels
+from graphdh.ir.printer import format_in_handling, format_op, format_text
 from graphdh.ir.program import Program, walk
 from graphdh.ir.rates import bytes_per_second, updates_per_second
 
@@ -25,6 +26,8 @@ class Row:
     cells: float = 0
     positions: list[int] = field(default_factory=list)
     """Of its ops, in the program."""
+    where: str = ""
+    """The handlings of its arrays, if their names do not tell."""
 
     def add(self, position: int, op: ops.Op, calls: int) -> None:
         seconds = (op.seconds or 0) * calls
@@ -35,21 +38,25 @@ class Row:
         self.cells += (updates_per_second(op) or 0) * seconds
         if not isinstance(op, ops.Launch):
             effects = op.effects[:1] if isinstance(op, ops.Transfer) else op.effects
-            self.arrays |= dict.fromkeys(format_operand(effect.operand) for effect in effects)
+            self.arrays |= dict.fromkeys(format_in_handling(effect.operand) for effect in effects)
 
     @property
     def name(self) -> str:
         named, more = list(self.arrays)[:_ARRAYS_NAMED], len(self.arrays) - _ARRAYS_NAMED
-        return f"{self.kind} {', '.join(named)}".rstrip() + f" and {more:,} more" * (more > 0)
+        name = f"{self.kind} {', '.join(named)}".rstrip() + f" and {more:,} more" * (more > 0)
+        return name + f" ({self.where})" * bool(self.where)
 
 
 def ranking(program: Program) -> list[Row]:
     """The slowest first."""
     rows: dict[object, Row] = {}
-    for position, (op, times) in enumerate(walk(program.body)):
+    made, labels = list(walk(program.body)), ArrayLabels(program)
+    for position, (op, times) in enumerate(made):
         if op.seconds:
             kind, line = _kind(op), op.site and (op.site.file, op.site.line)
             rows.setdefault((kind, line), Row(kind, op.site)).add(position, op, times)
+    for row in rows.values():
+        row.where = labels.where(e.operand for at in row.positions for e in made[at][0].effects)
     return sorted(rows.values(), key=lambda row: -row.seconds)
 
 

@@ -76,9 +76,11 @@ class _Connector:
                 arrows.update(dict.fromkeys(filter(None, map(self._arrow, way))))
             elif len(way) == 1:
                 inputs[self._key(first.name)][reader, first.name] = None
-        arrows = {a: None for a in arrows if not self._excerpt.is_hidden(a.name.array)}
-        if self._excerpt.step:  # What the step itself writes comes in at the top of the loop.
-            for arrow in arrows:
+        if self._excerpt.figure.hide:
+            arrows = {a: None for a in arrows if not self._excerpt.is_hidden(a.name.array)}
+        # What a loop itself writes comes in at its top, and needs no second card.
+        for arrow in arrows:
+            if self._excerpt.step or arrow.loop is not None:
                 inputs.pop(self._key(arrow.name), None)
         for readers in inputs.values():
             arrows.update(dict.fromkeys(self._from_before(list(readers))))
@@ -121,8 +123,11 @@ class _Connector:
     def _through_the_tops(self, arrows: list[Arrow]) -> list[Arrow]:
         """Outer loops come first, so a value may pass the top of each in turn."""
         into: defaultdict[Card, dict[Arrow, None]] = defaultdict(dict)
+        # A way back through an inner loop says all that the same way through an outer one would.
+        innermost = {(a.tail, a.head, a.name): a for a in sorted(arrows, key=lambda a: a.loop or 0)}
         for arrow in arrows:
-            into[arrow.head][arrow] = None
+            if arrow is innermost[arrow.tail, arrow.head, arrow.name]:
+                into[arrow.head][arrow] = None
         for frame in self._loops:
             inside = dict.fromkeys(cards_in(frame.items))
             arriving = [arrow for card in inside for arrow in into[card]]
@@ -153,18 +158,37 @@ class _Connector:
 def _without_implied(
     arrows: list[Arrow], items: list[Item], key: Callable[[Name], Hashable]
 ) -> list[Arrow]:
-    """A set of cards is an integer, with one bit for each."""
-    bit = {card: 1 << number for number, card in enumerate(cards_in(items))}
+    """A later writer stands for an earlier one, unless it runs more seldom.
+
+    A set of cards is an integer, with one bit for each.
+    """
+    marks = dict(_marks(items, frozenset()))
+    bit = {card: 1 << number for number, card in enumerate(marks)}
     onward: defaultdict[Card, list[Card]] = defaultdict(list)
-    tails: defaultdict[Hashable, int] = defaultdict(int)
+    alike: defaultdict[Hashable, list[Arrow]] = defaultdict(list)
     for arrow in arrows:
-        tails[arrow.head, key(arrow.name), arrow.name.handling, arrow.loop] |= bit[arrow.tail]
+        alike[arrow.head, key(arrow.name), arrow.name.handling, arrow.loop].append(arrow)
         if arrow.loop is None:
             onward[arrow.tail].append(arrow.head)
     later: defaultdict[Card, int] = defaultdict(int)
     for card in reversed(bit):
         for head in onward[card]:
             later[card] |= bit[head] | later[head]
-    return [
-        a for a in arrows if not later[a.tail] & tails[a.head, key(a.name), a.name.handling, a.loop]
-    ]
+
+    def is_implied(arrow: Arrow, others: list[Arrow]) -> bool:
+        allowed = marks[arrow.tail] | marks[arrow.head]
+        return any(later[arrow.tail] & bit[o.tail] and marks[o.tail] <= allowed for o in others)
+
+    implied = {a for group in alike.values() if group[1:] for a in group if is_implied(a, group)}
+    return [arrow for arrow in arrows if arrow not in implied]
+
+
+def _marks(items: list[Item], around: frozenset[str]) -> Iterator[tuple[Card, frozenset[str]]]:
+    """Each card, with all that it and its frames say of when it runs."""
+    for item in items:
+        own = around | {item.mark} if item.mark else around
+        if isinstance(item, Card):
+            yield item, own
+        else:
+            sometimes = item.box.kind is BoxKind.SOMETIMES
+            yield from _marks(item.items, own | {item.box.text} if sometimes else own)

@@ -12,14 +12,14 @@ from graphdh.exporters.excerpt import Excerpt, arrays_of, calls_of, iterations_o
 from graphdh.exporters.picture.cards import ARRAYS, CALL, FOLD, QUIET, RECURSION, Card, Frame
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
-from graphdh.ir.dataflow.attributes import describe, kind_and_verb, named_in_label
+from graphdh.ir.dataflow.attributes import Description, kind_and_verb, named_in_label
 from graphdh.ir.printer import format_bytes, format_site
 from graphdh.ir.program import Program
 from graphdh.ir.structure import Box, BoxKind
 from graphdh.ir.totals import counts
 from graphdh.ir.words import counted, printable
 
-_MAX_CHARACTERS = 48
+_MAX_CHARACTERS, _SHORT_LINE = 48, 32
 _MAX_ARRAYS = 12
 _LONG_PREFIX = 8
 _QUIET_KINDS = {
@@ -51,13 +51,13 @@ class Captions:
         self._drawn.add(box)
         if box.kind is BoxKind.SOMETIMES:
             return Caption("", mark=", ".join(filter(None, (frame.mark, box.text))))
-        facts = [calls_of(box)] if box.kind is BoxKind.FUNCTION else []
+        facts = [_calls(box)] if box.kind is BoxKind.FUNCTION else []
         facts.append(self._where(self._excerpt.where(box), around))
         source = []
         if self._excerpt.figure.lines:
             header = box.text if box.kind is BoxKind.LOOP else ""
             source = [*map(legible, header.split(" › ")), self._lines([box.site], around)]
-        return Caption(_title_of(box), _joined(facts, source), mark=frame.mark)
+        return Caption(_title_of(box), _on_few_lines(facts, source), mark=frame.mark)
 
     def of_card(self, card: Card, around: Box | None) -> Caption:
         made = [self._excerpt.ops[index] for index in card.ops]
@@ -74,13 +74,26 @@ class Captions:
         lines = self._lines([entry.site for entry in card.entries], around)
         if card.kind == FOLD:
             return Caption(f"{counted(len(made), 'op')}, folded", _joined(*_kinds(made), [lines]))
-        facts = [*_facts(made), where]
-        handlings = {each.handling for op in made for each in arrays_of(op)}
-        if (times := sum(entry.times for entry in card.entries)) not in (1, len(handlings)):
+        facts = [*_facts([self._excerpt.described[index] for index in card.ops]), where]
+        times = max(entry.times for entry in card.entries)
+        if times > 1 and times != len({each.handling for op in made for each in arrays_of(op)}):
             facts.append(f"{times:,} times")
-        fits = len(" · ".join(filter(None, (*facts, lines)))) <= _MAX_CHARACTERS * 2 // 3
-        said = _joined([*facts, lines]) if fits else _joined(facts, [lines])
-        return Caption(_title(made), said, mark=card.mark)
+        return Caption(self._title(card), _on_few_lines(facts, [lines]), mark=card.mark)
+
+    def _title(self, card: Card) -> str:
+        made = [[self._excerpt.ops[index] for index in entry.ops] for entry in card.entries]
+        verb = legible(kind_and_verb(made[0][0])[1])
+        if views := [op for each in made for op in each if isinstance(op, ops.View)]:
+            verb = "script reads"
+            if any(view.changed for view in views):
+                verb = "script writes"
+            elif any(view.unseen for view in views):
+                verb = "script accesses"
+        arrays: dict[str, None] = {}
+        for alike in made:
+            for turns in zip(*map(named_in_label, alike), strict=False):
+                arrays[by_turns(each.array for each in turns)] = None
+        return f"{verb} {shortened(list(arrays))}" if arrays else verb
 
     def _of_call(self, card: Card, where: str, around: Box | None) -> Caption:
         boxes = [box for box in card.boxes if box.kind is card.boxes[0].kind]
@@ -88,7 +101,7 @@ class Captions:
         if card.same_as:
             facts = ["as above" if card.same_as in self._drawn else "as below"]
             if whole.kind is BoxKind.FUNCTION:
-                facts += [calls_of(whole), *_other_counts(boxes, card.same_as)]
+                facts += [_calls(whole), *_other_counts(boxes, card.same_as)]
             elif len(boxes) > 1:
                 facts.append(counted(len(boxes), "run"))
         lines = _joined(facts, [where, self._lines([box.site for box in boxes], around)])
@@ -147,6 +160,8 @@ def by_turns(arrays: Iterable[str]) -> str:
     first, *others = distinct = sorted(set(arrays))
     if len(distinct) > 3:
         return f"one of {listed(distinct, 2)}"
+    if not others:
+        return legible(first)
     # lbmpy starts the names of a scenario's arrays with the scenario's.
     words = zip(*(each.split("_")[:-1] for each in distinct), strict=False)
     shared = len("_".join(same[0] for same in takewhile(lambda w: len(set(w)) == 1, words)))
@@ -164,11 +179,20 @@ def _joined(*lines: Iterable[str]) -> tuple[str, ...]:
     return tuple(filter(None, (" · ".join(filter(None, parts)) for parts in lines)))
 
 
+def _on_few_lines(first: list[str], second: list[str]) -> tuple[str, ...]:
+    together = _joined(first + second)
+    return together if sum(map(len, together)) <= _SHORT_LINE else _joined(first, second)
+
+
 def _title_of(box: Box) -> str:
     if box.kind is not BoxKind.LOOP:
         return f"{legible(box.text)}()"
     kind = "Time loop" if box.is_time_loop else "Loop"
     return f"{kind} × {iterations_of(box)}"
+
+
+def _calls(function: Box) -> str:
+    return calls_of(function) if function.counts[0] > 1 else ""
 
 
 def _together(boxes: list[Box]) -> Box:
@@ -199,23 +223,8 @@ def _kinds(made: list[ops.Op]) -> list[list[str]]:
     return [parts[start : start + 3] for start in range(0, len(parts), 3)]
 
 
-def _title(made: list[ops.Op]) -> str:
-    verb = legible(kind_and_verb(made[0])[1])
-    if views := [op for op in made if isinstance(op, ops.View)]:
-        verb = "script reads"
-        if any(view.changed for view in views):
-            verb = "script writes"
-        elif any(view.unseen for view in views):
-            verb = "script accesses"
-    named = [[each.array for each in named_in_label(op)] for op in made]
-    arrays = [array for each in named for array in each]
-    takes_turns = all(len(each) == 1 for each in named)
-    return f"{verb} {(by_turns if takes_turns else listed)(arrays)}" if arrays else verb
-
-
-def _facts(made: list[ops.Op]) -> Iterator[str]:
+def _facts(described: list[Description]) -> Iterator[str]:
     """Where its ops differ in size, those of the largest."""
-    described = [describe(op) for op in made]
     largest = max(described, key=lambda each: each["bytes"] or 0)
     op = largest["op"]
     up_to = "up to " * (len({each["bytes"] for each in described}) > 1)
@@ -235,7 +244,10 @@ def _facts(made: list[ops.Op]) -> Iterator[str]:
         yield f"rank{'s' * (',' in peers)} {listed(peers.split(', '), 6)}"
     if isinstance(op, ops.Launch | ops.Opaque) and op.unseen:
         yield "not analysed"
-    if files := list(dict.fromkeys(e.file for e in made if isinstance(e, ops.HostCall) and e.file)):
+    calls = (each["op"] for each in described)
+    if files := list(
+        dict.fromkeys(c.file for c in calls if isinstance(c, ops.HostCall) and c.file)
+    ):
         yield legible(files[0]) + f" and {len(files) - 1:,} more" * (len(files) > 1)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
 from typing import TypeAlias
@@ -10,7 +10,6 @@ from typing import TypeAlias
 from graphdh.exporters.excerpt import Excerpt
 from graphdh.ir import ops, structure
 from graphdh.ir.buffer import Operand
-from graphdh.ir.dataflow.attributes import describe
 from graphdh.ir.renaming import renamed
 from graphdh.ir.structure import Box, BoxKind, Entry, entries_in
 from graphdh.ir.structure.likeness import is_bookkeeping
@@ -22,6 +21,8 @@ _MAX_FOLDS_IN_A_RUN = 10
 _MIN_BUDGET_TO_SHARE = 12
 _MOST_MARKED_CARDS = 2
 """If more in a row run only now and then, a frame around them says when."""
+_MOST_OF_ONE_LINE = {"fill": 3, "exchange": 5, "upload": 5, "download": 5}
+"""By kind: more cards than this, all from one line, become one."""
 
 
 @dataclass(eq=False)
@@ -72,7 +73,7 @@ def deal(excerpt: Excerpt, repeats: Mapping[Box, Box]) -> list[Item]:
 class _Dealer:
     def __init__(self, excerpt: Excerpt, repeats: Mapping[Box, Box]) -> None:
         self._ops, self._repeats, self._numbers = excerpt.ops, repeats, count()
-        self._skips_quiet = excerpt.step is not None
+        self._described, self._skips_quiet = excerpt.described, excerpt.hides_bookkeeping
         working = filter(_is_working, self._ops)
         self._used = {_array(effect.operand) for op in working for effect in op.effects}
         # A `PatchData` fills an array only as it allocates it.
@@ -120,11 +121,11 @@ class _Dealer:
             all(map(is_bookkeeping, made))
             or (isinstance(op, ops.Fill) and _array(op.target) in self._starting)
             or (isinstance(op, ops.View) and _array(op.target) not in self._used)
-            or (isinstance(op, ops.Swap) and (idle or entry.times % 2 == 0))
+            or (isinstance(op, ops.Swap) and (idle or _undoes_itself(entry)))
         )
         if is_quiet:
             return Card(QUIET, entries=[entry])
-        described = describe(op)
+        described = self._described[entry.ops[0]]
         return Card(described["kind"], described["side"], [entry])
 
     def _shared(self, cards: Iterable[Card]) -> list[Card]:
@@ -153,11 +154,28 @@ class _Dealer:
                 home.entries += card.entries
                 home.boxes += card.boxes
             kept[home] = None
-        return list(kept)
+        return [card for _, run in groupby(kept, self._call_of) for card in _merged(list(run))]
+
+    def _call_of(self, card: Card) -> Hashable:
+        """The same for the cards of one line that treats many arrays alike."""
+        site = card.entries[0].site if card.kind in _MOST_OF_ONE_LINE else None
+        return (card.kind, card.side, card.mark, site) if site else card
+
+
+def _merged(cards: list[Card]) -> list[Card]:
+    if len(cards) <= _MOST_OF_ONE_LINE.get(cards[0].kind, 1):
+        return cards
+    return [replace(cards[0], entries=[entry for card in cards for entry in card.entries])]
 
 
 def _is_working(op: ops.Op) -> bool:
     return not (isinstance(op, ops.View | ops.Allocate | ops.Swap) or is_bookkeeping(op))
+
+
+def _undoes_itself(swap: Entry) -> bool:
+    """lbmpy swaps there and back as it makes a time loop."""
+    site = swap.place.leg.site
+    return bool(site and site.via) and swap.times % 2 == 0
 
 
 def _array(operand: Operand) -> tuple[int, str]:

@@ -26,7 +26,6 @@ from graphdh.exporters.picture.cards import (
 from graphdh.exporters.picture.flows import Flows
 from graphdh.exporters.picture.links import Link, links_of
 from graphdh.exporters.picture.marks import Marks
-from graphdh.exporters.picture.naming import by_name, with_arguments_kept
 from graphdh.exporters.picture.rows import rows_of
 from graphdh.ir.dataflow import Graph, rolled_graph
 from graphdh.ir.ops import Launch
@@ -111,8 +110,7 @@ def diagram_of(
 
     Without `max_cards`, nothing is folded, and a function is drawn wherever it is called.
     """
-    named = with_arguments_kept(by_name(program))
-    excerpt = Excerpt(named, figure)
+    excerpt = Excerpt(program, figure)
     flows = Flows(excerpt.outline.places, excerpt.hidden)
     repeats = repeated_boxes(excerpt.outline, excerpt.items) if max_cards else {}
     budget = max_cards
@@ -133,7 +131,7 @@ def diagram_of(
         total = counted(sum(len(card.ops) for card in row_of), "op")
         notes.append(f"Too long to draw whole: {hidden:,} of its {total} are folded.")
     captions = {card: arranger.captions[card] for card in row_of}
-    return Diagram(named, figure, whole, tuple(notes), captions, links)
+    return Diagram(excerpt.program, figure, whole, tuple(notes), captions, links)
 
 
 class _Arranger:

@@ -32,7 +32,7 @@ def links_of(excerpt: Excerpt, arrows: Iterable[Arrow], row_of: Mapping[Card, in
             return False
         if card.kind in (CARRIED, INPUT):
             return True
-        effects = excerpt.ops[card.entries[0].ops[0]].effects
+        effects = (each for entry in card.entries for each in excerpt.ops[entry.ops[0]].effects)
         return len({one_of(effect.operand.array) for effect in effects}) == 1
 
     bundles = defaultdict(list)

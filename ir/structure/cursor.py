@@ -129,9 +129,9 @@ class Cursor:
 
 
 def _is_one_call(first: Place, second: Place) -> bool:
-    """Whether both are ops of one call in the script."""
-    both_ops = first.kind is second.kind is Kind.OP
-    return both_ops and first.parent is second.parent and _where(first) == _where(second)
+    """Whether both are ops or the time loop of one call in the script."""
+    in_library = {first.kind, second.kind} <= {Kind.OP, Kind.TIME_LOOP}
+    return in_library and first.parent is second.parent and _where(first) == _where(second)
 
 
 def _where(place: Place) -> tuple[int, int] | None:

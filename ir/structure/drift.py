@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from graphdh.ir.ops import Node, Op, Site, Syntax, View
+from graphdh.ir.ops import Node, Op, Site, View
 from graphdh.ir.program import walk
 
 
@@ -23,7 +23,7 @@ class Drift:
         self._interrupting = {
             _origin(run[0])
             for (*_, before), run, (after, *_) in zip(runs, runs[1:], runs[2:], strict=False)
-            if _outermost_loop(before) == _outermost_loop(after) is not None
+            if before.loops()[:1] == after.loops()[:1] != []
             and executions[_origin(run[0])] < executions[_origin(before)]
         }
 
@@ -39,9 +39,3 @@ def _is_kept(op: Op) -> bool:
 def _origin(site: Site) -> tuple[str, str]:
     outermost = site.chain()[0]
     return outermost.file, outermost.function
-
-
-def _outermost_loop(site: Site) -> tuple[str, int] | None:
-    around = ((link.file, each) for link in site.chain() for each in link.inside)
-    loops = (Syntax.LOOP, Syntax.TIME_LOOP)
-    return next(((file, each.line) for file, each in around if each.kind in loops), None)

@@ -12,20 +12,25 @@ from graphdh.ir.renaming import renamed
 class Likeness:
     """Gives alike ops one key. Handlings, sizes and scalars are no part of it.
 
-    Arrays that take turns as one field of a kernel call count as one array. A `TimeLoop` makes its
-    even steps on one buffer and its odd steps on the other, and so does `a, b = b, a`.
+    Arrays that take turns as one field of a kernel call count as one array, in that call's loop. A
+    `TimeLoop` makes its even steps on one buffer and its odd steps on the other, and so does
+    `a, b = b, a`.
     """
 
     def __init__(self, program: Iterable[ops.Op]) -> None:
         self._stands_for: dict[str, str] = {}
         self._keys: dict[Hashable, int] = {}
+        self._loops: set[tuple[str, int]] = set()
+        """Those in which arrays take turns."""
         first: dict[Hashable, str] = {}
         for op in program:
             if isinstance(op, ops.Launch) and op.site:
                 for argument in op.arguments:
                     array = argument.effect.operand.array
                     role = op.site.place, op.kernel.name, argument.field
-                    self._join(first.setdefault(role, array), array)
+                    if first.setdefault(role, array) != array:
+                        self._join(first[role], array)
+                        self._loops.update(_loops_around(op.site)[-1:])
 
     def __call__(self, op: ops.Op) -> int:
         return self._keys.setdefault(self._description(op), len(self._keys))
@@ -35,7 +40,8 @@ class Likeness:
             fields = tuple(argument.field for argument in op.arguments)
             return op.kernel.name, op.kernel.side, fields, len(op.kernel.stencil)
         operands: list[Operand] = [*(effect.operand for effect in op.effects), *renamed(op)]
-        takes_turns = not isinstance(op, ops.Allocate | ops.Bind | ops.Swap)
+        loops = _loops_around(op.site) if self._loops and op.site else ()
+        takes_turns = not (renamed(op) or self._loops.isdisjoint(loops))
         arrays = ((self.one_of(o.array) if takes_turns else o.array, o.side) for o in operands)
         if isinstance(op, ops.Launch):
             return op.kernel.name, *arrays
@@ -52,6 +58,11 @@ class Likeness:
     def _join(self, first: str, second: str) -> None:
         if (first := self.one_of(first)) != (second := self.one_of(second)):
             self._stands_for[second] = first
+
+
+def _loops_around(site: ops.Site) -> list[tuple[str, int]]:
+    """Of a site that was recorded without them, its own line, which may run a time loop."""
+    return site.loops() if site.column else [(site.file, site.line)]
 
 
 def is_bookkeeping(op: ops.Op) -> bool:

@@ -9,73 +9,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from enum import StrEnum
-from itertools import groupby
+from dataclasses import replace
+from itertools import groupby, pairwise
 from operator import attrgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from graphdh.ir.buffer import Origin
-from graphdh.ir.ops import Allocate, Launch, Site, View
+from graphdh.ir.ops import Allocate, Launch, View
 from graphdh.ir.program import Program
 from graphdh.ir.structure.counting import Counts
 from graphdh.ir.structure.frequency import at_levels, coarsened, in_iterations
+from graphdh.ir.structure.items import Box, BoxKind, Entry, Item, entries_in
 from graphdh.ir.structure.likeness import is_bookkeeping
-from graphdh.ir.structure.placing import Place, Places
+from graphdh.ir.structure.placing import Place, Places, certain
 from graphdh.ir.structure.routes import Kind
-
-
-@dataclass(eq=False)
-class Entry:
-    """The ops that one call in the script made, in any iteration and on any data."""
-
-    place: Place
-    site: Site | None
-    """The line that a reader would look for: its own, or that of the call of a small helper."""
-    times: int = 1
-    """How often it runs each time that the box around it does, if that is always the same."""
-
-    @property
-    def ops(self) -> list[int]:
-        """Positions in `walk`."""
-        return self.place.ops
-
-
-class BoxKind(StrEnum):
-    LOOP = "loop"
-    FUNCTION = "function"
-    RECURSION = "recursion"
-    """A function's call of itself. It is empty: the box of that function has the ops."""
-    SOMETIMES = "sometimes"
-
-
-@dataclass(eq=False)
-class Box:
-    kind: BoxKind
-    items: list[Item]
-    text: str = ""
-    """A loop's header, a function's name, or such words as "every 250 steps"."""
-    site: Site | None = None
-    """The loop's line, or the call's."""
-    place: Place | None = None
-    """For a loop, the one that counts its iterations."""
-    counts: tuple[int, int] = (1, 1)
-    """The fewest and the most iterations in a run of a loop; for a function, its calls."""
-    in_all: bool = False
-    """Whether that is of several nested loops together, since no op shows where each ends."""
-    is_time_loop: bool = False
-    is_sweep: bool = False
-    """Whether each iteration sets up arrays of its own."""
-    levels: int = 1
-    """For a function, how deep it recurses."""
-
-
-Item: TypeAlias = Entry | Box
-
-
-def entries_in(items: Iterable[Item]) -> Iterator[Entry]:
-    for item in items:
-        yield from entries_in(item.items) if isinstance(item, Box) else (item,)
 
 
 class _Around(NamedTuple):
@@ -102,6 +49,7 @@ class Outline:
         self._calls: Counter[tuple[str, str]] = Counter()
         for place in calls:
             self._calls[place.leg.callee] += self._counts.visits[place]
+        self._moved_out: set[Place] = set()
         self.items = self._inside(self.places.root.children, _Around())
 
     def work(self, items: Iterable[Item]) -> tuple[int, int]:
@@ -117,9 +65,10 @@ class Outline:
     def _inside(self, places: Iterable[Place], around: _Around) -> list[Item]:
         items: list[Item] = []
         marked = [pair for place in places for pair in self._marked(place, around)]
-        for at, (_, item) in enumerate(marked):  # Bookkeeping breaks up no box.
-            if at and self._is_bookkeeping(item):
-                marked[at] = marked[at - 1][0], item
+        told = [at for at, (_, item) in enumerate(marked) if not self._is_bookkeeping(item)]
+        for start, stop in pairwise(told):  # Bookkeeping breaks up no box.
+            if (mark := marked[start][0]) and mark == marked[stop][0]:
+                marked[start:stop] = [(mark, item) for _, item in marked[start:stop]]
         for mark, group in groupby(marked, lambda pair: pair[0]):
             run = [item for _, item in group]
             items += [Box(BoxKind.SOMETIMES, run, mark)] if mark else run
@@ -127,6 +76,8 @@ class Outline:
 
     def _marked(self, place: Place, around: _Around) -> list[tuple[str, Item]]:
         """The items for a place, each with the words for when it runs."""
+        if place in self._moved_out:
+            return []
         if place.kind is Kind.OP and self._is_bookkeeping(entry := Entry(place, place.leg.site)):
             return [("", entry)]
         words = [each for each in self._when(place, around) if each and each not in around.said]
@@ -138,8 +89,12 @@ class Outline:
             calls = (self._counts.visits[place],) * 2
             box = Box(BoxKind.RECURSION, [], place.leg.callee[1], place.leg.site, place, calls)
             return [(mark, box)]
-        if box_ := (self._loop if place.leg.is_loop else self._function)(place, within):
-            return [(mark, box_)]
+        if place.leg.is_loop and self._repeats(place, around):
+            before, after = self._move_out(place)
+            if loop := self._loop(place, within):
+                return [(mark, item) for item in (*before, loop, *after)]
+        elif place.kind is Kind.CALL and (function := self._function(place, within)):
+            return [(mark, function)]
         children = place.children
         if place.leg.is_loop and not self._repeats(place, around):
             children = sorted(children, key=attrgetter("first"))
@@ -149,22 +104,39 @@ class Outline:
                 entry.site = place.leg.site
         return marked
 
+    def _move_out(self, loop: Place) -> tuple[list[Entry], list[Entry]]:
+        """The ops that an optimiser has put before the loop, and after it."""
+        before: list[Entry] = []
+        after: list[Entry] = []
+        for leaf in loop.seldom:
+            presence = self._counts.presence[loop, leaf]
+            if not presence.gaps and (
+                presence.firsts.keys() <= {0} or presence.tails.keys() == {0}
+            ):
+                self._moved_out.add(leaf)
+                (before if presence.firsts[0] else after).append(Entry(leaf, leaf.leg.site))
+        return before, after
+
     def _is_bookkeeping(self, item: Item) -> bool:
         return isinstance(item, Entry) and all(is_bookkeeping(self.ops[each]) for each in item.ops)
 
     def _when(self, place: Place, around: _Around) -> Iterator[str]:
         if around.recursion:
             yield at_levels(place.levels, around.recursion.levels)
-        if around.loop and not self._is_on_the_way_in(place, around):
+        if around.loop and not (
+            self._is_on_the_way_in(place, around) or self._is_sure_view(place, around.loop)
+        ):
             presence = coarsened(self._counts.presence[around.loop, place], around.trips)
             runs = self._counts.lengths[around.loop].items()
             lengths = Counter({length // around.trips: times for length, times in runs})
-            # A view is logged with the next op, so a trace may lack the very last one.
-            is_view = place.ops and isinstance(self.ops[place.ops[0]], View)
-            missed = self._counts.iterations(around.loop) // around.trips - presence.iterations
-            if is_view and missed == presence.tails[1] == 1:
-                return
             yield in_iterations(presence, lengths, around.noun) if presence.firsts else ""
+
+    def _is_sure_view(self, place: Place, loop: Place) -> bool:
+        """A view that is in no branch is taken in each iteration, though it may not be logged:
+        it joins the next view of its array, and waits for the next op."""
+        if not place.ops or self.places.adrift[place.first]:
+            return False
+        return isinstance(self.ops[place.first], View) and place in certain(loop)
 
     def _is_on_the_way_in(self, place: Place, around: _Around) -> bool:
         """Whether it is or has a loop whose iterations the loop around has counted."""
@@ -173,7 +145,7 @@ class Outline:
 
     def _loop(self, place: Place, around: _Around) -> Box | None:
         counter = place if place.counts else around.loop
-        if counter is None or not self._repeats(place, around):
+        if counter is None:
             return None
         lengths = self._counts.lengths[counter]
         fewest, most, trips = min(lengths), max(lengths), 1
@@ -184,15 +156,17 @@ class Outline:
             fewest = most = around.trips
         elif inner_trips := _inner_trips(place, lengths):
             fewest = most = most // (trips := inner_trips)
+        elif len(place.fused) == 1 and lengths.keys() == {place.fused[0].leg.trips}:
+            headers = place.fused  # as in a generator, whose outer loop goes on in the next call
         else:
             headers += place.fused
-        is_sweep = any(self._sets_up(leaf) for leaf in place.leaves())
+        noun = "step" if place.fused and trips == 1 else self._noun(place, trips)
         runs = self._counts.iterations(counter) // trips
-        within = _Around(counter, "run" if is_sweep else "step", trips, around.recursion, runs=runs)
+        within = _Around(counter, noun, trips, around.recursion, runs=runs)
         if around.recursion:
             said = at_levels(place.levels, around.recursion.levels)
             within = within._replace(said=frozenset([said]))
-        leg, weight = place.leg, headers[-1].leg.weight
+        leg, weight = headers[0].leg, headers[-1].leg.weight
         return Box(
             BoxKind.LOOP,
             self._inside(place.children, within),
@@ -201,8 +175,9 @@ class Outline:
             counter,
             (fewest * weight, most * weight),
             in_all=len(headers) > 1,
+            at_least=most < (leg.trips or 0) and not any(certain(place)),
             is_time_loop=any(p.kind is Kind.TIME_LOOP or p.leg.states_steps for p in headers),
-            is_sweep=is_sweep,
+            noun=noun,
         )
 
     def _repeats(self, loop: Place, around: _Around) -> bool:
@@ -214,11 +189,29 @@ class Outline:
         gaps = (self._counts.presence[around.loop, leaf].gaps for leaf in loop.leaves())
         return any(min(each, default=around.trips) < around.trips for each in gaps)
 
-    def _sets_up(self, leaf: Place) -> bool:
-        op = self.ops[leaf.ops[0]]
-        return (
-            isinstance(op, Allocate) and op.buffer.origin is Origin.HANDLING and len(leaf.ops) > 1
-        )
+    def _noun(self, loop: Place, trips: int) -> str:
+        firsts = (self.ops[leaf.ops[0]] for leaf in loop.leaves() if len(leaf.ops) > 1)
+        if any(isinstance(op, Allocate) and op.buffer.origin is Origin.HANDLING for op in firsts):
+            return "run"
+        around = _Around(loop, trips=trips)
+        inner = [each for each in _below(loop) if each.leg.is_loop and self._repeats(each, around)]
+        # A loop over the levels of a grid, or over coupled grids, is part of one step.
+        stepping = [each for each in inner if self._kernels(each) and not self._changes_data(each)]
+        if any(each.kind is Kind.TIME_LOOP or each.leg.states_steps for each in stepping):
+            return "iteration"
+        own = self._kernels(loop).difference(*map(self._kernels, stepping))
+        total = self._counts.iterations(loop) // trips if loop.counts else 0
+        return "step" if not stepping or any(k.executions >= total for k in own) else "iteration"
+
+    def _kernels(self, place: Place) -> set[Place]:
+        return {leaf for leaf in place.leaves() if isinstance(self.ops[leaf.ops[0]], Launch)}
+
+    def _changes_data(self, loop: Place) -> bool:
+        """Whether its kernels go to another handling about as often as it goes round."""
+        kernel = min(self._kernels(loop), key=attrgetter("first"))
+        handlings = {e.operand.handling for each in kernel.ops for e in self.ops[each].effects}
+        longest = max(self._counts.lengths[loop], default=loop.leg.trips or 0)
+        return 1 < longest <= len(handlings)
 
     def _function(self, place: Place, around: _Around) -> Box | None:
         name, calls = place.leg.callee[1], self._counts.visits[place]

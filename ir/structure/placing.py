@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from graphdh.ir.ops import Allocate, Node, Op, View
+from graphdh.ir.ops import Allocate, Exchange, Launch, Node, Op, Transfer, View
 from graphdh.ir.program import walk
 from graphdh.ir.structure.drift import Drift
 from graphdh.ir.structure.likeness import Likeness, is_bookkeeping
@@ -41,6 +41,9 @@ class Place:
     """For a loop: the ops and time loops that no iteration can be without."""
     fused: list[Place] = field(default_factory=list)
     """For a loop: those inside it whose iterations it counts, since nothing marks its own."""
+    seldom: list[Place] = field(default_factory=list)
+    """For a loop that counts: the copies that are in no branch, and yet in few iterations. An
+    optimiser has moved them, so they are adrift."""
     counts: bool = False
     """Whether it is a loop that counts iterations."""
 
@@ -134,13 +137,24 @@ class Places:
             place.children.sort(key=attrgetter("line"))
         if not place.leg.is_loop:
             return
+        self._find_seldom(place)
         # In `for i in ...: for j in ...: step()`, no op shows where one `i` ends.
-        certain = [each for each in _certain(place) if not self._is_incidental(each)]
-        if len(certain) == 1 and (inner := certain[0]).leg.is_loop:
+        sure = [each for each in certain(place) if not self._is_incidental(each)]
+        if len(sure) == 1 and (inner := sure[0]).leg.is_loop:
             inner.counts = False
             place.fused, place.witnesses = [inner, *inner.fused], inner.witnesses
+            place.seldom, inner.seldom = place.seldom + inner.seldom, []
         else:
-            place.witnesses = list(filter(self._bears_witness, certain))
+            place.witnesses = list(filter(self._bears_witness, sure))
+
+    def _find_seldom(self, loop: Place) -> None:
+        leaves = [(each, self.ops[each.ops[0]]) for each in certain(loop) if each.ops]
+        steps = min((each.executions for each, op in leaves if isinstance(op, Launch)), default=0)
+        for leaf, op in leaves:
+            if isinstance(op, Transfer | Exchange) and 2 * leaf.executions < steps:
+                loop.seldom.append(leaf)
+                for index in leaf.ops:
+                    self.adrift[index] = True
 
     def _is_incidental(self, place: Place) -> bool:
         """Whether it has only ops that a line makes now and then, though in no branch."""
@@ -154,8 +168,8 @@ class Places:
         return place.executions > 1 and not isinstance(self.ops[place.ops[0]], View | Allocate)
 
 
-def _certain(place: Place) -> Iterator[Place]:
+def certain(place: Place) -> Iterator[Place]:
     """The ops and loops inside it that are in no branch and in no other loop."""
     for child in place.children:
         if not child.leg.branches:
-            yield from _certain(child) if child.kind is Kind.CALL else (child,)
+            yield from certain(child) if child.kind is Kind.CALL else (child,)

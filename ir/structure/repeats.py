@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
+from graphdh.ir.structure.items import Box, BoxKind, Item, entries_in
 from graphdh.ir.structure.likeness import is_bookkeeping
-from graphdh.ir.structure.outline import Box, BoxKind, Item, Outline, entries_in
+from graphdh.ir.structure.outline import Outline
 
 
 def repeated_boxes(outline: Outline, items: list[Item]) -> dict[Box, Box]:

@@ -89,7 +89,7 @@ def test_among_many_loops_the_busiest_is_not_folded():
 
 def test_a_loop_in_a_loop_is_drawn_in_it():
     inner = {"Loop × 100": ["u", "exchange u", "diffuse", "swap u, u_next"]}
-    assert outline(sketches.with_output())[1] == {"Loop × 20": ["u", inner, "gather_array u"]}
+    assert outline(sketches.with_output())[1] == {"Loop × 20": [inner, "gather_array u"]}
 
 
 def test_a_resolved_program_is_told_in_the_scripts_names():

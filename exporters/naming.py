@@ -7,6 +7,7 @@ from dataclasses import replace
 from graphdh.ir.buffer import Buffer, Operand
 from graphdh.ir.ops import Launch, Loop, Node, Site, View
 from graphdh.ir.program import Program, walk
+from graphdh.ir.renaming import renaming
 from graphdh.ir.resolve import Names
 
 
@@ -14,27 +15,28 @@ def by_name(program: Program) -> Program:
     """The same program, with each bound buffer replaced by the name that it bears at that op.
 
     If a loop leaves the names other than it found them, a buffer bears no single name there, and
-    the program is returned as it is.
+    that loop stays as it is.
     """
-    names, steady = Names(), True
+    names = Names()
 
     def name_of(operand: Operand) -> Operand:
         return (isinstance(operand, Buffer) and names.name_of(operand)) or operand
 
     def named(node: Node) -> Node:
-        nonlocal steady
-        if isinstance(node, Loop):
-            before = dict(names.buffers)
-            loop = replace(node, body=tuple(map(named, node.body)))
-            steady &= node.count == 1 or names.buffers == before
+        if not isinstance(node, Loop):
+            bound = any(isinstance(effect.operand, Buffer) for effect in node.effects)
+            op = node.rebound(name_of) if bound else node
+            names.apply(op)
+            return op
+        before = dict(names.buffers)
+        loop = replace(node, body=tuple(map(named, node.body)))
+        if node.count == 1 or names.buffers == before:
             return loop
-        bound = any(isinstance(effect.operand, Buffer) for effect in node.effects)
-        op = node.rebound(name_of) if bound else node
-        names.apply(op)
-        return op
+        later = renaming([replace(node, count=node.count - 1)])
+        names.update({name: names.buffers.get(source) for name, source in later.items()})
+        return node
 
-    body = tuple(map(named, program.body))
-    return replace(program, body=body) if steady else program
+    return replace(program, body=tuple(map(named, program.body)))
 
 
 def with_arguments_kept(program: Program) -> Program:
