@@ -110,7 +110,7 @@ class LaneUse:
             varies = is_ramp or any([*map(self._value, node.children), node == self._counter])
         if varies:
             self._varying.add(id(node))
-            self._types.add(node.type)
+            self._types.add(Type.UINT64 if isinstance(node, ex.Random) else node.type)
         return varies
 
     def _note_element(self, place: ex.Load, among: dict[Element, Type]) -> bool:

@@ -71,7 +71,7 @@ class LanePrinter(CellPrinter):
         if not self._use.varies(local):
             return super().declaration(declare)
         name, const = self.code(local).text, "const " * (local not in self._assigned)
-        if const and not _is_promoted(local.type):
+        if const and _promoted(local.type) is local.type:
             return f"const auto {name} = {self.code(value).text};"
         if isinstance(value, ex.Undefined):
             value = ex.Constant(local.type, 0)
@@ -129,9 +129,10 @@ class LanePrinter(CellPrinter):
             case ex.Unary(_, ex.UnaryOperator.NOT, operand):
                 return Code(f"({self._mask(operand).text} == 0)")
             case ex.Math(kind, function, arguments):
-                return self._math(kind, function, arguments)
+                return self._math(_promoted(kind), function, arguments)
             case ex.Select(kind, condition, then, otherwise):
-                return _select(kind, self._mask(condition), self.code(then), self.code(otherwise))
+                sides = self.code(then), self.code(otherwise)
+                return _select(_promoted(kind), self._mask(condition), *sides)
             case ex.Cast(kind, operand):
                 return self._cast(kind, operand)
             case ex.Random(kind):
@@ -143,7 +144,7 @@ class LanePrinter(CellPrinter):
         """Compilers spread a float over a vector themselves, but are choosy about integers."""
         if self._use.varies(node) or node.type.is_float:
             return self.code(node)
-        return _as(Type.INT32 if _is_promoted(node.type) else node.type, self.code(node))
+        return _as(_promoted(node.type), self.code(node))
 
     def _mask(self, condition: ex.Expression) -> Code:
         code = self.code(condition)
@@ -192,8 +193,9 @@ class LanePrinter(CellPrinter):
         return self._use.element(place).moved(self._row.slow, self._row.number)
 
 
-def _is_promoted(kind: Type) -> bool:
-    return kind.is_integer and np.dtype(kind).itemsize < 4
+def _promoted(kind: Type) -> Type:
+    """The type in which C computes with it."""
+    return Type.INT32 if kind.is_integer and np.dtype(kind).itemsize < 4 else kind
 
 
 def _as(kind: Type, value: Code) -> Code:
