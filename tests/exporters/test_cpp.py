@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import formulas
 from support.command import WORKLOADS
 from support.flow import lattice_program, needs_flow, tensor_program
 from support.loops import World, star, weighted_sum
@@ -112,6 +113,18 @@ def test_a_saved_trace_with_boundaries_runs_as_stock_does(tmp_path, monkeypatch)
 def test_a_loop_on_the_fields_of_a_patch_runs_as_stock_does(program, tmp_path):
     world, loop = program(seed=3)
     loop = Loop(12, loop.body)  # After an even number of swaps, each name has its own array.
+    stock, compiled = world.stock(loop), Compiled(written(tmp_path, world.program(loop)))
+    compiled.run({b.array: array for b, array in world.arrays.items()}, loop.count, threads=2)
+    world.assert_holds(stock)
+
+
+def test_functions_random_numbers_and_reductions_stand_alone_on_the_narrowest_vectors(tmp_path):
+    world = World((19, 5)).add("u", "v", "w")
+    names = ("functions", "selects and coordinates", "flags and precisions", "shared functions")
+    calls = [formulas.launch(world, name) for name in (*names, "random numbers", "branches")]
+    # Each result is kept, in the next kernel's input.
+    mix = world.launch(weighted_sum(star(2)), {"a": 0.1}, u="v", v="u")
+    loop = Loop(2, tuple(op for call in calls for op in (call, mix)))
     stock, compiled = world.stock(loop), Compiled(written(tmp_path, world.program(loop)))
     compiled.run({b.array: array for b, array in world.arrays.items()}, loop.count, threads=2)
     world.assert_holds(stock)
