@@ -4,8 +4,7 @@ Waiting pays only where the calls between two host accesses, a *stretch*, would 
 code than a flush costs. A stretch is known by its first call. Once it has been too brief a few
 times in a row, its calls run at once, until it outgrows that.
 
-Calls that come in no repeating order make no loop, and so run at once too, until a loop shows. But
-any one of them that is worth a flush by itself still runs natively.
+Calls that come in no repeating order make no loop, and so run at once too, until a loop shows.
 """
 
 from __future__ import annotations
@@ -42,8 +41,8 @@ _ACCESSES_IN_A_LOOP = 24
 _STEADY = 96
 """So many calls of one loop end a disorder."""
 _FREQUENT_ACCESS = (
-    "this line uses an array every few calls, so the calls in between run at once: on a grid this "
-    "small, do that only every twenty steps or more"
+    "this line uses an array every few calls, so the calls in between run at once: do that only "
+    "every twenty steps or more"
 )
 _DISORDER = (
     "the calls around this line come in no repeating order, so they run at once: make the same "
@@ -65,7 +64,7 @@ class Admission:
     def __init__(self, log: CallLog, driver: Driver, runner: Runner) -> None:
         self._log, self._driver, self._runner = log, driver, runner
         self.disorder: _Tally | None = None
-        """While it lasts, a call waits only alone."""
+        """While it lasts, no call waits."""
         self._first: Call | None = None
         """Of the present stretch."""
         self._brief: dict[Call | None, int] = {}
@@ -91,8 +90,8 @@ class Admission:
         accounts = self._accounts
         if self.disorder:
             if self._log.in_loop < _STEADY:
-                self.disorder.calls += call.gain < FLUSH_SECONDS
-                return call.gain >= FLUSH_SECONDS
+                self.disorder.calls += 1
+                return False
             self._take_in_gates()
             self.begin_anew()
         if not accounts[BEGUN]:
@@ -149,10 +148,11 @@ class Admission:
                 site = current_site()
                 tally = self._tally(site, Fallback, _FREQUENT_ACCESS, site)
                 self._accesses[self._first] = tally
-            self._last_access = tally
             tally.calls += self._in_between
             tally.accesses += 1
             if tally.accesses == _ACCESSES_IN_A_LOOP:
+                self._take_in_gates()
+                self._last_access = tally
                 self._report(tally)
         self._end_stretch()
 

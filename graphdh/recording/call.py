@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import statistics
+import sys
 from array import array
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,7 @@ from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar, cast
 
 from graphdh.arrays import Array
 from graphdh.gpu import Gpu
-from graphdh.ir.buffer import Buffer, Name, Origin
+from graphdh.ir.buffer import Buffer, Name, Origin, Side
 from graphdh.ir.ops import Exchange, Launch, Op, Site, Swap
 from graphdh.ir.rates import moved_bytes
 from graphdh.ir.rolling import Repeat
@@ -35,6 +36,8 @@ Scalars: TypeAlias = Mapping[str, int | float]
 SAMPLED = 2
 """Executions in a row, where a call is run only to be timed. The first finds cold caches."""
 _SAMPLES = 15
+_HEAVY_SECONDS = 2.5e-4
+_GAIN_ALONE = 4e-5
 _PYTHON_SECONDS = 2.5e-6
 _NATIVE_SHARE = 0.08
 """Of `cost`, which is several times too high for arrays that fit the cache."""
@@ -103,7 +106,7 @@ class Call:
     """The symbol that the call log rolls. It holds no array, so a trace keeps none alive."""
 
     __slots__ = (
-        *("_cost", "_samples", "containers", "count", "detail", "keywords", "named"),
+        *("_cost", "_gain", "_samples", "containers", "count", "detail", "keywords", "named"),
         *("next_sample", "op", "operands", "scalars", "site", "stock", "streams", "swaps"),
     )
 
@@ -133,7 +136,7 @@ class Call:
         self.streams: dict[str, ScalarStream] = {}
         self.next_sample = 0
         self._samples: list[float] = []
-        self._cost = 0.0
+        self._cost = self._gain = 0.0
 
     def assign(
         self, scalars: Scalars, uncounted: int = 0, keywords: Mapping[str, object] | None = None
@@ -196,8 +199,25 @@ class Call:
 
     @property
     def gain(self) -> float:
-        """Roughly the seconds that it gains in native code: its Python, and some of its work."""
-        return _PYTHON_SECONDS + _NATIVE_SHARE * (self._cost or self.cost)
+        """Roughly the seconds that it gains by waiting: its Python, and some of its work.
+
+        One that may run natively alone gains only from sharing a sweep with others.
+        """
+        if not self._gain:
+            gain = _PYTHON_SECONDS + _NATIVE_SHARE * self.cost
+            self._gain = min(gain, _GAIN_ALONE) if self.may_run_alone else gain
+        return self._gain
+
+    @property
+    def may_run_alone(self) -> bool:
+        """Whether it is a kernel that is worth running natively even if it cannot wait."""
+        on_host = all(isinstance(each, Name) and each.side is Side.HOST for each in self.operands)
+        is_kernel = isinstance(self.op, Launch) and not (self.stock.exchanges or self.stock.refusal)
+        return is_kernel and on_host and self.cost > _HEAVY_SECONDS
+
+    def stop_sampling(self) -> None:
+        """It no longer runs on its stock kernel. An execution that is being timed is left out."""
+        self.next_sample = sys.maxsize
 
     def timed(self, action: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> T:
         """Run one execution under the clock. Samples thin out as the count grows."""
@@ -208,6 +228,8 @@ class Call:
         result = action(*arguments, **keywords)
         if gpu:
             gpu.wait()
+        if self.next_sample == sys.maxsize:
+            return result
         self._samples.append(perf_counter() - start)
         del self._samples[:-_SAMPLES]
         self.next_sample = self.count + 1 + self.count // 4

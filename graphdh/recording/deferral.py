@@ -38,6 +38,7 @@ from graphdh.recording.gates.running import Runner
 from graphdh.recording.known_queue import Foreign, KnownQueue
 from graphdh.recording.lowering import executions
 from graphdh.recording.snapshot import Replay
+from graphdh.recording.solo import Solos
 from graphdh.runtime.driver import Driver
 
 _QUEUED_SECONDS = 0.8
@@ -65,6 +66,7 @@ class Deferral:
         self.driver = Driver(options)
         self.admission = Admission(log, self.driver, runner)
         self._buffers, self._log, self._execution = buffers, log, execution
+        self._solos = Solos(self.driver, buffers)
         self._limit = _QUEUED_SECONDS
         """Of the queue, in estimated seconds; corrected by how long the last one took."""
         self._lists: dict[IndexList, Array] = {}
@@ -85,8 +87,12 @@ class Deferral:
         self._insists = options.compile == "always" or options.strict
         self._most_unrolled = math.inf if self._insists else _MOST_UNROLLED
         self.driver.reconfigure(options)
+        self._execution.forget()
+        self._execution.natively = None
         if options.fast and not options.mpi:
             self.admission.begin_anew()
+            if not (options.verify or options.strict):
+                self._execution.natively = self._solos.in_place_of
         self.forget()
 
     def forget(self) -> None:
@@ -98,7 +104,7 @@ class Deferral:
     # Filling the queue
 
     def has_room_for(self, call: Call, passed: Mapping[str, Array]) -> bool:
-        if self.admission.disorder or self._log.is_full(self._limit, self._most_unrolled):
+        if self._log.is_full(self._limit, self._most_unrolled):
             return False
         # The script may change an index list while calls on it wait, so the queue keeps its lists.
         # Of two that overlap, only one could be put back.
@@ -122,7 +128,7 @@ class Deferral:
     def expect_rest(self, first: Call, may_wait: Callable[[Sequence[Call]], bool]) -> None:
         """The queue has just begun. Expect the calls that followed `first` last time."""
         queue = self._begun_by.get(first)
-        if queue is None or self.admission.disorder or not may_wait(queue.lap.calls):
+        if queue is None or not may_wait(queue.lap.calls):
             return
         if queue.lists or queue.bare:  # The calls that are only counted will not bring these.
             owners = [owner for weak in queue.lists if (owner := weak())]
@@ -232,7 +238,7 @@ class Deferral:
                 return True
             if is_new and self.driver.allowance.has_spare:
                 return True
-        return queue.forgone + queue.gain >= _HANDING_OVER_SECONDS * (1 << queue.failures)
+        return queue.forgone + queue.worth >= _HANDING_OVER_SECONDS * (1 << queue.failures)
 
     def _hand_over(self, queue: KnownQueue, foreign: Foreign) -> None:
         start = perf_counter()
@@ -250,7 +256,7 @@ class Deferral:
     def _run_on_stock(self, queue: KnownQueue, foreign: Foreign) -> None:
         start = perf_counter()
         queue.run_as_recorded(self._execution, foreign)
-        queue.forgone += queue.gain
+        queue.forgone += queue.worth
         if queue.gain >= FLUSH_SECONDS:  # It counts towards starting the compiler.
             self.driver.allowance.spend(on_stock=perf_counter() - start)
         for cause, calls in queue.refused.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,8 @@ class Execution:
         self._buffers = buffers
         self.bound: dict[Hashable, Action] = {}
         """By a call and the identities of its arrays. Gates look them up too."""
+        self.natively: Callable[[Call, Action], Action] | None = None
+        """Under `fast`: gives what runs a call that `may_run_alone`, in place of stock's action."""
         self.seconds = 0.0
         """That the stock kernels have taken."""
         self.journal: Journal | None = None
@@ -53,7 +55,11 @@ class Execution:
             key = key, names[name].identity
         action = self.bound.get(key)
         if action is None:
-            action = self.bound[key] = self._bind(call)
+            action = self._bind(call)
+            is_exposed = any(names[name].exposed for names, name in call.named)
+            if self.natively and call.may_run_alone and not is_exposed:
+                action = self.natively(call, action)
+            self.bound[key] = action
         return action
 
     def forget(self) -> None:

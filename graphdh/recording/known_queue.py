@@ -76,9 +76,11 @@ class KnownQueue:
         self.length = times.total()
         self.cost = sum([count * call.cost for call, count in times.items()])
         self.gain = sum([count * call.gain for call, count in times.items()])
+        self.worth = max(self.gain, self.cost / 10)
+        """What a plan would gain over stock kernels."""
         self.seen = 0
         self.forgone = 0.0
-        """The `gain` of its runs on stock kernels since the driver last had it."""
+        """The `worth` of its runs on stock kernels since the driver last had it."""
         self.failures = 0
         """How often in a row the driver has had it and has not run it natively."""
         self.refused: Mapping[Fallback, int] = {}

@@ -547,6 +547,9 @@ class Recorder:
             done = self.start.executions + executions(self.log.items())
             self.start, self._deferral = Start(self.buffers.by_name(), done), None
             self.log.clear()
+            self._forget_shortcuts()
+            self._runner.set_budget(0 if self._defers else math.inf)
+            self.execution.forget()
             if self.journal:
                 self.journal.clear()
 
@@ -563,6 +566,8 @@ class Recorder:
                     self.journal.close()
                 self._brief.forget()
                 self._forget_shortcuts()
+                self.execution.natively = None
+                self.execution.forget()
                 self._leases.forget_all()
                 _RECORDING.discard(self)
                 _DISTRIBUTED.discard(self)

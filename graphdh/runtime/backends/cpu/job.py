@@ -64,6 +64,7 @@ class Job:
         self._instructions = words(chain.from_iterable(self._code))
         self._counts = words(self._loops)
         self._streams = words(_EMPTY_STREAM * streams)
+        self._stream_numbers: list[int] = []
         self._scalars = words(())
         self._state = words([0] * (1 + len(self._loops) + streams))
         self._state_bytes = memoryview(self._state).cast("B")
@@ -102,9 +103,11 @@ class Job:
                 size = len(blocks[-1]) // WORD
                 streams += (first, len(types), size // len(types))
                 first += size
-            self._streams[:] = [*streams]
-            self._scalars = (ctypes.c_int64 * first).from_buffer_copy(b"".join(blocks))
-            self._header.scalars = ctypes.addressof(self._scalars)
+            if streams != self._stream_numbers:
+                self._streams[:] = self._stream_numbers = streams
+                self._scalars = (ctypes.c_int64 * first)()
+                self._header.scalars = ctypes.addressof(self._scalars)
+            memoryview(self._scalars).cast("B")[:] = b"".join(blocks)
 
     def rewind(self) -> None:
         """Let a finished job run again. Its scalars go on from where they were."""
