@@ -223,6 +223,8 @@ class ArrayTable:
         old = names.get(name.array)
         if old and not (memory and geometry(memory.buffer) == geometry(old.buffer)):
             self.recorder.end_epoch()
+        if memory and not old:  # It may give an array a twin on the other side.
+            self.recorder.forget_running_shortcuts()
         if memory:
             names[name.array] = memory
         else:

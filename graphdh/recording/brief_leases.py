@@ -21,6 +21,7 @@ import numpy as np
 
 from graphdh.arrays import Array, HostArray
 from graphdh.ir.ops import Window
+from graphdh.recording import evidence
 from graphdh.recording.buffers import Buffers, Names
 from graphdh.recording.call import Call
 from graphdh.recording.call_log import CallLog
@@ -49,8 +50,8 @@ class Lending(NamedTuple):
     """Those of `BufferMemory.lease`."""
     edge: tuple[Taking, Ahead]
     is_whole: bool
-    stores_alike: Callable[[FrameType, BufferMemory], bool] | None
-    """Whether the script is about to store into the same cells, if its indices may vary."""
+    prepare: Callable[[FrameType, BufferMemory], bool] | None
+    """Copies the values under `check`. False if the script is about to store into other cells."""
 
 
 class BriefLeases:
@@ -65,6 +66,8 @@ class BriefLeases:
         """Kept until the next call, in case the script changes a flag on one."""
         self.node = self.root = _Node()
         self._nodes = 0
+        self._values: dict[BufferMemory, HostArray] | None = None
+        """Under `check`: those from before the script could write."""
 
     def give(
         self,
@@ -87,11 +90,19 @@ class BriefLeases:
         ahead = NO_STORES
         if stores := taking.stores:
             ahead = stores.constant or stores.find(frame, buffer, memory.array, view)
-        may_last = check or memory.exposed or memory in self._leases.open
-        if may_last or not (name and isinstance(view, np.ndarray)) or len(self.taken) > _MOST_TAKEN:
+        if check != (self._values is not None):
             self.hand_over()
-            self._leases.take_over(memory, taking, ahead, check)
+            self._values, self.node = {} if check else None, _Node()
+            self.root = self.node
+        may_last = memory.exposed or memory in self._leases.open or len(self.taken) > _MOST_TAKEN
+        # The checks want to know which side was written first, and whether both now agree.
+        has_twin = check and self._buffers.on_other_side(memory)
+        if may_last or has_twin or not (name and isinstance(view, np.ndarray)):
+            self.hand_over()
+            self._leases.take_over(memory, taking, ahead, self._values)
             return view
+        if check and writable:
+            self._copy_values(memory)
         self.taken.append((memory, taking, ahead))
         if taking.is_whole:
             self.wholes.append(view)
@@ -101,6 +112,10 @@ class BriefLeases:
             self._nodes += 1
         self.node = node
         return view
+
+    def _copy_values(self, memory: BufferMemory) -> None:
+        if self._values is not None and memory not in self._values:
+            self._values[memory] = evidence.snapshot(memory)
 
     def last_lending(self, name: str, window: Window | None) -> Lending | None:
         """For the lease that was just given, if that is brief and comes often."""
@@ -112,9 +127,15 @@ class BriefLeases:
         if taking.times % _BETWEEN_LENDINGS or (stores and not stores.constant and window):
             return None
 
-        def stores_alike(frame: FrameType, memory: BufferMemory) -> bool:
-            assert stores
-            return stores.find(frame, memory.buffer, memory.array, memory.array) == ahead
+        varying = stores if stores and not stores.constant else None
+        compares = writable and self._values is not None
+
+        def prepare(frame: FrameType, memory: BufferMemory) -> bool:
+            if varying and varying.find(frame, memory.buffer, memory.array, memory.array) != ahead:
+                return False
+            if compares:
+                self._copy_values(memory)
+            return True
 
         return Lending(
             self._buffers.names(memory.buffer.handling, memory.buffer.side),
@@ -122,7 +143,7 @@ class BriefLeases:
             (window, writable, taking.taken),
             (taking, ahead),
             taking.is_whole,
-            stores_alike if stores and not stores.constant else None,
+            prepare if varying or compares else None,
         )
 
     def settle(self) -> None:
@@ -135,20 +156,23 @@ class BriefLeases:
             if memory.leased:
                 self.hand_over()
                 return
-        if self.node.views is None:
-            self.node.views = self._leases.views_for(self.taken)
-        for view in self.node.views:
+        if (views := self.node.views) is None:
+            views = self._leases.views_for(self.taken, self._values)
+            self.node.views = views if self._values is None else None
+        for view in views:
             self._log.append(view)
         self.forget()
 
     def hand_over(self) -> None:
         for memory, taking, ahead in self.taken:
-            self._leases.take_over(memory, taking, ahead)
+            self._leases.take_over(memory, taking, ahead, self._values)
         self.forget()
 
     def forget(self) -> None:
         self.taken.clear()
         self.wholes.clear()
+        if self._values:
+            self._values.clear()
         if self._nodes > _MOST_NODES:
             self.root, self._nodes = _Node(), 0
         self.node = self.root

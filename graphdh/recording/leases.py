@@ -15,7 +15,7 @@ Where it can, a held buffer gets one `View` after each access, and is quiet unti
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -112,26 +112,34 @@ class Leases:
         self._views: dict[Hashable, tuple[Call, object]] = {}
 
     def take_over(
-        self, memory: BufferMemory, taking: Taking, ahead: Ahead, check: bool = False
+        self,
+        memory: BufferMemory,
+        taking: Taking,
+        ahead: Ahead,
+        values: Mapping[BufferMemory, HostArray] | None,
     ) -> None:
-        """Follow a lease that the script has been given, and that it has not used yet if `check`.
+        """Follow a lease that the script has been given.
 
-        With `check`, its writes are found by comparing values.
+        Under `check` its writes are found by comparing. `values` then has a copy of each array from
+        when it was given, unless the script cannot have used it yet.
         """
         self._due[ref(memory)] = None
-        leased = self.open[memory] = self._taken(
-            self.open.get(memory), memory, taking, ahead, check
-        )
-        if check and leased.values is None:
+        leased = self._taken(self.open.get(memory), memory, taking, ahead, values)
+        self.open[memory] = leased
+        if values is not None and leased.values is None:
             leased.copy_values()
         if taking.is_whole:
             leased.last_given = memory.whole_lease
 
-    def views_for(self, ended: Iterable[tuple[BufferMemory, Taking, Ahead]]) -> list[Call]:
+    def views_for(
+        self,
+        ended: Iterable[tuple[BufferMemory, Taking, Ahead]],
+        values: Mapping[BufferMemory, HostArray] | None,
+    ) -> list[Call]:
         """What `settle` would record for these leases, which began and ended since the last op."""
         found: dict[BufferMemory, _Leased] = {}
         for memory, taking, ahead in ended:
-            found[memory] = self._taken(found.get(memory), memory, taking, ahead, check=False)
+            found[memory] = self._taken(found.get(memory), memory, taking, ahead, values)
         return [self._view(leased, ()) for leased in found.values() if leased.writable]
 
     def _taken(
@@ -140,14 +148,16 @@ class Leases:
         memory: BufferMemory,
         taking: Taking,
         ahead: Ahead,
-        check: bool,
+        values: Mapping[BufferMemory, HostArray] | None,
     ) -> _Leased:
         _, site, writable = taking.taken
         if leased is None:
             stores = StoreLog(memory.buffer, memory.array)
             leased = _Leased(memory, site, writable, next(self._serials), stores)
         if writable:
-            leased.take(site, ahead, check)
+            leased.take(site, ahead, check=values is not None)
+        if values and leased.values is None:
+            leased.values = values.get(memory)
         return leased
 
     def settle(

@@ -55,7 +55,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 NO_ARRAYS: Mapping[str, Array] = {}
-_OFTEN, _VERY_OFTEN = 64, 1000
+_OFTEN, _VERY_OFTEN = 32, 150
 """A call that has run at once so often gets gates, if they are compiled; and has them compiled."""
 
 
@@ -428,6 +428,9 @@ class Recorder:
         self.flush()
         self.epoch.end()
         self._forget_shortcuts()
+
+    def forget_running_shortcuts(self) -> None:
+        self._runner.forget()
 
     def _forget_shortcuts(self) -> None:
         self._runner.forget()

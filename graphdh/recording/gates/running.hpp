@@ -24,7 +24,7 @@ enum {
     LEASES,
     HELD
 };
-enum { NAMES, ARRAY_NAME, LEASE_ARGUMENTS, EDGE, IS_WHOLE, STORES_ALIKE };
+enum { NAMES, ARRAY_NAME, LEASE_ARGUMENTS, EDGE, IS_WHOLE, PREPARE };
 enum { BUDGET, FULL_BUDGET, BEGUN, IN_STRETCH, CALLS_RUN, SECONDS };
 
 constexpr Py_ssize_t MOST_CALLS = 16, MOST_TAKEN = 8;
@@ -142,9 +142,9 @@ PyObject *node_after(PyObject *lending, PyObject *memory, PyObject *around) {
     if (!memory || PyList_GET_SIZE(item(around, TAKEN)) > MOST_TAKEN ||
         PyDict_GetItem(item(around, HELD), memory))
         return nullptr;
-    PyObject *alike = item(lending, STORES_ALIKE), *frame = (PyObject *)PyEval_GetFrame();
-    if (alike != Py_None &&
-        Reference(PyObject_CallFunctionObjArgs(alike, frame, memory, nullptr)) != Py_True)
+    PyObject *prepare = item(lending, PREPARE), *frame = (PyObject *)PyEval_GetFrame();
+    if (prepare != Py_None &&
+        Reference(PyObject_CallFunctionObjArgs(prepare, frame, memory, nullptr)) != Py_True)
         return nullptr;
     const Reference node = PyObject_GetAttr(item(around, BRIEF), NAMED(node));
     return node ? Py_XNewRef(PyDict_GetItem(node, item(lending, EDGE))) : nullptr;

@@ -19,13 +19,13 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 from weakref import ref
 
 import numpy as np
 
-from graphdh.arrays import Array, copy_of, on_host
+from graphdh.arrays import Array, HostArray, copy_of, on_host
 from graphdh.gpu import OPEN_CAPTURES
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Name, Operand
@@ -33,6 +33,7 @@ from graphdh.ir.kernel import Kernel
 from graphdh.ir.loops import iterations, unrolled
 from graphdh.ir.observations import NonFinite, Observations
 from graphdh.ir.program import Program, walk
+from graphdh.ir.region import Region
 from graphdh.ir.resolve import resolve
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, Scalars
@@ -40,10 +41,12 @@ from graphdh.recording.foreign import array_of
 from graphdh.recording.non_finite.kernel_view import domain_mask
 from graphdh.recording.non_finite.lineages import line_of
 from graphdh.recording.non_finite.replay import LONGEST_ITERATION, Replay, Step, Values
+from graphdh.runtime.backends.stock import Index, indices
 from graphdh.runtime.resources import Resources
 
 _CALL_BYTES = 50_000
 """What Python takes for one call, as the memory traffic that takes as long."""
+_FEW_CELLS = 16
 _FIRST_SPACING, _SPACING = 8, 128
 """The work between two tests, in multiples of the work of copying each array once. It starts small
 and doubles, so that NaNs which are there by design cost only a short replay."""
@@ -70,6 +73,25 @@ class _Stretch(NamedTuple):
     earlier_calls: Counter[Hashable]
 
 
+class _Cells(NamedTuple):
+    """What the script has put into a few cells of a buffer that has a copy."""
+
+    buffer: Buffer
+    where: Index
+    values: HostArray
+
+    def in_whole(self) -> Values:
+        shape = self.buffer.shape + self.buffer.value_shape
+        array, changed = np.zeros(shape, self.values.dtype), np.zeros(shape, np.bool_)
+        array[self.where], changed[self.where] = self.values, True
+        return Values(self.buffer, array, changed)
+
+
+@lru_cache(maxsize=256)
+def _boxes(cells: Region, value_shape: tuple[int, ...]) -> list[Index]:
+    return list(indices(cells, value_shape))
+
+
 class Journal:
     """It keeps no array of the script's alive. Its callers hold the recorder's lock."""
 
@@ -85,7 +107,7 @@ class Journal:
         self._spacing, self._edition = _FIRST_SPACING, 0
         self._tolerated: dict[Buffer, float] = {}
         """How many non-finite values a replay has shown to be harmless."""
-        self._entries: list[Step | Values | _Stretch] = []
+        self._entries: list[Step | Values | _Cells | _Stretch] = []
         self._start_again()
 
     def _start_again(self) -> None:
@@ -147,12 +169,25 @@ class Journal:
 
     def note_external(self, op: ops.Op) -> None:
         """The script, or something else that cannot be replayed, had a turn with the arrays."""
-        for effect in op.effects if self._is_open else ():
+        for effect in op.effects if self._is_open and not self._note_cells(op) else ():
             if effect.must_write or (effect.may_write and op.unseen):
                 self.note_write(self._buffer(effect.operand))
         # A result that the script looks at may be the last before it starts the next case.
         if isinstance(op, ops.HostCall) and self._work > self._due / 4:
             self._due = 0
+
+    def _note_cells(self, op: ops.Op) -> bool:
+        """If a view has changed only a few cells, copy those and not the array."""
+        if not (isinstance(op, ops.View) and op.changed and op.changed.size <= _FEW_CELLS):
+            return False
+        memory = self._buffers.memory(op.target)
+        if not (memory and memory.buffer in self._current and type(memory.array) is np.ndarray):
+            return False
+        if memory.array.dtype.kind != "f":
+            return False
+        for index in _boxes(op.changed, memory.buffer.value_shape):
+            self._entries.append(_Cells(memory.buffer, index, memory.array[index].copy()))
+        return True
 
     def note_write(self, buffer: Buffer | None, *_: object) -> None:
         if buffer in self._current:
@@ -295,7 +330,7 @@ class Journal:
             self._copy(buffer)
         for entry in self._entries:
             if not isinstance(entry, _Stretch):
-                yield entry
+                yield entry.in_whole() if isinstance(entry, _Cells) else entry
                 continue
             calls = entry.earlier_calls.copy()
             for op in unrolled(entry.body):
