@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphdh.exporters import registry
@@ -12,6 +13,7 @@ from graphdh.exporters.figure import Figure
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.printer import format_program
 from graphdh.ir.program import Program
+from graphdh.options import Options
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -22,19 +24,26 @@ if TYPE_CHECKING:
     from graphdh.ir.passes.pipeline import Skipped
     from graphdh.ir.passes.protocol import Pass
     from graphdh.schedule import Schedule
+    from graphdh.summary.replay import Replay
 
 
 class Graph:
     """A snapshot: calls made after it was taken are not in it."""
 
     def __init__(
-        self, program: Program, changes: Sequence[Change] = (), skipped: Sequence[Skipped] = ()
+        self,
+        program: Program,
+        changes: Sequence[Change] = (),
+        skipped: Sequence[Skipped] = (),
+        *,
+        replay: Replay | None = None,
     ) -> None:
         self.program = program
         self.changes = tuple(changes)
         """What each pass changed, if `optimize` made this graph."""
         self.skipped = tuple(skipped)
         """The passes that ran out of their budget then."""
+        self._replay = replay
 
     def to_networkx(self) -> nx.MultiDiGraph[str]:
         """Op nodes and data nodes, with each loop's body once."""
@@ -82,6 +91,13 @@ class Graph:
         except ImportError as error:
             raise ImportError("to_dataframe needs pandas: pip install pandas") from error
         return pd.DataFrame(rows(self.program), columns=list(COLUMNS))
+
+    def summary(self) -> str:
+        """What `graphdh run` prints at the end. Of a fast run, that includes whether it paid."""
+        from graphdh.summary.text import summary
+
+        options = self._replay.options if self._replay else Options(fast=self.program.fast)
+        return summary(self.program, self._replay, replace(options, check=False))
 
     def report(self, check: bool = True) -> dict[str, Any]:
         """What `graphdh run --report` writes; without `check`, it lists no findings."""

@@ -54,7 +54,7 @@ class Trace:
 
     def graph(self) -> Graph:
         """The calls made in the block so far."""
-        return Graph(self._snapshot().program())
+        return self._snapshot().graph()
 
     def clear(self) -> None:
         """Forget the calls so far. The next `graph` starts from the arrays as they are now."""

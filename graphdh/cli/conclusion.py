@@ -18,7 +18,7 @@ from graphdh.options import Options, UsageError
 
 if TYPE_CHECKING:
     from graphdh.ir.checks.finding import Findings
-    from graphdh.recording.snapshot import Replay
+    from graphdh.summary.replay import Replay
 
 
 class Conclusion:

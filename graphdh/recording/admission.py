@@ -17,7 +17,7 @@ from typing import TypeVarTuple
 from graphdh.ir.program import Fallback
 from graphdh.recording.call import Call
 from graphdh.recording.call_log import CallLog
-from graphdh.recording.gates.running import (
+from graphdh.recording.compiled_gates.running import (
     BEGUN,
     BUDGET,
     CALLS,
@@ -28,6 +28,7 @@ from graphdh.recording.gates.running import (
 )
 from graphdh.recording.sites import current_site
 from graphdh.runtime.driver import Driver
+from graphdh.summary.replay import Interruption
 
 Parts = TypeVarTuple("Parts")
 
@@ -38,6 +39,7 @@ _PATIENCE = 3
 _IN_A_LOOP = 3
 """A call that cannot be deferred is worth a fallback once it has been made this often."""
 _ACCESSES_IN_A_LOOP = 24
+_FEW_CALLS = 100
 _STEADY = 96
 """So many calls of one loop end a disorder."""
 _FREQUENT_ACCESS = (
@@ -77,6 +79,10 @@ class Admission:
         """The calls of the present stretch that were too few to be replayed."""
         self._accesses: dict[Call | None, _Tally] = {}
         """By the first call of the stretch that the access ends."""
+        self._queued = 0
+        """The calls of the present stretch that have waited."""
+        self._cuts: dict[Call | None, _Tally] = {}
+        """As `_accesses`, for those that end a short native run. They are no fallback."""
         self._tallies: dict[Hashable, _Tally] = {}
         self._beside: dict[Call, _Tally] = {}
 
@@ -117,7 +123,7 @@ class Admission:
 
     def _end_stretch(self) -> None:
         accounts = self._accounts
-        accounts[BEGUN] = accounts[IN_STRETCH] = self._in_between = 0
+        accounts[BEGUN] = accounts[IN_STRETCH] = self._in_between = self._queued = 0
         accounts[BUDGET], self._first = accounts[FULL_BUDGET], None
 
     def _take_in_gates(self) -> None:
@@ -129,6 +135,7 @@ class Admission:
     def note_queue(self, calls: int, is_brief: bool) -> None:
         """A queue of so many calls is about to run."""
         self._in_between = self._in_between + calls if is_brief else 0
+        self._queued += calls
         if self._accounts[BEGUN]:
             self._brief[self._first] = self._brief.get(self._first, 0) + 1 if is_brief else 0
 
@@ -143,18 +150,31 @@ class Admission:
 
     def note_host_access(self) -> None:
         if self._in_between:
-            tally = self._accesses.get(self._first)
-            if tally is None:
-                site = current_site()
-                tally = self._tally(site, Fallback, _FREQUENT_ACCESS, site)
-                self._accesses[self._first] = tally
+            tally = self._accesses.get(self._first) or self._new_access_tally(self._accesses)
             tally.calls += self._in_between
             tally.accesses += 1
             if tally.accesses == _ACCESSES_IN_A_LOOP:
                 self._take_in_gates()
                 self._last_access = tally
                 self._report(tally)
+        elif 0 < self._queued <= _FEW_CALLS:
+            tally = self._cuts.get(self._first) or self._new_access_tally(self._cuts)
+            tally.calls += self._queued
+            tally.accesses += 1
         self._end_stretch()
+
+    def _new_access_tally(self, known: dict[Call | None, _Tally]) -> _Tally:
+        cause = Fallback(_FREQUENT_ACCESS, site := current_site())
+        is_fallback = known is self._accesses
+        known[self._first] = self._tally(site, lambda: cause) if is_fallback else _Tally(cause)
+        return known[self._first]
+
+    @property
+    def interruption(self) -> Interruption | None:
+        cuts = (each for each in self._cuts.values() if each.accesses >= _ACCESSES_IN_A_LOOP)
+        worst = max(cuts, key=lambda each: each.calls, default=None)
+        site = worst and worst.cause.site
+        return Interruption(site, worst.accesses, worst.calls) if worst and site else None
 
     def refuse(
         self, call: Call, key: Hashable, cause: Callable[[*Parts], Fallback], *parts: *Parts

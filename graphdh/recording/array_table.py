@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 from sys import _getframe
 from threading import get_ident
 from typing import ParamSpec, TypeVar
@@ -16,8 +17,8 @@ from graphdh.ir.buffer import Buffer, Name, Origin, Side
 from graphdh.ir.ops import Allocate, Bind, Op
 from graphdh.recording.buffers import Names
 from graphdh.recording.call import PLAIN, Call, Stock
+from graphdh.recording.compiled_gates.running import LESSON
 from graphdh.recording.foreign import IndexList
-from graphdh.recording.gates.running import LESSON
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.memory import (
     BufferMemory,
@@ -130,7 +131,7 @@ class ArrayTable:
         with self.lock:
             before, self._direct_thread = self._direct_thread, get_ident()
             try:
-                return action(*arguments, **keywords)
+                return self.recorder.lock.lend(partial(action, *arguments, **keywords))
             finally:
                 self._direct_thread = before
 

@@ -209,11 +209,16 @@ class Call:
         return self._gain
 
     @property
+    def is_heavy(self) -> bool:
+        """Whether its work dwarfs its Python."""
+        return self.cost > _HEAVY_SECONDS
+
+    @property
     def may_run_alone(self) -> bool:
         """Whether it is a kernel that is worth running natively even if it cannot wait."""
         on_host = all(isinstance(each, Name) and each.side is Side.HOST for each in self.operands)
         is_kernel = isinstance(self.op, Launch) and not (self.stock.exchanges or self.stock.refusal)
-        return is_kernel and on_host and self.cost > _HEAVY_SECONDS
+        return is_kernel and on_host and self.is_heavy
 
     def stop_sampling(self) -> None:
         """It no longer runs on its stock kernel. An execution that is being timed is left out."""

@@ -29,17 +29,18 @@ from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, Items, Symbol
 from graphdh.recording.call_log import CallLog
 from graphdh.recording.captured_body import foreign_arrays
+from graphdh.recording.compiled_gates.installation import GATES
+from graphdh.recording.compiled_gates.running import Runner
 from graphdh.recording.execution import Execution
 from graphdh.recording.foreign import IndexList
 from graphdh.recording.fragment import as_program
 from graphdh.recording.gates.expected import Lap
-from graphdh.recording.gates.installation import GATES
-from graphdh.recording.gates.running import Runner
 from graphdh.recording.known_queue import Foreign, KnownQueue
 from graphdh.recording.lowering import executions
-from graphdh.recording.snapshot import Replay
 from graphdh.recording.solo import Solos
+from graphdh.recording.timesheet import Timesheet, seconds_on_stock
 from graphdh.runtime.driver import Driver
+from graphdh.summary.replay import Replay
 
 _QUEUED_SECONDS = 0.8
 _MOST_UNROLLED = 256
@@ -54,7 +55,8 @@ _LONGEST_LAP = 1024
 _KEPT = 256
 """Queues, and laps."""
 _WORTH_A_SAMPLE = 1000
-"""A call that is made so often runs on its stock kernel twice, to tell what replay has gained."""
+_FIRST_LOOP_WORTH_A_SAMPLE = 8
+"""Executions of any call, and those of a heavy one in its first loop."""
 
 
 class Deferral:
@@ -67,6 +69,7 @@ class Deferral:
         self.admission = Admission(log, self.driver, runner)
         self._buffers, self._log, self._execution = buffers, log, execution
         self._solos = Solos(self.driver, buffers)
+        self._timesheet = Timesheet(log.expected.lock, execution, runner, self._solos)
         self._limit = _QUEUED_SECONDS
         """Of the queue, in estimated seconds; corrected by how long the last one took."""
         self._lists: dict[IndexList, Array] = {}
@@ -151,7 +154,10 @@ class Deferral:
     def _expect(self, lap: Lap, laps: int) -> None:
         if laps > 0:
             self._log.expected.load(lap, laps)
-            GATES.serve(self._log.expected, self._options.compile == "always")
+            start, waits = perf_counter(), self._options.compile == "always" and not lap.is_served
+            GATES.serve(self._log.expected, waits)
+            if waits:
+                self.driver.allowance.spend(waiting=perf_counter() - start)
 
     # Running it
 
@@ -220,12 +226,11 @@ class Deferral:
         else:
             self._run_on_stock(queue, foreign)
 
-    def wants_samples(self, calls: Iterable[Call], more: int = 0) -> bool:
-        """Whether calls that will have been made `more` times should run on stock kernels first."""
+    def wants_samples(self, calls: Mapping[Call, int], is_counted: bool = True) -> bool:
+        """Whether so many executions should begin on stock kernels, to tell what replay gains."""
         if self._insists or self._options.verify or not self._options.fast:
             return False
-        calls = [call for call in calls if not call.swaps]
-        due = any(call.count + more >= _WORTH_A_SAMPLE and not call.next_sample for call in calls)
+        due = any(_is_worth_a_sample(call, times, is_counted) for call, times in calls.items())
         return due and all(each.side is Side.HOST for call in calls for each in call.operands)
 
     def _is_due(self, queue: KnownQueue, is_new: bool) -> bool:
@@ -290,7 +295,8 @@ class Deferral:
         # Beside a container, such calls are helpers, which `strict` does not hold against its loop.
         has_container = self._buffers.containers > 1
         self.admission.settle(reports_beside=not (self._options.strict and has_container))
-        launches = (n for call, n in executions(recorded).items() if isinstance(call.op, Launch))
+        calls = {call: n for call, n in executions(recorded).items() if not call.op.external}
+        launches = (n for call, n in calls.items() if isinstance(call.op, Launch))
         return Replay(
             driver.correction,
             tuple(driver.fallbacks.listed(0 if self._options.strict else sum(launches))),
@@ -298,4 +304,16 @@ class Deferral:
             self._options,
             replace(driver.compared),
             driver.outran_compiler,
+            self._timesheet.seconds(),
+            seconds_on_stock(calls),
+            sum(calls.values()),
+            self.admission.interruption,
         )
+
+
+def _is_worth_a_sample(call: Call, times: int, is_counted: bool) -> bool:
+    if call.swaps or call.next_sample:
+        return False
+    earlier = call.count - times if is_counted else call.count
+    is_first_loop = not earlier and times >= _FIRST_LOOP_WORTH_A_SAMPLE
+    return earlier + times >= _WORTH_A_SAMPLE or (is_first_loop and call.is_heavy)

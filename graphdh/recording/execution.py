@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from graphdh.arrays import Array, is_ordinary
 from graphdh.ir.buffer import Name
@@ -16,6 +16,8 @@ from graphdh.runtime.backends.stock import Action, Resources, prepare
 
 if TYPE_CHECKING:
     from graphdh.recording.non_finite.journal import Journal
+
+T = TypeVar("T")
 
 
 class Execution:
@@ -47,6 +49,13 @@ class Execution:
         else:
             action()
         self.seconds += perf_counter() - start
+
+    def on_stock(self, action: Callable[[], T]) -> T:
+        """Run a call in a way that the caller brings, and count its time."""
+        before, start = self.seconds, perf_counter()
+        result = action()
+        self.seconds = before + perf_counter() - start
+        return result
 
     def bind(self, call: Call) -> Action:
         """To the arrays that its names denote now."""

@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
+from typing import TypeVar
 from weakref import ReferenceType, ref
 
 from graphdh.recording.signals import (
@@ -31,6 +32,8 @@ from graphdh.recording.signals import (
     run_pending,
 )
 from graphdh.recording.sites import user_frame
+
+T = TypeVar("T")
 
 _TURN_SECONDS = 0.002
 """How long a thread that waited has the lock to itself, so that it can make several calls."""
@@ -47,9 +50,11 @@ class CallLock:
         "_collects",
         "_depth",
         "_interruptible_depth",
+        "_is_lent",
         "_lock",
         "_taken_at",
         "is_held",
+        "lent_seconds",
         "seconds",
         "waiting",
     )
@@ -63,7 +68,9 @@ class CallLock:
         self._depth, self._interruptible_depth = 0, -1
         self._collects = False
         self.seconds = self._taken_at = 0.0
-        """For how long it was held in all."""
+        """For how long it was held, up to its last release."""
+        self.lent_seconds, self._is_lent = 0.0, False
+        """How much of that went on work that stock pystencils would have done too."""
         self._before_release: list[Callable[[], None]] = []
         _LOCKS.add(ref(self, _LOCKS.discard))
 
@@ -109,6 +116,22 @@ class CallLock:
     def wanted(self) -> bool:
         """Whether a thread or a signal handler waits for it."""
         return bool(self.waiting or (PENDING and in_main_thread()))
+
+    @property
+    def seconds_so_far(self) -> float:
+        """Including the present hold, which must be the caller's."""
+        return self.seconds + perf_counter() - self._taken_at
+
+    def lend(self, action: Callable[[], T]) -> T:
+        """Run work that is not graphdh's own, such as writing a file."""
+        if self._is_lent:
+            return action()
+        self._is_lent, start = True, perf_counter()
+        try:
+            return action()
+        finally:
+            self._is_lent = False
+            self.lent_seconds += perf_counter() - start
 
     def before_release(self, action: Callable[[], None]) -> None:
         """Call it once, just before the script's own code goes on."""

@@ -17,6 +17,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from time import perf_counter
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
@@ -33,11 +35,11 @@ from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, KnownCalls, Scalars
 from graphdh.recording.call_log import CallLog
 from graphdh.recording.captured_body import CapturedBody, foreign_arrays
+from graphdh.recording.compiled_gates.running import LESSON, Runner, fresh_lesson
 from graphdh.recording.execution import Execution
 from graphdh.recording.followers import Followers
 from graphdh.recording.foreign import ForeignArrays, Part
 from graphdh.recording.fragment import net_renaming
-from graphdh.recording.gates.running import LESSON, Runner, fresh_lesson
 from graphdh.recording.held import QuietArrays
 from graphdh.recording.instructions import Epoch
 from graphdh.recording.leases import Leases
@@ -204,7 +206,7 @@ class Recorder:
 
     def _ask_for_gates(self, call: Call) -> None:
         if call.count >= _OFTEN and self.is_recording and not self.agree:
-            from graphdh.recording.gates.installation import GATES  # slow to import
+            from graphdh.recording.compiled_gates.installation import GATES  # slow to import
 
             GATES.install([call], builds=call.count >= _VERY_OFTEN, wait=False)
 
@@ -248,8 +250,9 @@ class Recorder:
         if self.journal and not call.op.external:
             self.journal.before(call, call.scalars)
         self._at_once += 1  # The action may make calls of its own.
+        timed = action if call.count < call.next_sample else partial(call.timed, action)
         try:
-            result = action() if call.count < call.next_sample else call.timed(action)
+            result = self.lock.lend(timed) if call.op.external else self.execution.on_stock(timed)
         finally:
             self._at_once -= 1
         if scalars:
@@ -279,10 +282,12 @@ class Recorder:
         if self.journal:
             for each in calls:
                 self.journal.before(each, each.scalars)
+        start = perf_counter()
         if call.count < call.next_sample:
             kernel(**keywords)
         else:
             call.timed(kernel, **keywords)
+        self.execution.seconds += perf_counter() - start
         self._log_beside(calls)
 
     def _log_beside(self, calls: Sequence[Call]) -> None:

@@ -88,7 +88,9 @@ class Repetition:
                 self._record(count)
                 recorder.deferral.run_whole(loop, self._body.foreign)
                 return count
-            if count > SAMPLED and recorder.deferral.wants_samples(calls, count):
+            if count > SAMPLED and recorder.deferral.wants_samples(
+                dict.fromkeys(calls, count), is_counted=False
+            ):
                 return self._at_once(SAMPLED)
         done = recorder.deferral.repeat(loop, self._body.foreign, self._should_stop)
         recorder.buffers.rename(net_renaming((Repeat(done, calls),)))

@@ -5,36 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
+from graphdh.graph import Graph
 from graphdh.ir.buffer import Buffer, Name, Side
 from graphdh.ir.observations import Observations
-from graphdh.ir.ops import Bind, Site
+from graphdh.ir.ops import Bind
 from graphdh.ir.periodicity import with_periodicity
-from graphdh.ir.program import Fallback, Program, Unrecorded, names_in
+from graphdh.ir.program import Program, Unrecorded, names_in
 from graphdh.ir.totals import counts
-from graphdh.options import Options
 from graphdh.recording.call import Call, Items
 from graphdh.recording.lowering import executions, lower, lower_after, of_container, only
-
-if TYPE_CHECKING:
-    from graphdh.runtime.verify import Comparisons
-
-
-@dataclass(frozen=True)
-class Replay:
-    """What became of the calls that were not simply run."""
-
-    correction: Counter[str]
-    """What really ran, less what was recorded."""
-    fallbacks: tuple[Fallback, ...]
-    native: tuple[tuple[Site | None, int, str], ...]
-    """Each compiled loop's first line, its kernel calls, and its strategy in words."""
-    options: Options
-    """Those of the trace and of its containers together."""
-    compared: Comparisons
-    outran_compiler: bool
-    """Whether a loop ran on stock kernels while its code was being compiled."""
+from graphdh.summary.replay import Replay
 
 
 @dataclass(frozen=True)
@@ -89,6 +70,9 @@ class Snapshot:
             observed=self.observed,
             earlier=earlier,
         )
+
+    def graph(self) -> Graph:
+        return Graph(self.program(), replay=self.replay)
 
     def _earlier_on_its_arrays(self) -> Items:
         """Those on its containers, and on any container that shares a call with one of them."""

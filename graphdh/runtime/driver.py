@@ -94,7 +94,7 @@ class Driver:
         """The totals of all fragments as they were recorded."""
         self._uncounted: dict[Rerun, int] = {}
         """Counting a run takes longer than a short one does, so that is put off."""
-        self.native_seconds = 0.0
+        self.native_seconds = self.stock_seconds = 0.0
         self.fallbacks = Fallbacks()
         self.compared = Comparisons()
         self.outran_compiler = False
@@ -194,7 +194,9 @@ class Driver:
         for piece in pieces(program) if is_cut else [program]:
             if is_cut and not is_worth_planning(piece, self.options):
                 # It runs once, so even a plan without passes would cost more than it does.
+                start = perf_counter()
                 interpret(resolve(piece).body, resources)
+                self.stock_seconds += perf_counter() - start
                 self.executed.update(counts(piece.body))
                 continue
             task = self._task(self._forms, piece, resources, None)
@@ -300,7 +302,8 @@ class Driver:
             self._count_native(native, run, form.has_loop)
         else:
             waiting = self.allowance.waited - waited
-            self.allowance.spend(on_stock=perf_counter() - start - waiting)
+            self.stock_seconds += (seconds := perf_counter() - start - waiting)
+            self.allowance.spend(on_stock=seconds)
         return (wanted - run.rounds) * form.plan.unrolled
 
     def _count_reruns(self) -> None:

@@ -137,7 +137,7 @@ class GraphDataHandling(HostMethods):
     def graph(self) -> Graph:
         """The calls on this handling's arrays so far."""
         self._table.scope.note_graph_taken()
-        return Graph(self._table.snapshot().program())
+        return self._table.snapshot().graph()
 
     def __str__(self) -> str:
         # A script that never asked for graphdh prints what it always did.

@@ -13,5 +13,8 @@ A *gate* is a compiled stand-in for a method such as `run_kernel`, which does th
                               └─ anything else ──► the method ──► if that only counted down,
                                                                   the gate learns a shortcut
 
+The rest of a queue that has come before is expected in the same way. A call that is known not to
+wait is run by its gate. `compiled_gates/` has all that is compiled.
+
 Without a compiler there are no gates, and only the speed differs.
 """

@@ -19,6 +19,7 @@ from graphdh.recording.sites import calling_frames, current_site, user_frame
 Method: TypeAlias = Callable[..., object]
 F = TypeVar("F", bound=Method)
 
+_LEARNING = __package__, "graphdh.recording.compiled_gates"
 _IMMUTABLE = (float, int, str, np.number, np.bool_, type(None))
 
 
@@ -188,9 +189,9 @@ def _weak(value: object) -> object:
 
 
 def _gates_caller() -> FrameType:
-    """A gate has no frame of its own, so this is the first above those of this package."""
+    """A gate has no frame of its own, so this is the first above those that learn."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and frame.f_globals.get("__package__") in _LEARNING:
         frame = frame.f_back
     return frame
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 from support.sketches import fill, host, naive_gpu
 
 from graphdh.cli.summary import summarize
-from graphdh.cli.times import time_table
 from graphdh.ir import ops
 from graphdh.ir.program import Program, walk
 from graphdh.options import Options
+from graphdh.summary.times import time_table
 
 
 def test_bytes_stand_beside_the_transfers_that_moved_them(capsys):

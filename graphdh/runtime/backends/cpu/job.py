@@ -104,7 +104,7 @@ class Job:
                 streams += (first, len(types), size // len(types))
                 first += size
             if streams != self._stream_numbers:
-                self._streams[:] = self._stream_numbers = streams
+                self._streams[:], self._stream_numbers = [*streams], streams
                 self._scalars = (ctypes.c_int64 * first)()
                 self._header.scalars = ctypes.addressof(self._scalars)
             memoryview(self._scalars).cast("B")[:] = b"".join(blocks)

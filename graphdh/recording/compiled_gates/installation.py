@@ -15,8 +15,8 @@ from typing import NamedTuple
 from graphdh.ir.ops import Launch
 from graphdh.recording.call import Call
 from graphdh.recording.call_log import ROLLED_AT_ONCE
+from graphdh.recording.compiled_gates.running import ENTRIES, LESSON, end_lesson
 from graphdh.recording.gates.expected import ExpectedCalls
-from graphdh.recording.gates.running import ENTRIES, LESSON, end_lesson
 from graphdh.recording.gates.shortcuts import GATED_PLACES, learn, may_be_gated
 from graphdh.runtime import libraries
 
