@@ -7,7 +7,7 @@ The page gets the diagram as data and lays it out itself, so that any part can f
     listing    the ops on the cards             outline, layout, routes    what goes where
     catalogue  arrays, kernels and lines        drawing, badges, camera    how it looks
     remarks    findings, changes and times      pane, schedule             a picture; the charts
-    review     checking and optimising          search, lists, rows        the panel's lists
+                                                search, lists, rows        the panel's lists
                                                 details, formula, figures  the panel's details
                                                 app, controls              state; keys and buttons
 """
@@ -25,11 +25,11 @@ from itertools import accumulate
 from graphdh.exporters import gantt
 from graphdh.exporters.picture import style
 from graphdh.exporters.picture.diagram import diagram_of
+from graphdh.exporters.review import reviewing
 from graphdh.exporters.viewer.board import board
 from graphdh.exporters.viewer.catalogue import Catalogue, Entry
 from graphdh.exporters.viewer.listing import Listing
 from graphdh.exporters.viewer.remarks import Remarks, totals_compared
-from graphdh.exporters.viewer.review import reviewing
 from graphdh.ir.collector import without_collection
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.program import Program, numbered, walk

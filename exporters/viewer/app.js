@@ -73,9 +73,13 @@ function followNextArray() {
 function search(query) {
   const list = query ? searchList(query) : state.tab;
   go({ list, entry: null, subject: null }, { remember: !state.list.query || !!state.subject });
+  for (const pane of shownPanes()) pane.glanceAt(within(pane.program, listing.lit?.ops ?? []));
 }
 
-const showTab = (tab) => go({ tab, list: tab, entry: null });
+/** In a narrow window the details take the list's place, so they must give way. */
+function showTab(tab) {
+  go({ tab, list: tab, entry: null, ...(!$("#list").offsetHeight && { subject: null }) });
+}
 
 const openEntry = ({ key, subject }) => go({ entry: key, subject });
 
@@ -126,6 +130,7 @@ const isComparing = () => ["optimised", "both"].includes(document.body.dataset.v
 
 function showSubject() {
   const { ops = [], arrays } = state.subject ?? {};
+  schedule.revealSelection();
   for (const pane of shownPanes()) {
     pane.show(arrays ? pathOf(arrays, pane.program).ops : within(pane.program, ops).slice(0, 1));
   }

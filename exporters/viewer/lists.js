@@ -47,7 +47,8 @@ const remarkEntry = (remark) => ({
   row: () => twoLines(headingOf(remark), placeOf(remark.site), remark.message),
 });
 
-const headingOf = ({ severity, code }) => (severity === "change" ? code : `${severity}: ${code}`);
+const headingOf = ({ severity, code }) =>
+  `${severity === "change" ? "optimiser" : severity}: ${code}`;
 
 /** For ops of one kind: "upload u, v". */
 function nameOfAll(ops) {

@@ -50,6 +50,12 @@ class Pane {
     if (hadFocus) element.focus({ preventScroll: true });
   }
 
+  /** Scrolls to the first of these ops, unless one is in sight. Unfolds nothing. */
+  glanceAt(ops) {
+    const shown = unique(ops.map((op) => this.#shownFor(op.card).place));
+    if (shown.length && !shown.some((box) => this.camera.sees(box))) this.camera.reveal(shown[0]);
+  }
+
   /** Zooms about the selection, if that is in sight. */
   zoom(factor) {
     const box = this.#selection && this.#sees(this.#selection) && this.#shownFor(this.#selection);

@@ -197,7 +197,8 @@ function laneOption({ ends, tags }, side, reach, crossed) {
   const cost = sum(
     ends,
     (end) =>
-      Math.abs(SIDES[side] * out - middle(end.box)) + LANE.crossingCost * crossed[levelOf(end)],
+      Math.abs(SIDES[side] * out - middle(end.box)) +
+      LANE.crossingCost * (crossed[levelOf(end)] + !isOuter(end)),
   );
   return { side, out, levels, labelled, isOuter, cost };
 }

@@ -17,6 +17,17 @@ class Schedule {
     }
   }
 
+  /** Scrolls to a selected bar, unless one is in sight. */
+  revealSelection() {
+    const port = this.element.getBoundingClientRect();
+    const inSight = (bar) => {
+      const { left, right, top, bottom } = bar.getBoundingClientRect();
+      return right > port.left && left < port.right && top >= port.top && bottom <= port.bottom;
+    };
+    const bars = $$(".selected", this.element);
+    if (!bars.some(inSight)) bars[0]?.scrollIntoView({ block: "center", inline: "center" });
+  }
+
   /** Dims the bars of all other ops; with none, nothing. */
   mark(ops) {
     const chosen = new Set(programs.flatMap((program) => within(program, ops)));

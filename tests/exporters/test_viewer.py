@@ -9,8 +9,7 @@ import pytest
 from support import sketches
 from support.sketches import allocate, buffer_for, exchange, fill, gather, host, stencil
 
-from graphdh.exporters import viewer
-from graphdh.exporters.viewer import review
+from graphdh.exporters import review, viewer
 from graphdh.ir import ops
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.program import Program
@@ -38,6 +37,17 @@ def without_exchange():
     )
     body = (*allocate(u, v, w), *map(fill, (u, v, w)), ops.Loop(9, step), gather(u))
     return Program(body, title=SCRIPT)
+
+
+def levels_in_a_loop():
+    """The script loops over two handlings, so they share cards. Only the first is exchanged."""
+    steps, levels = (ops.Construct(ops.Syntax.LOOP, at, "for _ in them") for at in (5, 6))
+    *setup, loop = sketches.two_levels([1, 0]).body
+    step = (
+        replace(op, site=line(op.site.line + 5, inside=(steps, levels)[: op.site.line - 1]))
+        for op in loop.body
+    )
+    return Program((*setup, replace(loop, body=tuple(step))))
 
 
 def time_loop():
@@ -68,6 +78,7 @@ PROGRAMS = {
     "fault": without_exchange,
     "warning": without_exchange,
     "levels": lambda: sketches.two_levels([2, 0]),
+    "shared cards": levels_in_a_loop,
     "time loop": time_loop,
     "two results": two_results,
     "long": lambda: sketches.distinct(1200),
@@ -244,13 +255,22 @@ def test_an_error_marks_and_opens_only_the_faulty_op_where_handlings_share_a_lin
     assert page.locator("#details .chip").all_inner_texts() == faulty
 
 
+def test_a_card_of_several_handlings_says_which_is_faulty_and_opens_that_one(visit):
+    page = visit("shared cards")
+    assert (cards(page).count("smooth"), badges(page)) == (1, ["error on 2nd data handling"])
+    card(page, "smooth").click()
+    assert "2nd data handling" in text(page, "#details > .faint")
+    page.locator("#details select").select_option(index=0)
+    assert "1st data handling" in text(page, "#details > .faint")
+    assert not page.locator("#details .explanation.error").count()
+
+
 def test_a_change_opens_only_the_op_that_it_changes_and_says_what_becomes_of_it(visit):
-    page = visit("fault")
-    press(page, "3")
-    assert "removed" in badges(page)
+    page = visit("levels")
     page.get_by_role("button", name="Changes").click()
-    page.locator("#list .row", has_text="is gone").first.click()
-    assert ".py:6" in text(page, ".source")
+    assert badges(page)[-3:] == ["made smaller", "removed", "error"]
+    page.locator("#list .row", has_text="runs 9 times instead of 18").click()
+    assert heading(page) == "exchange u" and cards(page, ".selected") == ["exchange u"]
     press(page, "2")
     assert "The optimiser removes this op." in text(page, "#details")
 
@@ -364,7 +384,7 @@ def test_search_lights_up_its_matches_and_rows_name_their_arrays_and_size(visit)
     page = visit("gpu")
     press(page, "/")
     page.keyboard.type("RUN_KERNEL diff")
-    assert cards(page, ":not(.dim)") == ["diffuse"]
+    assert cards(page, ":not(.dim)") == ["diffuse"] and in_sight(card(page, "diffuse"))
     (row,) = rows(page)
     assert "u, conductivity → u_next · 4×4 · device · 50 times" in row
 
@@ -444,6 +464,9 @@ def test_folding_zooming_and_resizing_keep_the_selection_in_sight(visit):
     resize(page, 420, 760)
     assert selection_in_sight(page)
     assert page.evaluate("document.documentElement.scrollWidth") == 420
+    page.get_by_role("button", name="Arrays").click()
+    page.locator("#list .row", has_text="conductivity").click()
+    assert heading(page) == "conductivity"
 
 
 def test_loops_fold_and_unfold_one_inside_another(visit):
