@@ -1,8 +1,8 @@
 """Checking and optimising a program for the viewer: for a long one, beside the drawing of it.
 
 The second process is a plain interpreter. A fork is unsafe under OpenMP and MPI, and
-multiprocessing's other ways to start would run the user's script again. This file stands outside the
-viewer's package so that the second process need not import that.
+multiprocessing's other ways to start would run the user's script again. This file stands outside
+the viewer's package so that the second process need not import that.
 """
 
 from __future__ import annotations
