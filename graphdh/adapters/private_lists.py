@@ -3,7 +3,7 @@
 A call that writes such a list may wait only while the script cannot read the list. All that leads
 to it are two dictionaries of the boundary handling's custom data. So the list is *private* from a
 call at which reference counts show that nothing else holds it, until someone next asks for one of
-those dictionaries. That runs the queue first.
+those dictionaries, or copies the data. That runs the queue first.
 
 A list on a GPU is made private too, since any other list is compared with its old entries at each
 call, and would have to be downloaded for that.
@@ -39,6 +39,9 @@ def private_list_patches() -> Iterator[Patch]:
     for name in (_LISTS, _SETTERS):
         guard = partial(_guarded, name)
         yield Patch(BoundaryHandling.IndexFieldBlockData, name, guard, loss, adds=True)
+    yield Patch(
+        BoundaryHandling.IndexFieldBlockData, "__getstate__", lambda _: _lent, loss, adds=True
+    )
 
 
 def lists_in(data: CustomData) -> dict[Boundary, Array]:
@@ -75,16 +78,15 @@ def _holders(table: Mapping[K, object], key: K) -> int:
 
 
 def _guarded(name: str, _stock: object) -> property:
-    def get(data: CustomData) -> object:
-        for index_list, recorder in _PRIVATE.pop(data, {}).items():
-            with recorder.lock:
-                recorder.flush()
-                index_list.set_private(False)
-        return vars(data)[name]
+    return property(
+        lambda data: _lent(data)[name], lambda data, value: _lent(data).update({name: value})
+    )
 
-    def put(data: CustomData, value: object) -> None:
-        if name in vars(data):
-            get(data)
-        vars(data)[name] = value
 
-    return property(get, put)
+def _lent(data: CustomData) -> dict[str, object]:
+    """Its attributes, with every list up to date and no longer private."""
+    for index_list, recorder in _PRIVATE.pop(data, {}).items():
+        with recorder.lock:
+            recorder.flush()
+            index_list.set_private(False)
+    return vars(data)

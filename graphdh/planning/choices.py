@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from graphdh.ir.body.expressions import Math
 from graphdh.ir.ops import Launch
 from graphdh.planning.grid import Grid
 from graphdh.planning.padding import is_crowded, padded_strides
@@ -42,6 +43,8 @@ class Choices:
     may_pad: bool = False
     pads: bool = False
     """Whether padding is expected to pay."""
+    least_rows: int = 2
+    """So many rows share a small stencil's loads. More share the values of its functions."""
 
     def guess(self, threads: int | None = None) -> Strategy:
         threads = threads or max(1, min(self.threads, self.nbytes // _BYTES_A_THREAD))
@@ -54,7 +57,7 @@ class Choices:
             rows = _nearest(_ROWS, _FIRST_LEVEL / slab)
             # Half of each thread's share stays clear of the seams, so that the shares can move.
             depth = max(n for n in _DEPTHS if n < 32 and 4 * threads * n <= slow.period)
-            rows = rows if threads > 1 and rows > 2 else 0
+            rows = max(rows, self.least_rows) if threads > 1 and rows > 2 else 0
             return self._plain(Strategy(threads, depth, rows, padded=self.pads))
         # What lies between the front and the last stage should stay in a nearer cache.
         room = own if self.nbytes <= shared / 2 else max(shared / max(threads, 2) / 2, 2 * own)
@@ -65,8 +68,7 @@ class Choices:
         # A sweep that spills a little from the shared cache still beats a shallower one.
         fits = room / slab * (1.4 if room > own else 1) - 2
         depth = max(n for n in _DEPTHS if not n or n <= fits)
-        # A small stencil shares its loads between two rows.
-        rows = 2 if room > own else max(_nearest(_ROWS, room / 8 / slab), 2)
+        rows = max(_nearest(_ROWS, own / (4 if room > own else 8) / slab), self.least_rows)
         return self._plain(Strategy(threads, depth, rows, tile, self.pads))
 
     def around(self, best: Strategy) -> list[Strategy]:
@@ -122,7 +124,10 @@ def choices_for(graph: StageGraph, threads: int, caches: Caches, steps: int) -> 
     may_pad = steps >= STEPS_TO_PAD[0 if crowded else 1] and bool(padded_strides(graph))
     # Short rows are aligned only in padded copies, and those of a small grid cost next to nothing.
     pads = may_pad and (crowded or 2 * _BYTES_A_THREAD < nbytes <= threads * caches.own)
-    return Choices(grid, nbytes, threads, caches, may_pad, pads)
+    bodies = {s.op.kernel.body for s in stages if isinstance(s.op, Launch) and not s.index_list}
+    has_functions = any(isinstance(part, Math) for body in bodies if body for part in body.parts())
+    least_rows = 8 if has_functions and grid and len(grid.axes) < 3 else 2
+    return Choices(grid, nbytes, threads, caches, may_pad, pads, least_rows)
 
 
 def _nearest(ladder: Sequence[int], size: float) -> int:

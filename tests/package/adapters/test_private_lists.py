@@ -1,5 +1,6 @@
 """An outflow's calls wait, although they write their index list, and the script cannot tell."""
 
+import copy
 from contextlib import nullcontext
 from functools import cache
 
@@ -88,3 +89,13 @@ def test_the_script_reads_and_writes_the_state_as_under_stock_whatever_it_keeps(
     native = executed(trace)["native_kernel_calls"]
     assert native == 360 if keep is nothing else native >= 170
     assert bool(fallbacks(trace)) == (keep is not nothing)
+
+
+def test_a_copy_of_the_custom_data_has_the_current_state():
+    with graphdh.trace(fast=True, compile="always"):
+        tunnel = Tunnel()
+        tunnel.run(30)
+        *_, copied = copy.copy(tunnel.data).boundary_object_to_index_list.values()
+        copied = copied.copy()
+        assert copied["pdf"].any()
+        assert (copied["pdf"] == tunnel.entries()["pdf"]).all()
