@@ -23,6 +23,7 @@ class Options:
     verify: bool = False
     simulate_gpu: bool = False
     mpi: bool = False
+    as_serial: bool = False
 
     def __or__(self, other: Options) -> Options:
         """All that either one turns on."""
@@ -36,5 +37,7 @@ class Options:
         for option, is_given in given.items():
             if is_given and not self.fast:
                 raise UsageError(f"'{option}' has a meaning only together with 'fast'")
+        if self.as_serial and not self.mpi:
+            raise UsageError("'as_serial' has a meaning only together with 'mpi'")
         if self.verify and self.mpi:
             raise UsageError("'verify' does not work under MPI: compare with a serial run instead")

@@ -95,6 +95,7 @@ def trace(
     verify: bool = False,
     simulate_gpu: bool = False,
     mpi: bool = False,
+    as_serial: bool = False,
 ) -> Trace:
     """Record the block's kernel calls and arrays. The options are the flags of `graphdh run`."""
-    return Trace(Options(check, fast, compile, strict, verify, simulate_gpu, mpi))
+    return Trace(Options(check, fast, compile, strict, verify, simulate_gpu, mpi, as_serial))

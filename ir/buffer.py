@@ -141,6 +141,19 @@ class Buffer:
         return Region.box(range(self.components), *axes)
 
     @cached_property
+    def borrowed(self) -> Region:
+        """Under MPI, the ghost cells that stand for the very same cell on another rank.
+
+        Inserted exchanges keep them up to date, so no mistake of the script's can show in them.
+        """
+        directions = product((-1, 0, 1), repeat=len(self.shape)) if self.block else ()
+        return Region.union(self.ghosts(each) for each in directions if self._is_borrowed(each))
+
+    def _is_borrowed(self, direction: tuple[int, ...]) -> bool:
+        axes = zip(self.block.place, direction, self.block.grid, strict=True) if self.block else ()
+        return any(step and 0 <= at + step < count for at, step, count in axes)
+
+    @cached_property
     def mirrors(self) -> tuple[Copy, ...]:
         """The copies of a full exchange, in pystencils' order: which ghost cells mirror which.
 
@@ -156,7 +169,7 @@ class Buffer:
         copies = []
         for direction in product(*((-1, 0, 1) if each else (0,) for each in mirrored)):
             other = self.block and self.block.neighbour(direction)
-            if any(direction) and (other or not self.block):
+            if any(direction) and (other or not self.block) and not self._is_borrowed(direction):
                 back = [-step * period for step, period in zip(direction, periods, strict=True)]
                 ghosts = self.ghosts(direction)
                 peer = other.rank if other and other != self.block else None

@@ -32,6 +32,15 @@ class Within(StrEnum):
     TIME_LOOP = "time-loop"
 
 
+class Inserted(StrEnum):
+    """Why there is an exchange between ranks that a serial run does not have."""
+
+    FOR_READ = "for-read"
+    """What follows reads cells of other ranks."""
+    FROM_BOUNDARY = "from-boundary"
+    """Boundary kernels have written cells that other ranks hold too."""
+
+
 class Stored(StrEnum):
     """How much of a buffer the script's statements are known to store into, whatever the values."""
 
@@ -266,6 +275,8 @@ class Exchange(_OnTarget):
     """The name of the script's kernel that makes the copies, if one does."""
     is_kernel_call: bool = False
     """Whether it counts as that kernel's call. Of one call's exchanges, the first does."""
+    inserted: Inserted | None = None
+    """Why graphdh put it in, under MPI. None if the script made it."""
 
     @property
     def nbytes(self) -> int:

@@ -116,7 +116,8 @@ def _head(op: ops.Op, named: Naming) -> str:
             ranks = f" with rank{'s' * (len(peers) > 1)} {', '.join(map(str, peers))}"
             size = format_bytes(op.nbytes)
             by = f" by kernel {format_text(op.kernel)}" if op.kernel else ""
-            return f"exchange {named(target)} ({size}){ranks * bool(peers)}{by}"
+            kind = "inserted exchange" if op.inserted else "exchange"
+            return f"{kind} {named(target)} ({size}){ranks * bool(peers)}{by}"
         case ops.Launch(kernel):
             kind = "opaque kernel" if kernel.opaque else "kernel"
             return f"{kind} {format_text(kernel.name)}{_flow(op, named)}"

@@ -31,6 +31,16 @@ def phases(names: Names, loop: Loop) -> list[Phase]:
     return found
 
 
+def receiving_what_lasts(phase: Phase) -> Phase:
+    """Without the cells that the phase overwrites unread, as a boundary's kernel does."""
+    return _trimmed(phase, Liveness())
+
+
+def _trimmed(phase: Phase, after: Liveness) -> Phase:
+    edited = [_TRIM.edit(op, after.step(op)) or _emptied(op) for op in reversed(phase)]
+    return tuple(reversed(edited))
+
+
 def receiving_less(whole: Sequence[Phase]) -> list[Phase]:
     """Each phase as it may run if a whole period follows it. What it sends is left as it was.
 
@@ -42,8 +52,7 @@ def receiving_less(whole: Sequence[Phase]) -> list[Phase]:
         # Going back through one whole period shows what is live at the end of this phase.
         for op in reversed([op for later in (*whole[at + 1 :], *whole[: at + 1]) for op in later]):
             liveness.step(op)
-        edited = [_TRIM.edit(op, liveness.step(op)) or _emptied(op) for op in reversed(phase)]
-        found.append(tuple(reversed(edited)))
+        found.append(_trimmed(phase, liveness))
     return found
 
 

@@ -234,6 +234,8 @@ def _facts(described: list[Description]) -> Iterator[str]:
         yield "device"
     if isinstance(op, ops.Exchange) and op.kernel:
         yield legible(op.kernel)
+    if isinstance(op, ops.Exchange) and op.inserted:
+        yield "inserted"
     if isinstance(op, ops.Launch) and op.visits:
         entries = f"{op.visits:,} list {'entry' if op.visits == 1 else 'entries'}"
         yield up_to + (counted(op.visits, "cell") if op.space else entries)

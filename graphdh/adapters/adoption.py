@@ -25,9 +25,9 @@ def open_trace(scope: Scope, compares: bool) -> BareCalls:
     if scope.distributes:
         # These start MPI.
         from graphdh.adapters.distributed.bare_calls import HelpersOnly
-        from graphdh.adapters.distributed.handling import hold_distribution
+        from graphdh.adapters.distributed.handling import distribute_all
 
-        hold_distribution(scope)
+        distribute_all(scope)
         guard = HelpersOnly(scope.recorder)
     OPEN.append(scope)
     BARE_CALLS.append(bare := BareCalls(scope.recorder, compares, guard))

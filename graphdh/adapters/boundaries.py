@@ -21,7 +21,7 @@ from pystencils.timeloop import TimeLoop
 
 from graphdh.adapters.container import Container, container_holding, container_of
 from graphdh.adapters.flag_arrays import Handling
-from graphdh.adapters.kernel_calls import call_kernel, comparable
+from graphdh.adapters.kernel_calls import call_kernel, comparable, launch_of
 from graphdh.adapters.kernels.wrapper import compiled, is_kernel
 from graphdh.adapters.patches import Patch
 from graphdh.adapters.private_lists import (
@@ -33,6 +33,7 @@ from graphdh.adapters.private_lists import (
 )
 from graphdh.arrays import Array
 from graphdh.ir.buffer import Side
+from graphdh.ir.ops import Launch
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.foreign import IndexList
 from graphdh.recording.gates.shortcuts import Conditions, allow_gate, may_be_gated
@@ -148,6 +149,15 @@ def _named_kernels(handling: BoundaryHandling) -> list[tuple[KernelWrapper, Arra
             compiled(kernel).settle_name(kernel, _name(boundary))
         found.append((kernel, entries))
     return found
+
+
+def boundary_launches(
+    container: Container, handling: BoundaryHandling, keywords: Mapping[str, object]
+) -> Iterator[tuple[Boundary, Launch]]:
+    """What a call of the prepared handling would launch. Nothing runs, and nothing is recorded."""
+    shared = {name: value for name, value in keywords.items() if name != handling._field_name}
+    for boundary, (kernel, entries) in zip(_lists(handling), _named_kernels(handling), strict=True):
+        yield boundary, launch_of(container, kernel, shared | {_LIST_FIELD: entries})
 
 
 # Calling it

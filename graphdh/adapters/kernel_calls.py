@@ -147,6 +147,16 @@ def has_plain_scalars(kernel: Compiled, keywords: Mapping[str, object]) -> bool:
     return all(isinstance(keywords.get(name), _NUMBERS) for name in kernel.scalars)
 
 
+def launch_of(container: Container, wrapper: KernelWrapper, keywords: dict[str, object]) -> Launch:
+    """The op that `call_kernel` would record."""
+    kernel, keywords = compiled(wrapper), container.unwrapped(keywords)
+    given = arrays_among(wrapper, keywords)
+    named = {field: container.name(field, kernel.side) for field in kernel.arrays}
+    bound = {name: bind(container, kernel, name, array) for name, array in given.items()}
+    fixed = fixed_among(kernel, scalars_among(kernel, keywords) or {})
+    return cast("Launch", recognise(container, wrapper, named, given, bound, fixed).call.op)
+
+
 def comparable(keywords: Mapping[str, object]) -> dict[str, object] | None:
     """Keywords that equal another call's only if they mean the same; None if there are none such.
 

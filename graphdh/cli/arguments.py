@@ -45,6 +45,11 @@ def command_parser() -> _Parser:
     run.add_argument(
         "--mpi", action="store_true", help="distribute every data handling over the MPI ranks"
     )
+    run.add_argument(
+        "--as-serial",
+        action="store_true",
+        help="with --mpi: every rank gets what the serial script would, and only the root prints",
+    )
     options = (action for action in run._actions if action.dest != "help")
     # For each flag, whether it takes a value.
     run.set_defaults(own_flags={flag: o.nargs != 0 for o in options for flag in o.option_strings})
@@ -74,9 +79,7 @@ def command_parser() -> _Parser:
 def magic_parser() -> _Parser:
     parser = _Parser(prog="graphdh run", add_help=False, allow_abbrev=False)
     _add_run_flags(parser)
-    parser.set_defaults(shows_picture=True)
-
-    parser.set_defaults(mpi=False)
+    parser.set_defaults(shows_picture=True, mpi=False, as_serial=False)
     return parser
 
 

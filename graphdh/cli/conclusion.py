@@ -72,6 +72,7 @@ class Conclusion:
 
 def _options(arguments: Namespace) -> Options:
     needs = {"strict": "fast", "verify": "fast", "ignore": "check", "fail_on": "check"}
+    needs["as_serial"] = "mpi"
     for flag, other in needs.items():
         if getattr(arguments, flag) and not getattr(arguments, other):
             raise UsageError(f"--{flag.replace('_', '-')} needs --{other}")

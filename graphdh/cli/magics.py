@@ -12,8 +12,9 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from dataclasses import replace
+from io import StringIO
 from itertools import chain
 
 from IPython.core.error import UsageError as MagicError
@@ -25,6 +26,7 @@ from graphdh.adapters.scope import OPEN
 from graphdh.cli.arguments import magic_parser
 from graphdh.cli.conclusion import Conclusion
 from graphdh.cli.summary import say_findings
+from graphdh.exporters.registry import exporter_for
 from graphdh.graph import Graph
 from graphdh.ir.coverage import coverage
 from graphdh.ir.errors import GraphdhError
@@ -109,10 +111,16 @@ class Session:
     def _conclude(self, conclusion: Conclusion, which: slice) -> int:
         snapshot = self._joined(which)
         program = snapshot.program()
+        with redirect_stderr(StringIO()) as text:  # which a notebook would show in red
+            status = conclusion.draw(program, snapshot.replay)
         if program.body:
-            display(Graph(program))
-        with redirect_stderr(sys.stdout):  # which a notebook shows in red
-            return conclusion.draw(program, snapshot.replay)
+            shown = {"text/plain": repr(Graph(program))}
+            with suppress(GraphdhError):  # Without Graphviz, the listing stands for the picture.
+                svg = exporter_for(".svg", conclusion.figure)(program)
+                shown["image/svg+xml"] = svg.decode() if isinstance(svg, bytes) else svg
+            display(shown, raw=True)
+        print(text.getvalue(), end="")
+        return status
 
     def _report_new_mistakes(self, _: object) -> None:
         """After each cell, while `%graphdh on --check` holds."""

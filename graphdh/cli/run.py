@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 import time
+import traceback
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -18,6 +19,8 @@ from graphdh.cli.mistakes import is_first_rank, likely_mistakes
 from graphdh.cli.script import Script, exit_status
 from graphdh.ir.collector import without_collection
 from graphdh.ir.errors import GraphdhError
+from graphdh.ir.ops import Site
+from graphdh.ir.printer import format_site
 from graphdh.options import UsageError
 
 if TYPE_CHECKING:
@@ -55,7 +58,7 @@ def _run(arguments: Namespace) -> int:
     outcome = partial(_status, error, trace)
     if os.getpid() != process:  # a child that the script forked
         return outcome()
-    status = ending.reported(outcome) if options.mpi else outcome()
+    status = ending.reported(outcome, _last_line(error)) if options.mpi else outcome()
     with suppress(ValueError, OSError):  # the script may have closed it
         sys.stdout.flush()
     snapshot = trace._snapshot()
@@ -66,7 +69,7 @@ def _run(arguments: Namespace) -> int:
         program = gathered
     if isinstance(error, UsageError) and not snapshot.items:
         return status
-    remarks = results.summary(program, checked=options.check) if options.mpi else ()
+    remarks = results.summary(program) if options.mpi else ()
     verdict = conclusion.draw(program, snapshot.replay, remarks)
     return status or verdict
 
@@ -99,3 +102,12 @@ def _status(error: BaseException | None, trace: Trace) -> int:
         return 0 if error is None else exit_status(error)
     complain(error)
     return 2 if isinstance(error, UsageError) and not trace._snapshot().items else 1
+
+
+def _last_line(error: BaseException | None) -> str:
+    """The script's line that raised."""
+    from graphdh.recording.sites import is_users
+
+    frames = traceback.walk_tb(error.__traceback__ if error else None)
+    sites = [Site(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame)]
+    return format_site(sites[-1]) if sites else ""

@@ -12,7 +12,8 @@ from graphdh.ir.dependences.order import conflicts
 from graphdh.ir.ops import Exchange, Op
 from graphdh.ir.receiving import Phase
 from graphdh.ir.region import EMPTY, Region
-from graphdh.mpi.world import RANKS, together
+from graphdh.mpi.meetings import together
+from graphdh.mpi.world import RANKS
 
 
 def sending_less(whole: Sequence[Phase], trimmed: Sequence[Phase]) -> list[Phase]:

@@ -1,31 +1,35 @@
-"""`dh.cpu_arrays[name]` on several ranks: the serial array, as far as no rank needs another's."""
+"""`dh.cpu_arrays[name]` on several ranks: a stand-in for the serial array."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import index as integer
-from typing import NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from graphdh.arrays import Array, HostArray, base_of
+from graphdh.arrays import Array, HostArray, base_of, on_host
 from graphdh.ir.block import Block
 from graphdh.mpi.decomposition import NotDistributable
+from graphdh.mpi.meetings import together
 from graphdh.mpi.selection import clipped, within
+
+Axes = tuple[range | int, ...]
 
 
 class GlobalArray(NDArrayOperatorsMixin):
-    """Has the serial array's shape and indices. Each rank makes its own part of a write.
+    """Has the serial array's shape and indices.
 
-    It takes slices, assignment, `fill`, `np.copyto` and operators such as `+=`. Reading raises.
+    Slicing it gives a live view. Each rank makes its own part of an assignment, a `fill` or a `+=`,
+    with no message. All else reads it, which is collective and gives every rank a read-only copy.
     """
 
     def __init__(
-        self, name: str, local: Array, block: Block, axes: tuple[range | int, ...] | None = None
+        self, name: str, local: Array, block: Block, layers: int, axes: Axes | None = None
     ) -> None:
-        self._name, self._local, self._block = name, local, block
+        self._name, self._local, self._block, self._layers = name, local, block, layers
         spare = [whole - mine for whole, mine in zip(block.domain, block.shape, strict=True)]
         spare += [0] * (len(local.shape) - len(spare))
         self._all = tuple(range(n + more) for n, more in zip(local.shape, spare, strict=True))
@@ -44,94 +48,135 @@ class GlobalArray(NDArrayOperatorsMixin):
             raise NotDistributable(f"under MPI, pass the whole of {self._name!r} and no view of it")
         return self._local
 
-    def __getitem__(self, index: object) -> GlobalArray:
-        parts = iter(self._expanded(index))
-        axes = (axis[next(parts)] if isinstance(axis, range) else axis for axis in self._axes)
-        return GlobalArray(self._name, self._local, self._block, tuple(axes))
+    def __getitem__(self, index: Any) -> Any:
+        view = self._view(index)
+        if view is None:
+            return self._gathered()[_plain(index)]
+        return view if view.ndim else view._gathered()[()]
 
-    def __setitem__(self, index: object, value: ArrayLike | GlobalArray) -> None:
-        target = self[index]
-        target._mine()[...] = target._part_of(value)
+    def __setitem__(self, index: Any, value: ArrayLike | GlobalArray) -> None:
+        if (view := self._view(index)) is not None:
+            view._mine()[...] = view._part_of(value)
+        else:
+            whole = self._gathered().copy()
+            whole[_plain(index)] = _plain(value)
+            self[...] = whole
 
     def fill(self, value: complex) -> None:
         self._mine().fill(value)
 
     def __array_ufunc__(
-        self,
-        ufunc: np.ufunc,
-        method: str,
-        *inputs: ArrayLike,
-        out: Sequence[object] = (None,),
-        **keywords: object,
-    ) -> GlobalArray:
-        target, *others = out
-        if method != "__call__" or others or keywords or not isinstance(target, GlobalArray):
-            self._refuse()
-        ufunc(*map(target._part_of, inputs), out=target._mine())
-        return target
+        self, ufunc: np.ufunc, method: str, *inputs: Any, out: Sequence[Any] = (), **keywords: Any
+    ) -> Any:
+        target = out[0] if len(out) == 1 and method == "__call__" else None
+        if isinstance(target, GlobalArray):
+            where = {key: target._part_of(keywords[key]) for key in keywords.keys() & {"where"}}
+            ufunc(*map(target._part_of, inputs), out=target._mine(), **keywords | where)
+            return target
+        if method == "at":  # NumPy would write into the read-only copy.
+            raise NotDistributable(
+                f"under MPI, assign to {self._name!r} in place of using ufunc.at"
+            )
+        keywords |= {"out": out} if out else {}
+        return getattr(ufunc, method)(*_plain(inputs), **_plain(keywords))
 
     def __array_function__(
         self,
         function: Callable[..., object],
         _: object,
-        arguments: Sequence[ArrayLike],
+        arguments: Sequence[Any],
         keywords: Mapping[str, object],
-    ) -> None:
-        if function is not np.copyto or arguments[0] is not self or keywords:
-            self._refuse()
-        self[...] = arguments[1]
+    ) -> object:
+        if function is np.copyto and arguments[0] is self and not keywords:
+            self[...] = arguments[1]
+            return None
+        return function(*_plain(arguments), **_plain(keywords))
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
+        return self._gathered().astype(dtype or self.dtype, copy=bool(copy))
+
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
-        self._refuse()
+        return getattr(self._gathered(), name)
 
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __iter__(self) -> Iterator[object]:
+        return iter(self._gathered()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self._gathered())
+
+    def __str__(self) -> str:
+        return str(self._gathered())
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return np.array, (self._gathered(),)
+
     def __repr__(self) -> str:
         return f"<{self._name!r} of shape {self.shape}, distributed over the MPI ranks>"
 
-    def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise NotDistributable(
-            f"under MPI, no rank holds all of {self._name!r}: this way it can only be sliced and "
-            f"assigned to. Use dh.gather_array({self._name!r}), or the blocks of dh.iterate()"
-        )
-
-    __array__ = __bool__ = __float__ = __int__ = __iter__ = __format__ = __reduce_ex__ = _refuse
-
-    def _expanded(self, index: object) -> list[slice | int]:
+    def _view(self, index: object) -> GlobalArray | None:
+        """None unless the index is of slices and integers alone."""
         parts = list(index if isinstance(index, tuple) else (index,))
         gap = next((at for at, part in enumerate(parts) if part is ...), len(parts))
         del parts[gap : gap + 1]
+        if not all(type(part) in (slice, int) or isinstance(part, np.integer) for part in parts):
+            return None
         if len(parts) > self.ndim:
             raise IndexError(f"too many indices for {self!r}")
-        if not all(type(part) in (slice, int) or isinstance(part, np.integer) for part in parts):
-            self._refuse()
         parts[gap:gap] = [slice(None)] * (self.ndim - len(parts))
-        return [part if isinstance(part, slice) else integer(part) for part in parts]
+        each = iter(part if isinstance(part, slice) else integer(part) for part in parts)
+        axes = (axis[next(each)] if isinstance(axis, range) else axis for axis in self._axes)
+        return GlobalArray(self._name, self._local, self._block, self._layers, tuple(axes))
 
-    def _shares(self) -> Iterator[tuple[range, range, range]]:
+    def _shares(self, owned: bool = False) -> list[tuple[range, range, range]]:
         """For each axis of the array: the indices selected, those of them here, and all here."""
-        starts = (*self._block.offset, *(0 for _ in self._axes))
-        for axis, start, length in zip(self._axes, starts, self._local.shape, strict=False):
-            selected = axis if isinstance(axis, range) else range(axis, axis + 1)
-            held = range(start, start + length)
-            yield selected, clipped(selected, held), held
+        held = (*self._block.held(self._layers), *self._all[len(self._block.domain) :])
+        bounds = (*self._block.owned(self._layers), *held[len(self._block.domain) :])
+        selected = (a if isinstance(a, range) else range(a, a + 1) for a in self._axes)
+        return [
+            (axis, clipped(axis, own if owned else here), here)
+            for axis, here, own in zip(selected, held, bounds, strict=True)
+        ]
 
-    def _mine(self) -> HostArray:
+    def _mine(self, owned: bool = False) -> HostArray:
         """The selected cells that are here. An integer index leaves an axis of length 1 or 0."""
-        mine: HostArray = self._local[tuple(within(here, held) for _, here, held in self._shares())]
+        shares = self._shares(owned)
+        mine: HostArray = self._local[tuple(within(here, held) for _, here, held in shares)]
         return mine
+
+    def _gathered(self) -> HostArray:
+        shares = self._shares(owned=True)
+        place = tuple(within(here, selected) for selected, here, _ in shares)
+        whole = np.empty([len(selected) for selected, _, _ in shares], self.dtype)
+        ranks = together(f"a read of {self._name!r}", self._axes)
+        for where, values in ranks.allgather((place, on_host(self._mine(owned=True)).copy())):
+            whole[where] = values
+        whole.flags.writeable = False
+        return whole.reshape(self.shape)
 
     def _part_of(self, value: ArrayLike | GlobalArray) -> ArrayLike:
         """What of an operand belongs to this rank's cells."""
         if isinstance(value, GlobalArray):
             axes = len(self._block.domain)
             places = [(a._block, a._all[:axes], a._axes[:axes], a.shape) for a in (self, value)]
-            return value._mine() if places[0] == places[1] else value._refuse()
+            if places[0] == places[1]:
+                return value._mine().reshape(self._mine().shape)
+            value = value._gathered()
         if np.isscalar(value):
             return value
-        shares = list(self._shares())
+        shares = self._shares()
         spread = np.broadcast_to(value, self.shape).reshape([len(share[0]) for share in shares])
         return spread[tuple(within(here, selected) for selected, here, _ in shares)]
+
+
+def _plain(value: Any) -> Any:
+    """With a gathered copy for each stand-in, in tuples, lists and dictionaries too."""
+    if isinstance(value, GlobalArray):
+        return value._gathered()
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    return type(value)(map(_plain, value)) if type(value) in (tuple, list) else value

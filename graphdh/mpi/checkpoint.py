@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, TypeAlias
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
 
-from graphdh.exporters.files import require_writable
+from graphdh.arrays import HostArray
 from graphdh.ir.region import Box
 from graphdh.mpi import routes
 from graphdh.mpi.decomposition import NotDistributable
 from graphdh.mpi.gathering import gathered
 from graphdh.mpi.held import Held
+from graphdh.mpi.meetings import on_all_ranks, together
 from graphdh.mpi.selection import index_of, overlap
-from graphdh.mpi.world import RANK, SIZE, together
+from graphdh.mpi.world import RANK, SIZE
 
 FileName: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
@@ -28,25 +28,40 @@ _SLAB_BYTES = 1 << 26
 
 def save(filename: FileName, arrays: Mapping[str, Held], compressed: bool) -> None:
     """The root writes. The file is complete when any rank returns."""
-    path = _path(filename)
-    with ExitStack() as stack:
-        archive = None
-        if RANK == 0:
-            require_writable(path)
-            method = ZIP_DEFLATED if compressed else ZIP_STORED
-            archive = stack.enter_context(ZipFile(path, "w", method))
-        for name, held in arrays.items():
-            shape, dtype = _serial_shape(held), held.array.dtype
-            slabs = _slabs(shape, 0, dtype.itemsize)
-            parts = (gathered(held, slab[: len(held.buffer.shape)]) for slab in slabs)
-            if archive is None:
+    slabs = _gathered_slabs(arrays)
+
+    def write() -> None:
+        try:
+            if RANK == 0:
+                _write(_path(filename), slabs, ZIP_DEFLATED if compressed else ZIP_STORED)
+        finally:  # The other ranks send all of theirs, whatever becomes of the file.
+            for *_, parts in slabs:
                 list(parts)
-                continue
+
+    _path(filename)
+    together("save_all")
+    on_all_ranks("save_all", write)
+
+
+def _gathered_slabs(
+    arrays: Mapping[str, Held],
+) -> list[tuple[str, Held, Iterator[HostArray | None]]]:
+    def parts(held: Held) -> Iterator[HostArray | None]:
+        for slab in _slabs(_serial_shape(held), 0, held.array.dtype.itemsize):
+            yield gathered(held, slab[: len(held.buffer.shape)])
+
+    return [(name, held, parts(held)) for name, held in arrays.items()]
+
+
+def _write(
+    path: str, slabs: Iterable[tuple[str, Held, Iterator[HostArray | None]]], method: int
+) -> None:
+    with ZipFile(path, "w", method) as archive:
+        for name, held, parts in slabs:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False}
-                npy.write_array_header_2_0(member, header | {"shape": shape})
+                header = {"descr": npy.dtype_to_descr(held.array.dtype), "fortran_order": False}
+                npy.write_array_header_2_0(member, header | {"shape": _serial_shape(held)})
                 member.writelines(part.tobytes() for part in parts if part is not None)
-    together().Barrier()
 
 
 def loadable(filename: FileName, arrays: Mapping[str, Held]) -> list[str]:
@@ -81,7 +96,6 @@ def load(filename: FileName, arrays: Mapping[str, Held]) -> None:
                     values = values.reshape(sizes, order="F" if fortran else "C")
                     part = overlap(slab, box)
                     np.copyto(held.array[index_of(part, box)], values[index_of(part, slab)])
-    together().Barrier()  # before any rank overwrites or deletes the file
 
 
 def _slabs(shape: tuple[int, ...], axis: int, itemsize: int) -> Iterator[Box]:

@@ -1,8 +1,10 @@
-"""How a job ends. A rank that fails must not leave the others waiting for it."""
+"""How a job ends. A rank that fails or leaves must not keep the others waiting for it."""
 
 from __future__ import annotations
 
+import atexit
 import io
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -10,42 +12,55 @@ from contextlib import redirect_stderr, suppress
 from functools import cache
 from types import TracebackType
 
-from graphdh.mpi.world import MPI, RANK, SIZE
+from graphdh.mpi.gathering import explain_none
+from graphdh.mpi.meetings import MEETINGS, OutOfStep, named_ranks
+from graphdh.mpi.world import MPI, RANK, SIZE, wait
 
 _GRACE_SECONDS = 5.0
 """How long a rank that has failed waits for the others to end as well."""
 
-_MEETING = MPI.COMM_WORLD.Dup()
+_ENDING = MPI.COMM_WORLD.Dup()
+_PROCESS = os.getpid()
 
 
-def end_together(status: int, message: str) -> int:
+def end_together(status: int, message: str, place: str = "") -> int:
     """Wait for all ranks, print each distinct message once, and give the job's exit status.
 
-    If this rank has failed and others do not come, it prints its message and aborts the job.
+    `place` is the line at which the script left, if it did not run to its end. If this rank has
+    failed and others do not come, it prints its message and aborts the job.
     """
+    atexit.unregister(_end_at_exit)
     with suppress(ValueError, OSError):  # the script may have closed it
         sys.stdout.flush()
-    everyone = _MEETING.Ibarrier()
-    deadline = time.monotonic() + (_GRACE_SECONDS if status else float("inf"))
+
+    def give_up(seconds: float) -> None:
+        if (status or MEETINGS.failure) and seconds > _GRACE_SECONDS:
+            abort(
+                status or 1, f"{message}graphdh: rank {RANK} of {SIZE} failed, which ends the job"
+            )
+
     try:
-        while not everyone.Test():
-            if time.monotonic() > deadline:
-                _abort(status, message)
-            time.sleep(0.002)
+        try:
+            MEETINGS.meet("the end of the script", place=place, while_waiting=give_up)
+        except OutOfStep as error:  # The script may have caught it, or this rank has left early.
+            status, message = status or 1, message or f"graphdh: error: {error}\n"
+        wait([_ENDING.Ibarrier()], give_up)
     except KeyboardInterrupt:
-        _abort(status or 130, message)
-    endings: list[tuple[int, str]] = _MEETING.allgather((status, message))
-    for text in dict.fromkeys(text for _, text in endings if text and RANK == 0):
-        said = [str(rank) for rank, (_, each) in enumerate(endings) if each == text]
-        where = f"graphdh: on rank{'s' * (len(said) > 1)} {', '.join(said)} of {SIZE}:\n"
+        abort(status or 130, f"{message}graphdh: rank {RANK} of {SIZE} was interrupted")
+    endings: list[tuple[int, str]] = _ENDING.allgather((status, message))
+    # A rank's own error goes last, since it is why the others are out of step.
+    texts = dict.fromkeys(text for _, text in endings if text and RANK == 0)
+    for text in sorted(texts, key=lambda text: str(MEETINGS.failure) not in text):
+        said = [rank for rank, (_, each) in enumerate(endings) if each == text]
+        where = f"graphdh: on {named_ranks(said)} of {SIZE}:\n"
         print(where * (len(said) < SIZE) + text, end="", file=sys.stderr, flush=True)
-    _MEETING.Barrier()  # a launcher may kill the root once another rank has failed
+    _ENDING.Barrier()  # a launcher may kill the root once another rank has failed
     return next((each for each, _ in endings if each), 0)
 
 
-def _abort(status: int, message: str) -> None:
-    ending = f"graphdh: rank {RANK} of {SIZE} failed, which ends the job"
-    print(message + ending, file=sys.stderr, flush=True)
+def abort(status: int, message: str) -> None:
+    """End all ranks at once."""
+    print(message, file=sys.stderr, flush=True)
     time.sleep(0.2)  # for the launcher to pass that on
     MPI.COMM_WORLD.Abort(status)
 
@@ -54,22 +69,30 @@ class _Message(io.StringIO):
     """Stands in for stderr while a rank says how it ended."""
 
 
-def reported(report: Callable[[], int]) -> int:
+def reported(report: Callable[[], int], place: str = "") -> int:
     """`end_together`, with the status that `report` gives and the message that it prints."""
     with redirect_stderr(_Message()) as message:
         status = report()
-    return end_together(status, message.getvalue())
+    return end_together(status, message.getvalue(), place)
+
+
+def _end_at_exit() -> None:
+    if os.getpid() == _PROCESS and not MPI.Is_finalized() and (status := end_together(0, "")):
+        sys.stderr.flush()
+        os._exit(status)  # An exit handler has no other way to set it.
 
 
 @cache
-def end_job_on_exception() -> None:
-    """For a script that Python runs itself."""
+def end_job_with_script() -> None:
+    """For a script that Python runs itself, however that ends."""
     stock = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        explain_none(error)
         if isinstance(sys.stderr, _Message):  # `graphdh run` is reporting it already
             stock(kind, error, trace)
         else:
             reported(lambda: stock(kind, error, trace) or 1)
 
     sys.excepthook = hook
+    atexit.register(_end_at_exit)

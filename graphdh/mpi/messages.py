@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import reduce
+from hashlib import blake2b
+from operator import xor
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +16,8 @@ from graphdh import gpu
 from graphdh.arrays import Array, HostArray
 from graphdh.ir.buffer import Copy
 from graphdh.ir.region import Region
-from graphdh.mpi import links
-from graphdh.mpi.held import BufferArray, Held
-from graphdh.mpi.world import MPI, RANKS, TRAFFIC, wait
+from graphdh.mpi.held import Held
+from graphdh.mpi.world import MPI, RANK, RANKS, TRAFFIC, wait
 from graphdh.positions import flat_view, positions_in
 
 
@@ -32,10 +34,7 @@ class Messages:
 
     def __init__(self, copies: Iterable[tuple[Held, Sequence[Copy]]]) -> None:
         sent, received = (defaultdict[int, list[tuple[Held, Region]]](list) for _ in range(2))
-        self._held: list[Held] = []
         for held, each in copies:
-            # `held` itself may keep these messages, and must not be kept alive by them.
-            self._held.append(BufferArray(held.buffer, held.array))
             for copy in each:
                 for cells, by_peer in ((copy.source, sent), (copy.destination, received)):
                     if cells and copy.peer is not None:
@@ -48,11 +47,7 @@ class Messages:
     def start(self) -> None:
         """Send the cells as they are now. Nothing waits, and no array changes."""
         self._requests = [RANKS.Irecv(message, peer) for peer, message in self._incoming.items()]
-        for flat, positions, packed in self._packing:
-            if isinstance(flat, np.ndarray):
-                flat.take(positions, out=packed, mode="clip")  # the default mode copies twice
-            else:
-                packed[...] = gpu.gather(flat, positions)
+        _pack(self._packing)
         self._requests += [RANKS.Isend(message, peer) for peer, message in self._outgoing.items()]
         TRAFFIC["messages"] += len(self._outgoing)
         TRAFFIC["sent_bytes"] += self._bytes
@@ -64,18 +59,31 @@ class Messages:
     def finish(self) -> None:
         """Wait for the peers' cells, and store them."""
         wait(self._requests)
-        kept = [_saved(held, cells) for held in self._held for cells in links.spared(held.array)]
-        for flat, positions, values in (*self._unpacking, *kept):
+        for flat, positions, values in self._unpacking:
             if isinstance(flat, np.ndarray):
                 flat[positions] = values
             else:
                 gpu.scatter(flat, positions, values)
 
+    def checksum(self) -> int:
+        """Of the cells to be sent and of those to be replaced, as they are now.
 
-def _saved(held: Held, cells: Region) -> _Part:
-    flat, positions = flat_view(held.array), positions_in(held.buffer, cells)
-    values = flat[positions] if isinstance(flat, np.ndarray) else gpu.gather(flat, positions)
-    return _Part(flat, positions, values)
+        If delivering would change nothing, each message counts twice, and so the exclusive or of
+        all ranks' checksums is 0.
+        """
+        _pack((*self._packing, *self._unpacking))
+        routes = [((RANK, peer), message) for peer, message in self._outgoing.items()]
+        routes += [((peer, RANK), message) for peer, message in self._incoming.items()]
+        digests = (blake2b(each, digest_size=8, key=str(route).encode()) for route, each in routes)
+        return reduce(xor, (int.from_bytes(each.digest()) for each in digests), 0)
+
+
+def _pack(parts: Iterable[_Part]) -> None:
+    for flat, positions, packed in parts:
+        if isinstance(flat, np.ndarray):
+            flat.take(positions, out=packed, mode="clip")  # the default mode copies twice
+        else:
+            packed[...] = gpu.gather(flat, positions)
 
 
 def _laid_out(

@@ -32,7 +32,7 @@ def arrange(
     for each in _grouped(phase, joins):
         if not awaited:
             stages.append(each)
-        elif isinstance(each, Send) or communicates(each) or _overwrites(each, awaited):
+        elif isinstance(each, Send) or communicates(each):
             stages, awaited = [*stages, Receive(), each], []
         elif conflicts(each, awaited):
             parts = _parts(each, awaited) if isinstance(each, Launch) and may_split(each) else ()
@@ -53,7 +53,7 @@ def _grouped(phase: Phase, joins: Sequence[bool]) -> Iterator[Send | Op]:
             yield Send(tuple(group))
             group = []
         if isinstance(op, Exchange):
-            group.append(op)
+            group += [op] * bool(op.copies)
         else:
             yield op
     if group:
@@ -69,13 +69,6 @@ def _arrival(op: Exchange) -> Exchange:
 def _wrap_around(op: Exchange) -> Exchange | None:
     own = tuple(copy for copy in op.copies if copy.peer is None)
     return replace(op, copies=own) if own else None
-
-
-def _overwrites(op: Op, awaited: Sequence[Exchange]) -> bool:
-    """Whether it sweeps over an awaited array. That ends the life of its boundary links."""
-    swept = isinstance(op, Launch) and not any(argument.points for argument in op.arguments)
-    buffers = {each.target for each in awaited}
-    return swept and any(effect.may_write and effect.buffer in buffers for effect in op.effects)
 
 
 def _parts(launch: Launch, awaited: Sequence[Exchange]) -> Sequence[Launch]:

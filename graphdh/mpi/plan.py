@@ -12,33 +12,26 @@ work between the messages is its own affair.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from graphdh.ir.buffer import Buffer
 from graphdh.ir.kernel import Kernel
 from graphdh.ir.ops import Exchange, Launch, Loop, Node, Op
 from graphdh.ir.program import walk
-from graphdh.ir.receiving import Phase, phases, receiving_less
-from graphdh.ir.region import Region
+from graphdh.ir.receiving import Phase, phases, receiving_less, receiving_what_lasts
 from graphdh.ir.resolve import Names
 from graphdh.mpi.agreement import sending_less, shared_messages
 from graphdh.mpi.overlap import arrange
 from graphdh.planning.fragment import Fragment
-from graphdh.planning.messages import Collective, Message, NoteLinks, Receive, Send
+from graphdh.planning.messages import Collective, Message
 from graphdh.planning.plan import Plan, Sections
 
 
-class RankKernel(ABC):
+class RankKernel:
     """A function that does this rank's part of a kernel call, and what a plan must know of it."""
 
     collective: bool
     """Whether a call communicates."""
-
-    @abstractmethod
-    def link_notes(self, launch: Launch) -> Mapping[str, Region | None]:
-        """By field, what a call tells links.py."""
 
 
 class _Iteration(NamedTuple):
@@ -60,6 +53,8 @@ class RankPlan(Plan):
             names.apply(bind)
         recorded = phases(names, loop)
         joins, period, rest = shared_messages(recorded), len(recorded), fragment.remainder
+        # What is sent counts as read, so only after this can the rounds trim what feeds it.
+        recorded = sending_less(recorded, list(map(receiving_what_lasts, recorded)))
         whole = list(map(_Iteration, recorded, joins))
         self._round: Sequence[_Iteration] = ()
         if fragment.open_at is None:
@@ -74,14 +69,9 @@ class RankPlan(Plan):
 
         # The functions themselves are not kept, since they keep the script's kernels alive.
         self._collective: set[Kernel] = set()
-        self._links: dict[Hashable, list[tuple[Buffer, Region | None]]] = {}
         for op in _ops(whole):
             if isinstance(op, Launch) and isinstance(kernel := kernels[op.kernel], RankKernel):
-                buffers = {argument.field: argument.effect.buffer for argument in op.arguments}
-                notes = kernel.link_notes(op).items()
-                self._links[_call(op)] = [(buffers[field], cells) for field, cells in notes]
-                if kernel.collective:
-                    self._collective.add(op.kernel)
+                self._collective.update([op.kernel] * kernel.collective)
 
     def communicates(self, op: Op) -> bool:
         return isinstance(op, Launch) and op.kernel in self._collective
@@ -95,28 +85,12 @@ class RankPlan(Plan):
     def _stages(
         self, iteration: _Iteration, may_cut: Callable[[Launch], bool]
     ) -> Iterator[Op | Message]:
-        """Links matter only when cells arrive. Noting them no sooner spares native code a split."""
-        written: list[tuple[Buffer, Region | None]] = []
         for stage in arrange(*iteration, may_cut, self.communicates):
-            communicates = isinstance(stage, Launch) and self.communicates(stage)
-            if written and (communicates or isinstance(stage, Send | Receive)):
-                yield NoteLinks(tuple(written))
-                written = []
-            if isinstance(stage, Launch) and communicates:
-                yield Collective(stage)
-            else:
-                yield stage
-                written += self._links.get(_call(stage), ()) if isinstance(stage, Launch) else ()
-        if written:
-            yield NoteLinks(tuple(written))
+            is_collective = isinstance(stage, Launch) and self.communicates(stage)
+            yield Collective(stage) if isinstance(stage, Launch) and is_collective else stage
 
 
 def _ops(iterations: Iterable[_Iteration]) -> tuple[Op, ...]:
     """An exchange with nothing left to copy only keeps its place among the ranks' exchanges."""
     ops = (op for iteration in iterations for op in iteration.ops)
     return tuple(op for op in ops if not isinstance(op, Exchange) or op.copies)
-
-
-def _call(launch: Launch) -> Hashable:
-    """What a launch has in common with the parts into which it may be cut."""
-    return launch.kernel, *(effect.buffer for effect in launch.effects)

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.checks.run import ERRORS, NOTES, check
 from graphdh.ir.codec import Decoder, Encoder
-from graphdh.ir.ops import Launch
-from graphdh.ir.printer import format_bytes
+from graphdh.ir.ops import Exchange, Inserted, Launch, Site
+from graphdh.ir.printer import format_bytes, format_site
 from graphdh.ir.program import Program, walk
 from graphdh.ir.words import counted
-from graphdh.mpi.world import RANK, TRAFFIC, together
+from graphdh.mpi.world import RANK, RANKS, TRAFFIC
+
+_SHOWN = 5
+_WHY = {Inserted.FOR_READ: "for the read", Inserted.FROM_BOUNDARY: "after the boundaries"}
 
 
 def gathered_program(own: Program) -> Program | None:
     """On the root, its program with the others' as `ranks`. Elsewhere, None."""
     own = replace(own, executed=own.executed + tuple(TRAFFIC.items()))
-    documents = together().gather(_encoded(own) if RANK else None)
+    documents = RANKS.gather(_encoded(own) if RANK else None)
     if documents is None:
         return None
     others = tuple(Decoder(each).decode(Program, each["program"]) for each in documents[1:])
@@ -26,9 +29,8 @@ def gathered_program(own: Program) -> Program | None:
     return replace(own, ranks=others, fallbacks=tuple(fallbacks))
 
 
-def summary(program: Program, checked: bool) -> Iterator[str]:
-    """What the root says of the job. A serial script may lack exchanges that it now needs, so
-    stale ghost cells are reported even if the run was not `checked`."""
+def summary(program: Program) -> Iterator[str]:
+    """What the root says of the job."""
     blocks = dict.fromkeys(buffer.block for buffer in program.buffers if buffer.block)
     grids = ", ".join(dict.fromkeys("×".join(map(str, block.grid)) for block in blocks))
     totals = [dict(each.executed) for each in (program, *program.ranks)]
@@ -42,9 +44,21 @@ def summary(program: Program, checked: bool) -> Iterator[str]:
     whole = sum(times for op, times in launches if _is_bare(op))
     if program.ranks and whole:
         yield f"not distributed: each rank made {counted(whole, 'kernel call')} on bare arrays"
-    others = [code for code in ERRORS + NOTES if code != "stale-ghost"]
-    for finding in () if checked or not program.ranks else check(program, others):
-        yield f"warning: the result may differ from a serial run's\n{finding}"
+    inserted = Counter[tuple[str, Site | None, Inserted]]()
+    for op, times in walk(program.body):
+        if isinstance(op, Exchange) and op.inserted:
+            inserted[op.target.array, op.site, op.inserted] += times
+    if inserted:
+        lines = [
+            f"{counted(times, 'exchange')} of {array!r} {_WHY[why]}"
+            + (f" at {format_site(site)}" if site else "")
+            for (array, site, why), times in inserted.most_common(_SHOWN)
+        ]
+        lines += [f"and at {counted(len(inserted) - _SHOWN, 'more place')}"] * (
+            len(inserted) > _SHOWN
+        )
+        head = f"inserted {counted(inserted.total(), 'exchange')} between ranks:"
+        yield "\n  ".join([head, *lines])
 
 
 def _is_bare(launch: Launch) -> bool:

@@ -31,14 +31,14 @@ def exchange_copies(buffer: Buffer, serial: Sequence[Copy]) -> tuple[Copy, ...]:
     overwritten = Region.union(copy.destination for copy in serial)
 
     def routes(sender: Block, receiver: Block) -> Iterator[Copy]:
-        owned = _cells(components, sender.owned(layers))
+        own = owned(buffer, sender)
         held = _cells(components, receiver.held(layers))
         for copy in serial:
             if reached := copy.destination & held:
-                source = reached.shifted([-step for step in copy.offset]) & owned
+                source = reached.shifted([-step for step in copy.offset]) & own
                 yield Copy(source, source.shifted(copy.offset))
         if sender != receiver:
-            borrowed = (held & owned) - overwritten
+            borrowed = (held & own) - overwritten
             yield Copy(borrowed, borrowed)
 
     return _copies(buffer, routes)
@@ -49,26 +49,41 @@ def copies_to_owners(buffer: Buffer, written: Callable[[Block], Region]) -> tupl
 
     def routes(sender: Block, receiver: Block) -> Iterator[Copy]:
         if sender != receiver:
-            owned = _cells(buffer.components, receiver.owned(buffer.ghost_layers))
-            cells = written(sender) & owned
+            cells = written(sender) & owned(buffer, receiver)
             yield Copy(cells, cells)
 
     return _copies(buffer, routes)
 
 
-def borrowed(buffer: Buffer) -> Region:
-    """The ghost cells that stand for the very same cell of the serial array on another rank."""
-    block, layers, serial = buffer.block, buffer.ghost_layers, whole(buffer)
+def copies_to_holders(buffer: Buffer, written: Callable[[Block], Region]) -> tuple[Copy, ...]:
+    """The same to every other rank that holds those cells, be it as borrowed ones."""
+
+    def routes(sender: Block, receiver: Block) -> Iterator[Copy]:
+        if sender != receiver:
+            cells = written(sender) & _cells(buffer.components, receiver.held(buffer.ghost_layers))
+            yield Copy(cells, cells)
+
+    return _copies(buffer, routes)
+
+
+def owned(buffer: Buffer, block: Block) -> Region:
+    """The cells of the serial array that a block owns."""
+    return _cells(buffer.components, block.owned(buffer.ghost_layers))
+
+
+def shared(buffer: Buffer, cells: Region) -> Region:
+    """Those of this rank's `cells` that another rank holds too, as cells of the serial array."""
+    block, layers = buffer.block, buffer.ghost_layers
     assert block
-    periodic = Region.union(copy.destination for copy in serial.mirrors)
-    return buffer.cells - _local(block, _cells(buffer.components, block.owned(layers)) | periodic)
+    alone = _cells(buffer.components, block.box(layers, layers, -layers))
+    return cells.shifted(block.offset) - alone if cells else EMPTY
 
 
 def _copies(buffer: Buffer, routes: Routes) -> tuple[Copy, ...]:
     block = buffer.block
     assert block
     copies = []
-    for other in _around(block):
+    for other in around(block):
         sent = [_local(block, copy.source) for copy in routes(block, other) if copy.source]
         received = [_local(block, copy.destination) for copy in routes(other, block) if copy.source]
         peer = None if other == block else other.rank
@@ -76,7 +91,7 @@ def _copies(buffer: Buffer, routes: Routes) -> tuple[Copy, ...]:
     return tuple(copies)
 
 
-def _around(block: Block) -> list[Block]:
+def around(block: Block) -> list[Block]:
     """The block and its neighbours, each once, by rank."""
     found = map(block.neighbour, product((-1, 0, 1), repeat=len(block.domain)))
     return sorted(set(filter(None, found)), key=lambda each: each.rank)

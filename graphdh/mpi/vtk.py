@@ -11,7 +11,7 @@ import numpy as np
 
 from graphdh.arrays import HostArray
 from graphdh.ir.block import Block
-from graphdh.mpi.world import RANK, SIZE, together
+from graphdh.mpi.world import RANK, SIZE
 
 Conversion: TypeAlias = Callable[[str, HostArray, int], Iterator[tuple[str, HostArray]]]
 """From an array's name, values and spatial dimensions to VTK's arrays. All have four axes."""
@@ -55,7 +55,6 @@ def write(
             extent, source = _extent(block.of_rank(rank), outer), f"{Path(stem).name}_{rank}.vti"
             ElementTree.SubElement(image, "Piece", Extent=extent, Source=source)
         ElementTree.ElementTree(root).write(f"{stem}.pvti", "utf-8", xml_declaration=True)
-    together().Barrier()
 
 
 def _write_piece(path: Path, extent: str, data: Mapping[str, HostArray]) -> None:

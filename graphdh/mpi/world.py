@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Callable, Sequence
 
 from graphdh.options import UsageError
 
@@ -20,7 +18,7 @@ except (ImportError, RuntimeError) as error:
         f"`pip install mpi4py mpich` ({str(error).splitlines()[0]})"
     ) from None
 
-__all__ = ["MPI", "RANK", "RANKS", "SIZE", "TRAFFIC", "highest", "together", "wait"]
+__all__ = ["MPI", "RANK", "RANKS", "SIZE", "TRAFFIC", "Communicator", "wait"]
 
 RANK, SIZE = MPI.COMM_WORLD.Get_rank(), MPI.COMM_WORLD.Get_size()
 
@@ -28,10 +26,10 @@ TRAFFIC = Counter({"messages": 0, "sent_bytes": 0})
 """What this rank has sent to its neighbours."""
 
 
-RANKS = pkl5.Intracomm(MPI.COMM_WORLD.Dup())
-"""graphdh's own communicator, on which no message of the script's can arrive."""
+Communicator = pkl5.Intracomm
 
-_BRIEF_SECONDS = 2e-3
+RANKS = Communicator(MPI.COMM_WORLD.Dup())
+"""graphdh's own communicator, on which no message of the script's can arrive."""
 
 
 def _is_crowded() -> bool:
@@ -43,30 +41,20 @@ def _is_crowded() -> bool:
 
 
 _CROWDED = _is_crowded()
+_SPINNING_SECONDS = 2e-3 if _CROWDED else 2e-2
+_NAP_SECONDS = 5e-4
 
 
-def wait(requests: Sequence[MPI.Request]) -> None:
-    """MPI's own waiting spins, and in a crowd keeps the core from the rank that it waits for."""
-    if not _CROWDED:
-        MPI.Request.Waitall(requests)
-        return
+def wait(
+    requests: Sequence[MPI.Request], while_waiting: Callable[[float], None] | None = None
+) -> None:
+    """MPI's own waiting lets no signal handler run, and in a crowd keeps the core from the rank
+    that it waits for. In a long wait, `while_waiting` hears now and then how long it has been."""
     start = time.monotonic()
     while not MPI.Request.Testall(requests):
-        if time.monotonic() - start < _BRIEF_SECONDS:
+        if (seconds := time.monotonic() - start) > _SPINNING_SECONDS:
+            time.sleep(_NAP_SECONDS)
+            if while_waiting:
+                while_waiting(seconds)
+        elif _CROWDED:
             os.sched_yield()
-        else:
-            time.sleep(_BRIEF_SECONDS / 4)
-
-
-def together() -> pkl5.Intracomm:
-    """`RANKS`, for a collective call."""
-    if _CROWDED:
-        wait([RANKS.Ibarrier()])
-    return RANKS
-
-
-def highest(value: float) -> float:
-    """Of the values that the ranks pass."""
-    values = np.array([value], float)
-    wait([RANKS.Iallreduce(MPI.IN_PLACE, values, MPI.MAX)])
-    return float(values[0])

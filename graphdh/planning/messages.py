@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from graphdh.ir.buffer import Buffer
 from graphdh.ir.ops import Exchange, Launch
-from graphdh.ir.region import Region
 
 
 @dataclass(frozen=True)
@@ -29,11 +27,4 @@ class Collective:
     launch: Launch
 
 
-@dataclass(frozen=True)
-class NoteLinks:
-    """Tell mpi/links.py what the kernels before wrote, since compiled code cannot."""
-
-    written: tuple[tuple[Buffer, Region | None], ...]
-
-
-Message: TypeAlias = Send | Receive | Collective | NoteLinks
+Message: TypeAlias = Send | Receive | Collective

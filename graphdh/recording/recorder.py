@@ -19,7 +19,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 from weakref import WeakSet
 
 from graphdh.arrays import Array, in_host_memory
@@ -65,6 +65,15 @@ class NotCapturable(UsageError):
     """Something was done inside `dh.capture()` that cannot wait."""
 
 
+class Distribution(Protocol):
+    """Under MPI, it sees each call first, and puts in the exchanges between ranks that it needs."""
+
+    def before(self, call: Call) -> None: ...
+
+    def before_loop(self, body: CapturedBody) -> tuple[CapturedBody, Callable[[int], None]]:
+        """The body to run in its place, and a function that hears of the iterations run."""
+
+
 class Recorder:
     """Records the calls of one trace, or of one handling outside any trace."""
 
@@ -86,6 +95,7 @@ class Recorder:
         """Under MPI. All ranks must run a loop the same way, and equally far."""
         self.quiet = QuietArrays(self.lock, self._run_queue_for_script)
         self._leases = Leases(self.buffers, self.calls, self.log, self.quiet)
+        self.distribution: Distribution | None = None
         self._brief = BriefLeases(self._leases, self.log, self.buffers, self.epoch)
         self._runner = Runner(self.lock, self.log, self.execution, self._brief, self._leases)
         self._deferral: Deferral | None = None
@@ -126,7 +136,7 @@ class Recorder:
                 self.journal = self.execution.journal = Journal(self.buffers)
                 self.log.on_external = self.journal.note_external
             if self.options.mpi and not self.agree:
-                from graphdh.mpi.world import highest  # starts MPI
+                from graphdh.mpi.meetings import highest  # starts MPI
 
                 self.flush()
                 self.agree = highest
@@ -138,6 +148,9 @@ class Recorder:
             self._runner.set_budget(0 if self._defers else math.inf)
             if self._deferral:
                 self._deferral.reconfigure(self.options)
+
+    def distribute(self, distribution: Distribution) -> None:
+        self.distribution = distribution
 
     @property
     def deferral(self) -> Deferral:
@@ -172,6 +185,8 @@ class Recorder:
             log.stop_expecting()
         if self._refusal:
             raise NotCapturable(self._refusal)
+        if self.distribution:
+            self.distribution.before(call)
         if self.captured is not None:
             self.captured.add(call, passed, views)
             if call.swaps:
@@ -242,6 +257,8 @@ class Recorder:
         `reason` says why a call of a kind that could wait does not. Without one, it is a host
         access.
         """
+        if self.distribution and self.captured is None:
+            self.distribution.before(call)
         held = self.catch_up(call.operands, host_access=not reason)
         if reason and self._defers and not self._at_once:
             self.deferral.admission.refuse(call, call, Fallback, reason, call.site)

@@ -32,7 +32,11 @@ class Repetition:
         progress: Callable[[int], None] = lambda iterations: None,
     ) -> None:
         """An iteration makes so many time `steps`. `progress` hears of those that have run."""
-        self._recorder, self._body, self._steps, self._progress = recorder, body, steps, progress
+        self._listeners = [progress]
+        if recorder.distribution:
+            body, advance = recorder.distribution.before_loop(body)
+            self._listeners.append(advance)
+        self._recorder, self._body, self._steps = recorder, body, steps
         self._calls, self._agree = body.calls, recorder.agree
         self._beside_threads, self._start = script_has_other_threads(), perf_counter()
 
@@ -61,6 +65,10 @@ class Repetition:
         if self._agree:
             recorder.lock.run_handlers_on_all_ranks(self._agree)
         return count - left
+
+    def _progress(self, iterations: int) -> None:
+        for listener in self._listeners:
+            listener(iterations)
 
     def _should_stop(self) -> bool:
         if self._recorder.lock.wanted:

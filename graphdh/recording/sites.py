@@ -91,7 +91,11 @@ def is_time_step() -> bool:
 
 def is_users(frame: FrameType) -> bool:
     """Whether the frame is outside the standard library and those in `_LIBRARIES`."""
-    return not _OWNERS[frame.f_code.co_filename]
+    return is_users_code(frame.f_code)
+
+
+def is_users_code(code: CodeType) -> bool:
+    return not _OWNERS[code.co_filename]
 
 
 def is_script_file(file: str) -> bool:

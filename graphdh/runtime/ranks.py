@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphdh.mpi import world
+from graphdh.mpi import meetings
 from graphdh.mpi.plan import RankPlan
 from graphdh.planning.fragment import Fragment
 from graphdh.planning.plan import Plan
@@ -20,10 +20,10 @@ class Ranks(Processes):
         self.backends = (MessagesBackend(), *self.backends)
 
     def highest(self, value: float) -> float:
-        return world.highest(value)
+        return meetings.highest(value)
 
     def are_equal(self, number: int | None) -> bool:
-        return len(set(world.together().allgather(number))) == 1
+        return len(set(meetings.together().allgather(number))) == 1
 
     def plan(self, fragment: Fragment, resources: Resources) -> Plan:
         return RankPlan(fragment, resources.kernels)

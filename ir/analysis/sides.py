@@ -44,7 +44,7 @@ class Sides:
             if buffer is None:
                 continue
             if isinstance(op, ops.Allocate):
-                self._states[buffer] = State(unwritten=buffer.cells)
+                self._states[buffer] = State(unwritten=buffer.cells - buffer.borrowed)
             if not is_new:
                 self._displace(op, buffer, other_side)
             elif other_side:

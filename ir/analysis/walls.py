@@ -166,7 +166,7 @@ class Walls:
         stored = op.stored if isinstance(op, ops.View) else None
         if stored is ops.Stored.ALL_WITH_WALLS or not (anew or stored is ops.Stored.ALL):
             # A store apart from that of the whole domain gives ghost cells values of their own.
-            own = may - buffer.inner - halo_of(buffer.mirrors).ghosts
+            own = may - buffer.inner - buffer.borrowed - halo_of(buffer.mirrors).ghosts
             state = _with_setting(state, Setting(op, own)) if own else state
         if isinstance(op, ops.Launch) and op.applies:
             state = state._replace(applied=state.applied | {op.applies})
@@ -316,9 +316,11 @@ def _with_setting(state: WallState, new: Setting) -> WallState:
 def _exchanged(op: ops.Exchange, state: WallState) -> WallState:
     """An exchange undoes a boundary handling's work unless it copies wall values over it."""
     written, settings = op.effects[0].may_write, []
+    # What another rank sends may be a wall value.
+    received = Region.union(copy.destination for copy in op.copies if copy.peer is not None)
     for each in state.settings:
         lost = each.current & written if each.boundaries else EMPTY
-        lost = lost and lost - carried(op.copies, state.held)
+        lost = lost and lost - carried(op.copies, state.held) - received
         stale, by = (each.stale - written) | lost, op if lost else each.stale_by
         settings.append(each._replace(current=each.current - lost, stale=stale, stale_by=by))
     return state._replace(settings=_not_empty(settings), behind=state.behind - written)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from graphdh.ir import ops
+from graphdh.ir.ops import Site
 from graphdh.ir.passes.protocol import Advice
 from graphdh.ir.printer import format_bytes, format_site
 from graphdh.ir.program import Program, walk
@@ -52,7 +53,7 @@ class Change:
     """Those of the subject's ops that changed, as positions in the program that was optimised."""
 
     @property
-    def site(self) -> ops.Site | None:
+    def site(self) -> Site | None:
         return self.subject.site
 
     @property

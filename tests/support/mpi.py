@@ -1,6 +1,6 @@
 """Running cases on MPI ranks, many to a launch, since each rank takes seconds to start.
 
-A case is a function of `support.mpi_cases`, written as a serial script would be.
+A case is a function of `mpi_cases` or `mpi_scripts`, written as a serial script would be.
 """
 
 import os
@@ -45,9 +45,13 @@ def on_ranks(ranks, names, seconds=600):
 
 def serial(name):
     """The result of stock pystencils."""
-    from support import mpi_cases
+    return _case(name.partition("+")[0])()
 
-    return getattr(mpi_cases, name.partition("+")[0])()
+
+def _case(name):
+    from support import mpi_cases, mpi_scripts
+
+    return getattr(mpi_cases, name, None) or getattr(mpi_scripts, name)
 
 
 def assert_same(result, expected):
@@ -58,24 +62,26 @@ def assert_same(result, expected):
 
 
 def _run(name):
-    from support import mpi_cases
-
     import graphdh
+    from graphdh.ir.ops import Exchange
+    from graphdh.ir.program import walk
     from graphdh.mpi.world import TRAFFIC
 
     before = TRAFFIC.copy()
     name, _, mode = name.partition("+")
     fast = {"fast": True, "compile": "always" if mode == "fast" else mode} if mode else {}
-    gpu = name.startswith("gpu")
+    options = {"simulate_gpu": name.startswith("gpu"), "as_serial": name.startswith("as_a_serial")}
     try:
-        with graphdh.trace(mpi=True, simulate_gpu=gpu, **fast) as trace:
-            value = getattr(mpi_cases, name)()
+        with graphdh.trace(mpi=True, **options, **fast) as trace:
+            value = _case(name)()
     except graphdh.GraphdhError as error:
         return {"error": str(error)}
     graph = trace.graph()
+    exchanges = (each for each in walk(graph.program.body) if isinstance(each[0], Exchange))
     return {
         "value": value,
-        "errors": [(finding.code, finding.array) for finding in graph.check().errors],
+        "errors": [(each.code, each.array) for each in graph.check().at_least("warning")],
+        "inserted": sum(n for op, n in exchanges if op.inserted),
         "executed": dict(graph.program.executed) | (TRAFFIC - before),
         "fallbacks": [each.reason for each in graph.program.fallbacks],
     }

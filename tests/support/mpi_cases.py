@@ -332,9 +332,9 @@ def scenario():
     walls.set_boundary(ExtrapolationOutflow((1, 0), flow.method), make_slice[-1, 1:-1])
     walls.set_boundary(body, mask_callback=lambda x, y: (x - 9) ** 2 + (y - 5) ** 2 < 5)
     flow.run(31)
-    # force_on_boundary calls the boundaries again, and the outflow reads its neighbours.
-    flow.data_handling.synchronization_function([flow.pdf_array_name])()
-    found = {"force": walls.force_on_boundary(body), "velocity": flow.velocity[:, :]}
+    found = {"force": walls.force_on_boundary(body)}
+    for name in (flow.velocity_data_name, flow.pdf_array_name):  # inside the obstacle too
+        found[name] = flow.data_handling.gather_array(name)
     return found if flow.data_handling.is_root else None
 
 
@@ -392,8 +392,7 @@ def _flow(pattern="pull", boundaries_first=False, slip=False, lbm_exchange=False
         previous_timestep=steps[0],
     )
     dh.run_kernel(_compiled(getter, ghost_layers=1))
-    found = dh.gather_array("speed")
-    return {"speed": found} if found is not None else None
+    return {"speed": dh.gather_array("speed"), "u": dh.gather_array("u", ghost_layers=True)}
 
 
 def walls_before_the_exchange():
@@ -421,12 +420,6 @@ def lbm_esotwist():
 
 
 # What only makes sense on ranks
-
-
-def forgotten_exchange():
-    """Right on one rank, since nothing is periodic."""
-    dh, u, v = _handling(periodicity=False)
-    _stepping(dh, _smoothing(u, v)).run(3)
 
 
 def interrupted():
@@ -469,10 +462,6 @@ def refusals():
         "own result": lambda: run(own.center, u.center, {"own": np.zeros(u.shape, order="F")}),
         "own list": lambda: run(v.center, u.center, {"cells": entries}, index_field=cells),
         "view": lambda: run(v.center, u.center, {"u": dh.cpu_arrays["u"][1:]}),
-        "read": lambda: dh.cpu_arrays["u"].sum(),
-        "read a cell": lambda: float(dh.cpu_arrays["u"][1, 1]),
-        "shift": lambda: dh.cpu_arrays["u"].__setitem__(0, dh.cpu_arrays["u"][-2]),
-        "mask": lambda: dh.cpu_arrays["u"].__setitem__(np.ones(u.shape, bool), 0),
         "replace": lambda: dh.cpu_arrays.update(u=np.zeros(u.shape)),
         "functor": lambda: dh.synchronization_function(["u"], functor=lambda *_, **__: print)(),
         "copy": lambda: copy.deepcopy(dh),

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from graphdh.ir import ops
-from graphdh.ir.buffer import Copy, Operand
+from graphdh.ir.buffer import Buffer, Copy, Operand
 from graphdh.mpi import routes
 from graphdh.mpi.decomposition import NotDistributable
+from graphdh.mpi.meetings import together
 from graphdh.mpi.messages import Messages
+from graphdh.mpi.world import MPI
 from graphdh.recording.array_table import ArrayTable
 from graphdh.recording.call import Call, Stock
-from graphdh.recording.memory import BufferMemory
+from graphdh.recording.memory import BufferMemory, geometry
 from graphdh.recording.movement import GhostExchange
+from graphdh.recording.recorder import Recorder
+from graphdh.recording.sites import current_site
 from graphdh.runtime.backends.stock import Action, copier
+
+_REFRESHES: WeakKeyDictionary[BufferMemory, Messages] = WeakKeyDictionary()
 
 
 def exchange(table: ArrayTable, how: GhostExchange) -> None:
@@ -22,28 +31,68 @@ def exchange(table: ArrayTable, how: GhostExchange) -> None:
     names = table.names[how.side]
 
     def make() -> Call:
-        serial = how.copies(routes.whole(names[how.array].buffer))
+        buffer = names[how.array].buffer
+        serial = how.copies(routes.whole(buffer))
         if serial is None:
             raise NotDistributable(f"under MPI, {how.array!r} cannot have an exchange functor")
         if any(copy.source & copy.destination for copy in serial):
             raise NotDistributable(f"under MPI, {how.array!r} needs more cells than ghost layers")
-        return _call(table, table.name(how.array, how.side), serial, how.stencil)
+        target, copies = table.name(how.array, how.side), routes.exchange_copies(buffer, serial)
+        return table.call(
+            ops.Exchange(target, copies, buffer.itemsize), how.stencil, _stock(copies)
+        )
 
     if how.array in names or how.slices:
         table.submit(how, make)
 
 
-def refresh(table: ArrayTable, target: Operand) -> None:
-    """An exchange that a serial run does not have: of the borrowed cells alone."""
-    table.submit((refresh, target), partial(_call, table, target, (), None))
-
-
-def _call(table: ArrayTable, target: Operand, serial: Sequence[Copy], stencil: str | None) -> Call:
-    memory = table.recorder.buffers.memory(target)
+def refresh_call(recorder: Recorder, target: Operand, site: ops.Site | None) -> Call:
+    """An exchange of the borrowed cells alone, for that line or else the script's present one."""
+    memory = recorder.buffers.memory(target)
     assert memory
-    copies = routes.exchange_copies(memory.buffer, serial)
-    op = ops.Exchange(target, copies, memory.buffer.itemsize)
-    return table.call(op, stencil, Stock(bind=partial(_with_messages, copies)))
+    copies = _refreshing_copies(memory.buffer, memory.buffer.block, geometry(memory.buffer))
+    op = ops.Exchange(target, copies, memory.buffer.itemsize, inserted=ops.Inserted.FOR_READ)
+    return recorder.calls.get(op, site or current_site(), target.handling, None, _stock(copies))
+
+
+def pass_on(table: ArrayTable, target: Operand, copies: tuple[Copy, ...]) -> None:
+    """Send what boundary kernels have written to the other ranks that hold those cells."""
+
+    def make() -> Call:
+        memory = table.recorder.buffers.memory(target)
+        assert memory
+        op = ops.Exchange(
+            target, copies, memory.buffer.itemsize, inserted=ops.Inserted.FROM_BOUNDARY
+        )
+        return table.call(op, None, _stock(copies))
+
+    table.submit((pass_on, target, copies), make)
+
+
+def differing(memories: Sequence[BufferMemory], what: str) -> list[BufferMemory]:
+    """Those whose borrowed cells differ from their originals on any rank. It is collective."""
+    if not memories:
+        return []
+    checksums = np.array([_checksum(memory) for memory in memories], np.uint64)
+    together(what).Allreduce(MPI.IN_PLACE, checksums, MPI.BXOR)
+    return [memory for memory, checksum in zip(memories, checksums, strict=True) if checksum]
+
+
+def _checksum(memory: BufferMemory) -> int:
+    if memory not in _REFRESHES:
+        copies = _refreshing_copies(memory.buffer, memory.buffer.block, geometry(memory.buffer))
+        _REFRESHES[memory] = Messages([(memory, copies)])
+    return _REFRESHES[memory].checksum()
+
+
+@lru_cache(maxsize=256)
+def _refreshing_copies(buffer: Buffer, *layout: object) -> tuple[Copy, ...]:
+    """Buffers are equal by key, so the cache needs their `layout` too."""
+    return routes.exchange_copies(buffer, ())
+
+
+def _stock(copies: tuple[Copy, ...]) -> Stock:
+    return Stock(bind=partial(_with_messages, copies))
 
 
 def _with_messages(copies: tuple[Copy, ...], memories: Sequence[BufferMemory]) -> Action:

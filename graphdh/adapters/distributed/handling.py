@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import operator
+import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
+from sys import _getframe
 from types import SimpleNamespace
-from typing import NoReturn, SupportsIndex, cast
+from typing import NoReturn, SupportsIndex, TextIO, cast
 
 import numpy as np
 import pystencils.datahandling
@@ -17,8 +21,10 @@ from pystencils.datahandling.blockiteration import SerialBlock
 from graphdh.adapters.data_handling.handling import GraphDataHandling
 from graphdh.adapters.data_handling.host_methods import File, Slices
 from graphdh.adapters.distributed.boundaries import boundary_patches
+from graphdh.adapters.distributed.randomness import draws_in_loop, shared_entropy
 from graphdh.adapters.distributed.slices import selected
 from graphdh.adapters.distributed.table import BlockMapping, BlockTable, compile_for_blocks
+from graphdh.adapters.distributed.whole_block import WholeBlock
 from graphdh.adapters.kernels.localize import localize_patches
 from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.adapters.scope import Scope
@@ -29,13 +35,14 @@ from graphdh.ir.ops import Within
 from graphdh.ir.region import Box
 from graphdh.mpi import checkpoint, vtk
 from graphdh.mpi.decomposition import NotDistributable, decompose
-from graphdh.mpi.ending import end_job_on_exception
-from graphdh.mpi.gathering import gathered, piece
+from graphdh.mpi.ending import end_job_with_script
+from graphdh.mpi.gathering import for_script, gathered, piece
+from graphdh.mpi.meetings import on_all_ranks, together
 from graphdh.mpi.selection import index_of, overlap
-from graphdh.mpi.world import RANK, SIZE, together
+from graphdh.mpi.world import RANK, SIZE
 from graphdh.options import Options
 from graphdh.recording.host_calls import cells_of, host_call
-from graphdh.recording.sites import makes_calls_within
+from graphdh.recording.sites import is_users, makes_calls_within
 
 _OPERATIONS: dict[str, Callable[..., object]] = {
     "sum": operator.add,
@@ -51,6 +58,8 @@ class DistributedDataHandling(GraphDataHandling):
     _mapping_class = BlockMapping
     _table: BlockTable
     _block: Block | None = None
+    _gave_whole_domain = False
+    """Whether the script's last `iterate` did. What it has summed there needs no reducing."""
 
     def _start_recording(self, options: Options, scope: Scope | None) -> None:
         first = decompose(self.shape, self.periodicity, SIZE, self.default_ghost_layers)
@@ -62,6 +71,10 @@ class DistributedDataHandling(GraphDataHandling):
     @property
     def shape(self) -> tuple[int, ...]:
         return self._block.domain if self._block else super().shape
+
+    @property
+    def _as_serial(self) -> bool:
+        return self._table.recorder.options.as_serial
 
     @property
     def is_root(self) -> bool:
@@ -105,21 +118,42 @@ class DistributedDataHandling(GraphDataHandling):
         ghost_layers: int | str = True,
         inner_ghost_layers: int | str = True,
     ) -> Iterator[SerialBlock]:
-        """This rank's block, unless the slice misses it.
+        """This rank's block, unless the slice misses it; or the whole domain, where a script's
+        result would otherwise depend on how that is cut."""
+        table, caller = self._table, _getframe(1)
+        side = Side.DEVICE if gpu else Side.HOST
+        whole, part = self._selection(slice_obj, ghost_layers, inner_ghost_layers)
+        inner = self._inner_layers(slice_obj, ghost_layers, inner_ghost_layers)
+        if is_users(caller) and table.block.split and not table.is_direct:
+            self._gave_whole_domain = self._as_serial or (
+                table.scope.distributes and draws_in_loop(caller)
+            )
+            if self._gave_whole_domain:
+                return iter([WholeBlock(self, whole, side)])
+            if inner:
+                table.ask_for_fresh_cells(side)
+        return self._blocks(part, gpu, max(inner, self._layers(ghost_layers)))
 
-        Without a slice, it has no more inner ghost layers than outer ones.
-        """
-        outer, inner = self._layers(ghost_layers), self._layers(inner_ghost_layers)
-        if slice_obj is None:
-            inner = outer if inner_ghost_layers is True else min(inner, outer)
-        layers, block = max(outer, inner if self._table.block.split else 0), self._table.block
-        part = overlap(
-            selected(slice_obj, self.shape, outer, layers), block.box(layers, outer, inner)
-        )
+    def _blocks(self, part: Box, gpu: bool, layers: int) -> Iterator[SerialBlock]:
         if all(part):
-            for each in super().iterate(index_of(part, block.held(layers)), gpu, layers):
-                each._offset = tuple(axis.start - layers for axis in part)
+            held = self._table.block.box(0, layers, layers)
+            for each in super().iterate(index_of(part, held), gpu, layers):
+                each._offset = tuple(axis.start for axis in part)
                 yield each
+
+    def _selection(self, slice_obj: Slices, outer: int | str, inner: int | str) -> tuple[Box, Box]:
+        """The cells that a serial `iterate` gives, and this rank's. The first inner cell is 0."""
+        layers, block = self._layers(outer), self._table.block
+        whole = selected(slice_obj, self.shape, layers, 0)
+        return whole, overlap(
+            whole, block.box(0, layers, self._inner_layers(slice_obj, outer, inner))
+        )
+
+    def _inner_layers(self, slice_obj: Slices, outer: int | str, inner: int | str) -> int:
+        """As many as outer ones, so that without ghost layers each cell is in one block only."""
+        if inner is True or not self._table.block.split:
+            return self._layers(outer)
+        return self._layers(inner) if slice_obj else min(self._layers(inner), self._layers(outer))
 
     def _layers(self, given: int | str) -> int:
         if isinstance(given, str):
@@ -152,10 +186,10 @@ class DistributedDataHandling(GraphDataHandling):
         with table.lock:
             memory, values = table.names[Side.HOST][name], (slice_obj or ())[self.dim :]
             reads = {name: cells_of(table, name, piece(memory, box, values)[1])}
-            gather = partial(gathered, memory, box, values, bool(named.get("all_gather")))
+            everywhere = bool(named.get("all_gather")) or self._as_serial
+            gather = partial(gathered, memory, box, values, everywhere)
             call = host_call(table, "gather_array", reads=reads)
-            whole: Array | None = self._perform(call, gather)
-            return whole
+            return for_script("gather_array", self._perform(call, gather))
 
     # Reductions
 
@@ -167,7 +201,7 @@ class DistributedDataHandling(GraphDataHandling):
         def extremum() -> object:
             own = [getattr(np, what)(cells)] if cells.size else []
             if reduce:
-                return getattr(np, what)(together().allreduce(own))
+                return getattr(np, what)(together(f"dh.{what}({name!r})", box).allreduce(own))
             return own[0] if own else None
 
         with table.lock:
@@ -178,12 +212,24 @@ class DistributedDataHandling(GraphDataHandling):
     def reduce_float_sequence(
         self, sequence: Sequence[float], operation: str, all_reduce: bool = False
     ) -> object:
-        return _reduced(super().reduce_float_sequence(sequence, operation), operation, all_reduce)
+        values = super().reduce_float_sequence(sequence, operation)
+        return self._reduced("reduce_float_sequence", values, operation, all_reduce)
 
     def reduce_int_sequence(
         self, sequence: Sequence[int], operation: str, all_reduce: bool = False
     ) -> object:
-        return _reduced(super().reduce_int_sequence(sequence, operation), operation, all_reduce)
+        values = super().reduce_int_sequence(sequence, operation)
+        return self._reduced("reduce_int_sequence", values, operation, all_reduce)
+
+    def _reduced(self, method: str, values: HostArray, operation: str, everywhere: bool) -> object:
+        if operation.lower() not in _OPERATIONS:
+            raise NotDistributable(f"cannot reduce by {operation!r}: use 'sum', 'min' or 'max'")
+        if (self._gave_whole_domain or self._as_serial) and is_users(_getframe(2)):
+            return values
+        with self._table.lock:
+            ranks = together(f"dh.{method}", (operation.lower(), values.shape, everywhere))
+            reduce = ranks.allreduce if everywhere or self._as_serial else ranks.reduce
+            return for_script(method, reduce(values, _OPERATIONS[operation.lower()]))
 
     # Files
 
@@ -209,7 +255,8 @@ class DistributedDataHandling(GraphDataHandling):
             held = self._table.names[Side.HOST]
             outer = min(map(self.ghost_layers_of_field, names)) if layers is True else int(layers)
             arrays = {n: piece(held[n], self._box(n, None, outer))[1] for n in names}
-            vtk.write(f"{path}_{int(step):08d}", self._table.block, outer, arrays, convert)
+            stem, block = f"{path}_{int(step):08d}", self._table.block
+            on_all_ranks("a VTK writer", partial(vtk.write, stem, block, outer, arrays, convert))
 
         return self._vtk_writer(write, path, names, layers)
 
@@ -225,22 +272,28 @@ class DistributedDataHandling(GraphDataHandling):
     def load_all(self, filename: str, synchronise_data: bool = True) -> None:
         """Read what any number of ranks have saved, or a serial run."""
         arrays = self._table.names[Side.HOST]
-        names = checkpoint.loadable(filename, arrays)
+        names = on_all_ranks("load_all", partial(checkpoint.loadable, filename, arrays))
         load = partial(checkpoint.load, filename, {name: arrays[name] for name in names})
-        self._load(filename, load, names, synchronise_data)
-
-
-def _reduced(values: object, operation: str, everywhere: bool) -> object:
-    if operation.lower() not in _OPERATIONS:
-        raise NotDistributable(f"cannot reduce by {operation!r}: use 'sum', 'min' or 'max'")
-    reduce = together().allreduce if everywhere else together().reduce
-    return reduce(values, _OPERATIONS[operation.lower()])
+        self._load(filename, partial(on_all_ranks, "load_all", load), names, synchronise_data)
 
 
 def hold_distribution(scope: Scope) -> None:
     """Until the scope ends, pystencils and lbmpy work on distributed handlings."""
-    end_job_on_exception()
+    end_job_with_script()
     scope.hooks.hold(_DISTRIBUTION)
+
+
+def distribute_all(scope: Scope) -> None:
+    """Until the scope ends, the ranks run a serial script as if they were one process."""
+    hold_distribution(scope)
+    scope.hooks.hold(shared_entropy())
+    if scope.recorder.options.as_serial and RANK:
+        scope.hooks.hold(PatchSet(lambda: [Patch(sys, "stdout", lambda _: _nowhere(), "")]))
+
+
+@cache
+def _nowhere() -> TextIO:
+    return Path(os.devnull).open("w")
 
 
 def _patches() -> Iterator[Patch]:

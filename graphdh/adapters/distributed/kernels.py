@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -27,13 +27,14 @@ from graphdh.ir.errors import Unanalysable
 from graphdh.ir.kernel import Access
 from graphdh.ir.ops import Launch
 from graphdh.ir.region import Region
-from graphdh.mpi import links, routes
+from graphdh.mpi import routes
 from graphdh.mpi.decomposition import NotDistributable
 from graphdh.mpi.held import Held
+from graphdh.mpi.meetings import together
 from graphdh.mpi.messages import Messages
 from graphdh.mpi.plan import RankKernel
 from graphdh.mpi.selection import overlap
-from graphdh.mpi.world import MPI, RANK, together
+from graphdh.mpi.world import MPI, RANK
 from graphdh.recording.memory import geometry, locate
 
 _OPERATORS = dict.fromkeys("+-", MPI.SUM) | dict.fromkeys("*/", MPI.PROD)
@@ -56,6 +57,16 @@ def local_kernel(wrapper: KernelWrapper, passed: Mapping[str, Passed]) -> LocalK
     return known.get(key) or known.setdefault(key, LocalKernel(wrapper, arrays))
 
 
+class Sweep(NamedTuple):
+    """What a kernel over a box of cells does to borrowed cells. It is the same on all ranks."""
+
+    reads: Mapping[str, int]
+    """For each field, how far it reaches along the axes that are cut."""
+    writes: tuple[str, ...]
+    layers: int
+    """Of borrowed cells, that it computes as their owners do."""
+
+
 class LocalKernel:
     """Call it as the serial kernel would be called, with this rank's arrays."""
 
@@ -74,6 +85,7 @@ class LocalKernel:
         self._require_distributable(serial, arrays)
         self._loops: tuple[range | None, ...] = ()
         self._reductions: dict[str, str] = {}
+        self._swept_layers = self._layers
         self.kernel = None
         """None if the serial kernel serves. This must not keep that one alive."""
         if jit and localize.can_regenerate(serial):
@@ -90,8 +102,17 @@ class LocalKernel:
         self._to_owners = self._copies_to_owners()
         self.collective = bool(self._block.split and (self._reductions or self._scatters))
         """Whether a call communicates."""
+        self.sweep = None if takes.index_lists else self._sweep()
 
-    def bound(self, invoke: Callable[..., None], launch: Callable[[], Launch]) -> Invocation:
+    def _sweep(self) -> Sweep:
+        reads: dict[str, int] = {}
+        for access in (access for access in self._accesses if not access.write):
+            steps = (abs(access.offset[axis]) for axis in self._block.split if access.offset)
+            reads[access.field] = max((reads.get(access.field, 0), *steps))
+        writes = sorted(self._buffers.keys() & self._takes.writable)
+        return Sweep(dict(sorted(reads.items())), tuple(writes), self._swept_layers)
+
+    def require_independent_cells(self, launch: Callable[[], Launch]) -> None:
         """`launch` describes the call, which may now be refused for the cells that it touches."""
         if self._block.split and not self._takes.index_lists:
             call = launch()
@@ -100,20 +121,6 @@ class LocalKernel:
             for clash in clashes(AccessPattern(call)):
                 if self._crosses(clash.step):
                     self._refuse(f"updates {clash.write.field!r} in place, cell after cell")
-        linked = self._takes.index_lists and self._block.split
-        return Invocation(self, invoke, self.link_notes(launch() if linked else None))
-
-    def link_notes(self, launch: Launch | None) -> dict[str, Region | None]:
-        """What to tell `links` of each field at a call. Only a boundary's `launch` matters."""
-        if not self._takes.index_lists:
-            return dict.fromkeys(self._buffers.keys() & self._takes.writable)
-        fields = {a.field for a in self._accesses if a.write and self._crosses(a.offset)}
-        return {
-            each.field: cells
-            for each in (launch.arguments if launch else ())
-            if each.field in fields
-            if (cells := each.effect.may_write & routes.borrowed(self._buffers[each.field]))
-        }
 
     def run_together(self, invoke: Callable[..., None], keywords: Mapping[str, object]) -> None:
         results = [(_first_value(keywords[name]), how) for name, how in self._reductions.items()]
@@ -123,7 +130,7 @@ class LocalKernel:
         invoke(**keywords)
         for result, how in results:
             value = on_host(result).copy()
-            together().Allreduce(MPI.IN_PLACE, value, _OPERATORS[how])
+            together("a reduction").Allreduce(MPI.IN_PLACE, value, _OPERATORS[how])
             set_values(result, value)
         written = self._to_owners.items()
         Messages((_held(keywords[name]), copies) for name, copies in written).deliver()
@@ -138,12 +145,14 @@ class LocalKernel:
             return None
         owned, held = block.owned(layers)[axis], block.held(layers)[axis]
         if self._reduces or self._scatters:
+            self._swept_layers = 0
             return owned
         low, high = self._reach(axis)
         if start is None or stop is None:
             low = high = layers
         elif max(ends := (start, block.domain[axis] + 2 * layers - stop)) <= layers:
             low, high = max(low, ends[0]), max(high, ends[1])
+        self._swept_layers = min(self._swept_layers, layers - max(low, high))
         return range(min(held.start + low, owned.start), max(held.stop - high, owned.stop))
 
     def _reach(self, axis: int) -> tuple[int, int]:
@@ -235,37 +244,37 @@ class LocalKernel:
             if localize.can_regenerate(serial):
                 remedy = "Pass its JIT to create_kernel, so that it can be compiled for each block"
             self._refuse(f"depends on its place in the domain. {remedy}")
+        margins = (max(ends[axis]) for axis in self._block.split if ends)
+        self._swept_layers -= max(margins, default=0)
 
 
 class Invocation(RankKernel):
-    """A local kernel with one index list, or none."""
+    """A local kernel, and the function that calls it."""
 
     def __init__(
-        self, local: LocalKernel, invoke: Callable[..., None], notes: dict[str, Region | None]
+        self, local: LocalKernel, invoke: Callable[..., None], for_serial_script: bool
     ) -> None:
-        self.local, self._invoke, self._notes = local, invoke, notes
-        self.collective = local.collective
-
-    def link_notes(self, launch: Launch) -> Mapping[str, Region | None]:
-        return self.local.link_notes(launch)
+        self.local, self._invoke, self.collective = local, invoke, local.collective
+        self.for_serial_script = for_serial_script
+        """Then all ranks must pass the same scalars."""
 
     def __call__(self, **keywords: object) -> None:
-        for name, cells in self._notes.items():
-            if cells or links.any_spared():
-                links.note(_held(keywords[name]).array, cells)
         if self.collective:
             self.local.run_together(self._invoke, keywords)
         else:
             self._invoke(**keywords)
 
 
-def executable(wrapper: KernelWrapper, passed: Mapping[str, Passed]) -> tuple[Kernel, Invocation]:
+def executable(
+    wrapper: KernelWrapper, passed: Mapping[str, Passed], for_serial_script: bool
+) -> tuple[Kernel, Invocation]:
     """The kernel that does this rank's part of a call, and the function that calls it."""
     local = local_kernel(wrapper, passed)
     kernel = local.kernel or wrapper.kernel
     invoke = local.invoke if local.kernel else compiled(wrapper).invoke(wrapper)
     resolved = {name: replace(each, operand=each.buffer) for name, each in passed.items()}
-    return kernel, local.bound(invoke, partial(lower_launch, kernel, None, resolved, {}))
+    local.require_independent_cells(partial(lower_launch, kernel, None, resolved, {}))
+    return kernel, Invocation(local, invoke, for_serial_script)
 
 
 def _first_value(array: object) -> Array:

@@ -16,14 +16,16 @@ from graphdh.adapters.boundaries import index_lists
 from graphdh.adapters.data_handling.mapping import ArrayMapping
 from graphdh.adapters.data_handling.table import HandlingTable
 from graphdh.adapters.distributed import kernels
+from graphdh.adapters.distributed.borrowing import Borrowing
 from graphdh.adapters.distributed.exchange import exchange
+from graphdh.adapters.distributed.requests import REQUESTS
 from graphdh.adapters.kernels.launch import Passed
 from graphdh.adapters.kernels.signature import signature
 from graphdh.adapters.kernels.wrapper import compiled
 from graphdh.adapters.scope import Scope
 from graphdh.arrays import Array
 from graphdh.ir.block import Block
-from graphdh.ir.buffer import Buffer, Origin
+from graphdh.ir.buffer import Buffer, Origin, Side
 from graphdh.mpi.arrays import GlobalArray
 from graphdh.mpi.decomposition import NotDistributable
 from graphdh.recording.movement import GhostExchange
@@ -39,6 +41,18 @@ class BlockTable(HandlingTable):
         self._custom_data = handling.custom_data_cpu, handling.custom_data_gpu
         super().__init__(handling, scope, holds_scope)
         _TABLES.add(self)
+        self._is_serial = handling._stock_class is not None
+        """Whether the script asked for a serial handling."""
+        if not isinstance(borrowing := self.recorder.distribution, Borrowing):
+            self.recorder.distribute(borrowing := Borrowing(self.recorder))
+        self.borrowing = borrowing
+        self._request_number = REQUESTS.add(self)
+
+    def ask_for_fresh_cells(self, side: Side) -> None:
+        """For the script to read borrowed cells. The other ranks need not ask too."""
+        with self.lock:
+            self.recorder.catch_up()
+            REQUESTS.ask_for(self._request_number, side)
 
     def cells_and_periodicity(
         self, handling: SerialDataHandling
@@ -77,7 +91,7 @@ class BlockTable(HandlingTable):
                     f"under MPI, a kernel cannot visit the script's own index list {name!r}, "
                     "which names cells of the whole domain. Use a boundary handling, or a mask"
                 )
-        return kernels.executable(wrapper, passed)
+        return kernels.executable(wrapper, passed, self._is_serial)
 
     def exchange(self, how: GhostExchange) -> None:
         exchange(self, how)
@@ -108,7 +122,8 @@ class BlockMapping(ArrayMapping):
         table, local = self._table, super().__getitem__(name)
         if table.is_direct or not table.block.split or self._detached is not None:
             return local
-        return cast("Array", GlobalArray(name, local, table.block))
+        layers = table.names[self._side][name].buffer.ghost_layers
+        return cast("Array", GlobalArray(name, local, table.block, layers))
 
     def __setitem__(self, name: str, array: Array | None) -> None:
         super().__setitem__(name, cast("Array | None", _local(array)))

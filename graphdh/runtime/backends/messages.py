@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import assert_never
 
-from graphdh.mpi import links
 from graphdh.mpi.held import BufferArray
 from graphdh.mpi.messages import Messages
-from graphdh.planning.messages import Collective, Message, NoteLinks, Receive, Send
+from graphdh.planning.messages import Collective, Message, Receive, Send
 from graphdh.runtime.backends.interface import Action, Code, Run, Stretch
 from graphdh.runtime.backends.stock import with_slot
 
@@ -46,7 +45,5 @@ class _Code(Code):
                 return [lambda: self._in_flight.pop().finish()]
             case Collective(launch):
                 return [with_slot(launch, run)]
-            case NoteLinks(written):
-                return [partial(links.note, arrays[buffer], cells) for buffer, cells in written]
             case _:
                 assert_never(stage)

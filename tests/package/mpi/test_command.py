@@ -12,14 +12,40 @@ from graphdh.ir.program import walk
 
 RUN = [BIN / "graphdh", "run", "--mpi"]
 HEAT = Path(__file__).parents[3] / "examples" / "workloads" / "heat.py"
-ONE_RANK_FAILS = """
+SET_UP = """import os, sys, threading, time
 import graphdh
 dh = graphdh.create_data_handling((4, 4), parallel=True)
 dh.add_array("u")
-if dh.world_rank == 1:
-    raise RuntimeError("the pump broke")
-dh.synchronization_function(["u"])()
+exchange = dh.synchronization_function(["u"])
 """
+PYTHON = [sys.executable]
+OUT_OF_STEP = {
+    "a collective call on the root alone": (
+        RUN,
+        'if dh.is_root: dh.max("u")',
+        ["rank 0: dh.max('u') at script.py:6", "rank 1: an exchange of 'u' at script.py:7"],
+    ),
+    "an exit with 0": (
+        PYTHON,
+        "if dh.world_rank: sys.exit(0)",
+        ["rank 0: an exchange of 'u' at script.py:7", "rank 1: the end of the script"],
+    ),
+    "None off the root": (
+        RUN,
+        'dh.gather_array("u").mean()',
+        ["rank 1: the end of the script at script.py:6", "gave None on rank 1", "--as-serial"],
+    ),
+    "an exception while the other rank sleeps": (
+        PYTHON,
+        "time.sleep(500) if dh.is_root else int('pump')",
+        ["'pump'\ngraphdh: rank 1 of 2 failed"],
+    ),
+    "SIGTERM to a rank that waits": (
+        RUN,
+        "time.sleep(500) if dh.is_root else threading.Timer(2, os.kill, (os.getpid(), 15)).start()",
+        ["rank 1 of 2 was terminated"],
+    ),
+}
 
 
 def test_the_root_writes_one_trace_and_one_report_of_all_ranks(tmp_path):
@@ -49,12 +75,12 @@ def test_the_root_writes_one_trace_and_one_report_of_all_ranks(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("command", [RUN, [sys.executable]], ids=["graphdh", "python"])
-def test_an_exception_on_one_rank_ends_the_job_with_its_message(tmp_path, command):
-    (tmp_path / "script.py").write_text(ONE_RANK_FAILS)
-    done = mpiexec(2, *command, "script.py", cwd=tmp_path)
+@pytest.mark.parametrize(("command", "line", "said"), OUT_OF_STEP.values(), ids=OUT_OF_STEP)
+def test_ranks_that_part_ways_end_the_job_and_say_where_they_stand(tmp_path, command, line, said):
+    (tmp_path / "script.py").write_text(f"{SET_UP}{line}\nexchange()\n")
+    done = mpiexec(2, *command, "script.py", cwd=tmp_path, seconds=120)
     assert done.returncode != 0
-    assert "RuntimeError: the pump broke\ngraphdh: rank 1 of 2 failed" in done.stderr
+    assert all(each in done.stderr for each in said), done.stderr
 
 
 def test_too_many_ranks_are_one_error():

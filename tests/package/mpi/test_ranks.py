@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from support import mpi, mpi_cases
+from support import mpi, mpi_cases, mpi_scripts
 
 import graphdh
 from graphdh.mpi.scaling import Scaling
@@ -14,7 +14,11 @@ from graphdh.mpi.scaling import Scaling
 AS_SERIAL = ["exchanges", "slices", "restarted", "time_loop", "time_loop+fast"]
 AS_SERIAL += ["coordinates", "reductions", "walls_before_the_exchange+auto"]
 AS_SERIAL += ["own_compiler_flags+fast", "bare_helpers"]
-OTHERS = ["conventions", "saved", "refusals", "forgotten_exchange", "interrupted+fast", "timed"]
+AS_SERIAL += ["walls_and_no_exchange", "one_cell", "masks", "seeded_noise_in_blocks"]
+RANDOM = ["random_programs", "random_programs+auto"]
+OTHERS = ["conventions", "saved", "refusals", "interrupted+fast", "timed", *RANDOM]
+OTHERS += ["forgotten_periodic_exchange", "unseeded_noise", "failed_files"]
+OTHERS += ["root_alone_reads_its_block", "as_a_serial_script_sees_it"]
 UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_loop": "bare NumPy arrays"}
 UNDISTRIBUTED["on_a_patch"] = "PatchData"
 
@@ -87,7 +91,6 @@ def test_the_vtk_pieces_make_up_the_domain(results):
         ("own result", "writes 'own', of which each rank has a copy"),
         ("own list", "own index list 'cells'"),
         ("view", "whole of 'u'"),
-        *((each, "no rank holds all of 'u'") for each in ("read", "read a cell", "shift", "mask")),
         ("replace", "cannot be replaced"),
         ("functor", "exchange functor"),
         ("copy", "use save_all"),
@@ -99,8 +102,47 @@ def test_what_would_differ_from_a_serial_run_is_refused(results, attempt, words)
     assert all(re.search(words, each[attempt] or "") for each in values(results, "refusals"))
 
 
-def test_stale_cells_of_a_neighbour_are_found(results):
-    assert all(("stale-ghost", "u") in each["errors"] for each in results["forgotten_exchange"])
+@pytest.mark.parametrize("name", RANDOM)
+def test_random_serial_programs_see_what_they_would_in_one_process(results, name):
+    mpi.assert_same(results[name][0]["value"], mpi.serial(name))
+
+
+def test_only_the_exchanges_that_are_needed_are_inserted(results):
+    # The first step finds all cells as the script set them, and `w` is never written.
+    assert [each["inserted"] for each in results["walls_and_no_exchange"]] == [4 + 20] * 3
+    assert [each["inserted"] for each in results["time_loop"]] == [0] * 3
+
+
+def test_a_serial_mistake_stays_the_same_mistake(results):
+    name = "forgotten_periodic_exchange"
+    mpi.assert_same(results[name][0]["value"], mpi.serial(name))
+    assert all(("stale-ghost", "u") in each["errors"] for each in results[name])
+
+
+def test_unseeded_generators_make_one_field(results):
+    (draws, field), *others = values(results, "unseeded_noise")
+    assert [each for each, _ in others] == [draws] * 2
+    assert np.unique(field).size == field.size
+
+
+def test_a_file_that_fails_raises_on_every_rank_and_the_run_goes_on(results):
+    expected = ["FileNotFoundError"] * 3, mpi_scripts.noisy().max("u")
+    assert values(results, "failed_files") == [expected] * 3
+
+
+def test_one_rank_alone_gets_fresh_ghost_cells_wherever_the_others_wait(results):
+    dh = mpi_scripts.noisy(names="uvw")
+    seen = values(results, "root_alone_reads_its_block")[0]
+    assert len(seen) == 2
+    for block in seen:
+        dh.run_kernel(mpi_scripts.kernels()[0])
+        np.testing.assert_allclose(block, dh.cpu_arrays["v"][:, : block.shape[1]], rtol=1e-14)
+        dh.swap("u", "v")
+
+
+def test_as_serial_gives_every_rank_the_serial_values(results):
+    for value in values(results, "as_a_serial_script_sees_it"):
+        mpi.assert_same(value, mpi.serial("as_a_serial_script_sees_it"))
 
 
 def test_a_replay_runs_natively_and_sends_what_the_model_counts(results):

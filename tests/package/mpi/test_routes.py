@@ -5,6 +5,7 @@ from pystencils import create_data_handling
 
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Side
+from graphdh.ir.region import Region
 from graphdh.mpi import routes
 
 
@@ -54,10 +55,8 @@ def test_after_an_exchange_each_rank_holds_its_part_of_the_serial_array(case):
         np.testing.assert_array_equal(array[0], serial[np.ix_(*block.held(layers))])
 
 
-def test_ghost_cells_mirror_a_peer_only_where_there_is_one():
+def test_ghost_cells_are_periodic_images_or_borrowed_or_walls():
     buffer = buffer_on(Block((4, 6), (True, False), (1, 3), (0, 0)), 1)
     peers = {copy.destination: copy.peer for copy in buffer.mirrors}
-    assert peers == {
-        **{buffer.ghosts((step, 0)): None for step in (-1, 1)},
-        **{buffer.ghosts((step, 1)): 1 for step in (-1, 0, 1)},
-    }
+    assert peers == {buffer.ghosts((step, 0)): None for step in (-1, 1)}
+    assert buffer.borrowed == Region.union(buffer.ghosts((step, 1)) for step in (-1, 0, 1))
