@@ -44,7 +44,7 @@ class NonFinite:
     """The first one, as an index of the array. `cells` counts all that failed in this way."""
     cells: int
     value: str
-    reads: tuple[tuple[str, str], ...] = ()
+    reads: tuple[tuple[str, float], ...] = ()
     """The fields and scalars that it rests on, each with its value."""
     part: FailedPart | None = None
     path: tuple[tuple[str, Site | None], ...] = ()

@@ -8,8 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain, repeat
+from operator import sub
 from typing import TypeAlias
 
+from graphdh.ir.body.evaluation import counter_ranges
 from graphdh.ir.buffer import Margins
 from graphdh.ir.ops import Argument, Effect, Launch
 from graphdh.ir.region import EMPTY, Region
@@ -74,6 +77,23 @@ def margins_left(launch: Launch, argument: Argument) -> Margins:
 def narrowest(first: Margins, second: Margins) -> Margins:
     """The cells that both leave."""
     return tuple((min(a, c), min(b, d)) for (a, b), (c, d) in zip(first, second, strict=True))
+
+
+def counters(launch: Launch) -> tuple[range, ...]:
+    """As `Launch.counters`, but for a call on views too. Empty unless it visits a known box."""
+    body = launch.kernel.body
+    if launch.space or not body or body.index_list or not body.visits_a_box or launch.unseen:
+        return launch.counters
+    shapes = {}
+    for each in launch.arguments:
+        buffer = each.effect.buffer
+        shape = each.window.shape if each.window else buffer.shape + buffer.value_shape
+        shapes[each.field] = tuple(map(sub, shape, chain(map(sum, each.stripped), repeat(0))))
+    scalars = {name: value for name, value in launch.scalars if isinstance(value, int | float)}
+    try:
+        return counter_ranges(body, shapes, scalars)
+    except (LookupError, ValueError):  # The call of a damaged trace may not fit its body.
+        return ()
 
 
 def fills(effect: Effect) -> bool:

@@ -11,6 +11,7 @@ All the given visits are worked out at once, each as if it were the first: no ar
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias, assert_never
 
@@ -84,19 +85,19 @@ class Evaluation:
         for statement in statements:
             match statement:
                 case st.Declare(local, value):
-                    self._locals[local.name] = self._expression(value)
+                    self._locals[local.name] = self.expression(value)
                 case st.Assign(local, value):
                     old = self._locals[local.name]
-                    self._locals[local.name] = _chosen(active, self._expression(value), old)
+                    self._locals[local.name] = _chosen(active, self.expression(value), old)
                 case st.Store(ex.Load() as target, value):
-                    index = self._index(target, [self._expression(each) for each in target.index])
+                    index = self._index(target, [self.expression(each) for each in target.index])
                     spread = (np.broadcast_to(each, active.shape) for each in index)
-                    result = (np.broadcast_to(v, active.shape) for v in self._expression(value))
+                    result = (np.broadcast_to(v, active.shape) for v in self.expression(value))
                     self.stores.append(
                         Stored(target.field, tuple(spread), active, Labelled(*result))
                     )
                 case st.Branch(condition, then, otherwise):
-                    holds = self._expression(condition).values.astype(np.bool_)
+                    holds = self.expression(condition).values.astype(np.bool_)
                     self._run(then, active & holds)
                     self._run(otherwise, active & ~holds)
                 case st.Store() | st.Reduce() | st.OpaqueStatement():
@@ -104,7 +105,7 @@ class Evaluation:
                 case _:
                     assert_never(statement)
 
-    def _expression(self, root: ex.Expression) -> Labelled:
+    def expression(self, root: ex.Expression) -> Labelled:
         # Backwards, each node comes after its children, and finds the first on top of the stack.
         stack: list[Labelled] = []
         for node in reversed(list(st.parts([root]))):
@@ -178,6 +179,18 @@ class Evaluation:
                 same = reduce(np.logical_and, map(np.equal, index, store.at), store.active)
                 found = _chosen(same, store.result, found)
         return found
+
+
+def counter_ranges(
+    body: Body, shapes: Mapping[str, tuple[int, ...]], scalars: Mapping[str, int | float]
+) -> tuple[range, ...]:
+    """By axis, for a body that visits a box. `shapes` are those that the kernel's code gets."""
+    bounds = [bound for sweep in body.sweeps_by_axis for bound in sweep.bounds]
+    arrays = {name: Labelled(np.broadcast_to(0, shape)) for name, shape in shapes.items()}
+    empty = replace(body, statements=(), coordinates=())
+    evaluation = Evaluation(empty, {0: np.zeros(1)}, arrays, scalars)
+    values = [int(evaluation.expression(bound).values) for bound in bounds]
+    return tuple(range(*values[first : first + 3]) for first in range(0, len(values), 3))
 
 
 def _typed(values: Numbers | float, kind: ex.Type) -> Numbers:

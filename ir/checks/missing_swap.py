@@ -12,12 +12,13 @@ does a write that only repeats the last one.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from graphdh.ir import ops
 from graphdh.ir.analysis.populations import streaming_reach
 from graphdh.ir.analysis.sweep import fills, points
+from graphdh.ir.analysis.updates import updates
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.history import History
@@ -45,7 +46,7 @@ class _Calls:
     source: Use
     result: Use
     streams: bool
-    versions: tuple[_Version, ...] = ()
+    versions: Mapping[Buffer, _Version] = field(default_factory=dict)
     """The inputs' at the last call."""
     written: _Version = field(default_factory=_Version)
     position: int = 0
@@ -55,6 +56,8 @@ class _Calls:
     is_read: bool = False
     advances: int = 0
     """How often another kernel, or the script through an array that it keeps, changed an input."""
+    source_advances: int = 0
+    """The same for the source alone, with this kernel's own results counted."""
     is_alone: bool = True
     """Whether no exchange or boundary comes between the calls."""
 
@@ -74,7 +77,7 @@ def missing_swap(events: Sequence[Event], history: History) -> Iterator[Candidat
         anything_shown = any(flow.is_shown(use, calls) for use in calls.event.uses)
         repeats = calls.repeats >= max(_LEAST_REPEATS, calls.count / 2) and calls.advances < 2
         unread = not (calls.is_read or calls.result.buffer in flow.held)
-        stands_still = calls.streams or (source_shown and calls.advances < 2)
+        stands_still = calls.streams or (source_shown and calls.source_advances < 2)
         if not (repeats or (unread and stands_still and calls.count > _LEAST_REPEATS)):
             continue
         site = calls.event.op.site
@@ -136,14 +139,14 @@ class _Flow:
 
     def _launch(self, event: Event, launch: ops.Launch) -> None:
         inputs = [use for use in event.uses if use.effect.may_read]
-        versions = tuple(map(self._version, inputs))
-        for use, version in zip(inputs, versions, strict=True):
+        versions = {use.buffer: self._version(use) for use in inputs}
+        for use in inputs:
             # A source term that touches up a few cells is no reader of the rest.
             touches_up = (
                 use.effect.may_write and 8 * use.effect.may_read.size < use.buffer.inner.size
             )
-            version.reads += not touches_up
-        recipe = launch.kernel.name, launch.effects, launch.scalars, versions
+            versions[use.buffer].reads += not touches_up
+        recipe = launch.kernel.name, launch.effects, launch.scalars, *versions.values()
         for use in (each for each in event.uses if each.effect.may_write):
             before = self._version(use)
             self._write(use, launch, recipe)
@@ -153,30 +156,38 @@ class _Flow:
                 self._count(calls, event, versions, before is self._version(use))
 
     def _count(
-        self, calls: _Calls, event: Event, versions: tuple[_Version, ...], is_same: bool
+        self, calls: _Calls, event: Event, versions: Mapping[Buffer, _Version], is_same: bool
     ) -> None:
         if calls.count:
             was_read = calls.written.reads > 0
             calls.is_read |= was_read
             calls.repeats += event.times * (is_same and not was_read)
             calls.is_alone &= self._last_boundary < calls.position
-            changed = (
-                new.by for old, new in zip(calls.versions, versions, strict=True) if old != new
-            )
-            calls.advances += event.times * any(_advances(by, event.op) for by in changed)
+            steps = {
+                buffer: new.by
+                for buffer, new in versions.items()
+                if new is not calls.versions[buffer] and _is_step(new.by)
+            }
+            others = (by for by in steps.values() if by and _line(by) != _line(event.op))
+            calls.advances += event.times * any(others)
+            calls.source_advances += event.times * (calls.source.buffer in steps)
         calls.written = self._version(calls.result)
         calls.written.reads = 0
         calls.versions, calls.position = versions, event.position
         calls.count += event.times
 
 
-def _advances(writer: ops.Op | None, op: ops.Op) -> bool:
+def _line(op: ops.Op) -> Hashable:
+    return op.site, actor(op)
+
+
+def _is_step(writer: ops.Op | None) -> bool:
     """Whether the write may be a step of the simulation, and not a source or a new start."""
     if isinstance(writer, ops.View):
         (effect,) = writer.effects
         inner = effect.buffer.inner
         return writer.held and (writer.changed is None or 8 * writer.changed.size > inner.size)
-    return isinstance(writer, ops.Launch) and writer.site != op.site
+    return isinstance(writer, ops.Launch)
 
 
 def _new_calls(event: Event, launch: ops.Launch, result: Use) -> _Calls | None:
@@ -184,17 +195,18 @@ def _new_calls(event: Event, launch: ops.Launch, result: Use) -> _Calls | None:
     like = result.buffer.shape, result.buffer.value_shape, result.buffer.dtype
     if result.effect.may_read or not fills(result.effect):
         return None
+    target = event.uses.index(result)
+    feeding = [each for each in updates(launch) if each.writes[target]]
     sources = [
-        (points(launch, argument, write=False), use)
-        for argument, use in zip(launch.arguments, event.uses, strict=True)
+        (tuple(dict.fromkeys(point for each in feeding for point in each.reads[index])), use)
+        for index, use in enumerate(event.uses)
         if use.effect.may_read and not use.effect.may_write and use.buffer != result.buffer
         if (use.buffer.shape, use.buffer.value_shape, use.buffer.dtype) == like
     ]
     if not sources:
         return None
     reads, source = max(sources, key=lambda each: len(each[0]))
-    written = next(a for a in launch.arguments if a.effect is result.effect)
-    layout = points(launch, written, write=True)
+    layout = points(launch, launch.arguments[target], write=True)
     return _Calls(event, source, result, streams=bool(streaming_reach(reads, layout)))
 
 
@@ -216,7 +228,7 @@ def _candidate(calls: _Calls, repeats: bool, history: History) -> Candidate:
         result,
         f"{actor(op)} computes {what} {result!r} in every step",
         cause=f"nothing in the loop makes {result!r} the next {source!r}, or reads it",
-        help=f"{swap}; if the loop swaps already, see that it does so once, and these two",
+        help=f"{swap}, unless that is done already: two swaps undo each other",
     )
     buffers = buffer, calls.source.buffer
     return Candidate(replace(finding, count=calls.count, first_step=None), buffers)

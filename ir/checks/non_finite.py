@@ -61,7 +61,8 @@ def _finding(origin: NonFinite, event: Event, use: Use) -> Finding:
 
 def _cause(origin: NonFinite) -> str:
     stops = (
-        f"{name!r}" + (f" ({format_site(site)})" if site else "") for name, site in origin.path
+        f"{name!r}" + (f" ({format_site(site)})" if site else "")
+        for name, site in dict.fromkeys(origin.path)
     )
     path = f"it goes on through {', then '.join(stops)}"
     if (part := origin.part) is None:
@@ -71,13 +72,13 @@ def _cause(origin: NonFinite) -> str:
 
 
 def _reads(origin: NonFinite) -> str:
-    shown = [f"{name} = {value}" for name, value in origin.reads[:_MOST_READS]]
+    shown = [f"{name} = {value:.6g}" for name, value in origin.reads[:_MOST_READS]]
     more = f" and {len(origin.reads) - _MOST_READS} more" * (len(origin.reads) > _MOST_READS)
     return f"; it was computed from {', '.join(shown)}{more}" * bool(shown)
 
 
 def _remedy(origin: NonFinite, part: FailedPart | None) -> str:
-    if any(abs(float(value)) > _UNSTABLE for _, value in origin.reads):
+    if any(abs(value) > _UNSTABLE for _, value in origin.reads):
         return (
             "the values were huge already, so the scheme is probably unstable: check its signs and "
             "its stability limit, such as that on the time step"

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from graphdh.ir import ops
+from graphdh.ir.analysis.sweep import counters
 from graphdh.ir.body.expressions import Counter, Expression, offset_from
 from graphdh.ir.body.statements import Store, nested
 from graphdh.ir.buffer import Side
@@ -57,23 +58,22 @@ _SUMS = "use a ReductionAssignment, or let each target cell gather what it gets"
 
 def _race(launch: ops.Launch) -> Clash | None:
     pattern = AccessPattern(launch)
-    if launch.space is None:
+    if not (space := counters(launch)):
         return _over_list(pattern)
     # Two fields that are one array are the matter of aliased-arguments.
     certain = (c for c in clashes(pattern) if _is_certain(c) and c.write.field == c.other.field)
-    return next((clash for clash in certain if _parts_threads(launch, clash)), None)
+    return next((clash for clash in certain if _parts_threads(launch, space, clash)), None)
 
 
 def _is_certain(clash: Clash) -> bool:
     return all(each.certain and each.component is not None for each in (clash.write, clash.other))
 
 
-def _parts_threads(launch: ops.Launch, clash: Clash) -> bool:
+def _parts_threads(launch: ops.Launch, space: tuple[range, ...], clash: Clash) -> bool:
     """Whether two visits that different threads may make do meet."""
-    assert launch.space
     axes = launch.kernel.parallel_axes
     if step := clash.step:
-        visited = Region.box(*launch.space)
+        visited = Region.box(*space)
         return any(step[axis] for axis in axes) and bool(visited & visited.shifted(step))
     # A sum made by hand, as in `total[0] += u`. There are more visits than places to write, and the
     # place does not follow each counter that the threads share out.
@@ -83,8 +83,8 @@ def _parts_threads(launch: ops.Launch, clash: Clash) -> bool:
         return False
     stores = (each.target for each in nested(body.statements) if isinstance(each, Store))
     indices = [at for target in stores if target.field == clash.write.field for at in target.index]
-    counters = (sweep.counter for sweep in body.sweeps if sweep.counter.axis in axes)
-    shared = (each for each in counters if len(launch.space[each.axis]) > 1)
+    threaded = (sweep.counter for sweep in body.sweeps if sweep.counter.axis in axes)
+    shared = (each for each in threaded if len(space[each.axis]) > 1)
     return 0 < written.projected().size < launch.visits and not all(
         _is_followed(counter, indices) for counter in shared
     )

@@ -177,9 +177,12 @@ def _uniform_result(launch: ops.Launch, result: Use, values: Mapping[str, float]
     scalars = {k: v.entry(v.start) if isinstance(v, Column) else v for k, v in launch.scalars}
     middle = {axis: np.array([each[len(each) // 2]]) for axis, each in enumerate(launch.counters)}
     name = next(each.field for each in launch.arguments if each.effect is result.effect)
-    stores = Evaluation(
-        launch.kernel.body, middle, arrays, cast("dict[str, float]", scalars)
-    ).stores
+    try:
+        stores = Evaluation(
+            launch.kernel.body, middle, arrays, cast("dict[str, float]", scalars)
+        ).stores
+    except (LookupError, ValueError):  # The call of a damaged trace may not fit its body.
+        return np.nan
     return next(
         (float(s.result.values[0]) for s in stores if s.field == name and s.active[0]), np.nan
     )

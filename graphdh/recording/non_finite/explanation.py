@@ -27,7 +27,7 @@ def explained(origin: NonFinite, view: KernelView, visit: int, label: int) -> No
     node = evaluation.failed_node(label)
     inputs = list(_inputs(body, node))
     reads = {
-        expression_text(body, each): _number(evaluation.value_of(each))
+        expression_text(body, each): evaluation.value_of(each)
         for each in inputs
         if isinstance(each, ex.Load | ex.Member | ex.Scalar) and each.type.is_float
     }

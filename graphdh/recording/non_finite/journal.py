@@ -50,6 +50,8 @@ _FEW_CELLS = 16
 _FIRST_SPACING, _SPACING = 8, 128
 """The work between two tests, in multiples of the work of copying each array once. It starts small
 and doubles, so that NaNs which are there by design cost only a short replay."""
+_LOOK_SPACING = 4
+"""The same for a further test where the script looks at a result. That copies nothing."""
 _SPARE_BYTES = 1 << 25
 """For further copies of arrays that the script writes: this, or as much again as the first ones."""
 _MOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8
@@ -120,7 +122,8 @@ class Journal:
         self._writers: dict[Buffer, ops.Launch] = {}
         self._work = self._state_bytes = self._further_bytes = 0
         self._due = math.inf
-        self._is_suspect = False
+        self._looked_at = self._suspect_since = 0
+        """In work. The latter is 0 until a test has failed."""
         self._edition += 1
 
     # What the recorder tells it
@@ -173,8 +176,11 @@ class Journal:
             if effect.must_write or (effect.may_write and op.unseen):
                 self.note_write(self._buffer(effect.operand))
         # A result that the script looks at may be the last before it starts the next case.
-        if isinstance(op, ops.HostCall) and self._work > self._due / 4:
-            self._due = 0
+        is_look = not (isinstance(op, ops.View) and op.held) and not self._suspect_since
+        if is_look and self._work > self._looked_at + _LOOK_SPACING * self._state_bytes:
+            self._looked_at = self._work
+            with self._harmless():
+                self._suspect()
 
     def _note_cells(self, op: ops.Op) -> bool:
         """If a view has changed only a few cells, copy those and not the array."""
@@ -203,7 +209,7 @@ class Journal:
         """Of the run so far. It may go on."""
         found = self._found
         with self._harmless():
-            if self._is_suspect or any(map(self._exceeds, self._writers)):
+            if self._suspect_since or any(map(self._exceeds, self._writers)):
                 found = self._conclude()
         return Observations(found, self._unwatched)
 
@@ -276,9 +282,9 @@ class Journal:
         if not self._is_open:
             return False
         self._current[buffer] = owner and ref(owner, partial(self.note_write, buffer))
-        halves = 1 + self._is_suspect
-        is_full = self._further_bytes > halves * max(_SPARE_BYTES, self._state_bytes)
-        self._due = 0 if is_full else halves * self._spacing * self._state_bytes
+        spare = max(_SPARE_BYTES, self._state_bytes) * (2 if self._suspect_since else 1)
+        due = 2 * self._suspect_since or self._spacing * self._state_bytes
+        self._due = 0 if self._further_bytes > spare else due
         return True
 
     # Testing and replaying
@@ -293,18 +299,23 @@ class Journal:
             self.close()
 
     def _test(self) -> None:
-        if self._is_suspect or any(self._array(each) is None for each in self._writers):
+        if self._suspect_since or any(self._array(each) is None for each in self._writers):
             replay = self._last_replay = Replay(self._kernels, self._last_replay)
             self._found = replay.run(self._steps())
             if self._found:
                 self.close()
                 return
             self._tolerated |= replay.finish()
-        elif any(map(self._exceeds, self._writers)):
-            self._is_suspect, self._due = True, 2 * self._work
+        elif self._suspect():
             return
         self._spacing = min(2 * self._spacing, _SPACING)
         self._start_again()
+
+    def _suspect(self) -> bool:
+        """Test the arrays. If one fails, the replay comes after as much work again."""
+        if any(map(self._exceeds, self._writers)):
+            self._suspect_since, self._due = self._work, 2 * self._work
+        return bool(self._suspect_since)
 
     def _exceeds(self, buffer: Buffer) -> bool:
         """Whether its domain may hold more non-finite values than are known to be harmless."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from graphdh.arrays import HostArray
 from graphdh.ir import ops
-from graphdh.ir.analysis.sweep import obstacles
+from graphdh.ir.analysis.sweep import counters, obstacles
 from graphdh.ir.body.evaluation import GIVEN, Evaluation, Labelled, Labels, Numbers
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.region import Region
@@ -50,9 +50,9 @@ class KernelView:
 
     def evaluate(self, visits: slice, keeps_values: bool = False) -> Evaluation:
         assert self.launch.kernel.body
-        counters = dict(enumerate(self.visits[visits].T))
+        by_axis = dict(enumerate(self.visits[visits].T))
         given = self._arrays, self._scalars, keeps_values
-        return Evaluation(self.launch.kernel.body, counters, *given)
+        return Evaluation(self.launch.kernel.body, by_axis, *given)
 
     def outcomes(self, after: Mapping[Buffer, HostArray]) -> dict[Buffer, Outcome]:
         """For the buffers that hold non-finite values after the call."""
@@ -72,12 +72,11 @@ class KernelView:
         arguments = {a.field: a for a in self.launch.arguments if a.effect.buffer in outcomes}
         if body and body.index_list:
             self.visits = np.arange(len(self._arrays[body.index_list].values))[:, None]
-        elif body and self.launch.space and body.visits_a_box:
-            axes = self.launch.counters
+        elif body and body.visits_a_box and (axes := counters(self.launch)):
             wanted = np.zeros([len(axis) for axis in axes], np.bool_)
             for each in arguments.values():
                 values = as_seen(outcomes[each.effect.buffer].values, each)
-                wanted |= self._writes_into(each, ~np.isfinite(values))
+                wanted |= self._writes_into(axes, each, ~np.isfinite(values))
             self.visits = np.argwhere(wanted) * [a.step for a in axes] + [a.start for a in axes]
         for start in range(0, len(self.visits), _VISITS_AT_ONCE):
             stores = self.evaluate(slice(start, start + _VISITS_AT_ONCE)).stores
@@ -88,9 +87,11 @@ class KernelView:
                     as_seen(outcome.sources, argument)[at] = result.labels[active]
                     as_seen(outcome.visits, argument)[at] = start + 1 + np.flatnonzero(active)
 
-    def _writes_into(self, argument: ops.Argument, marks: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def _writes_into(
+        self, axes: tuple[range, ...], argument: ops.Argument, marks: NDArray[np.bool_]
+    ) -> NDArray[np.bool_]:
         """For each visit, whether it may write a marked cell."""
-        axes, stencil = self.launch.counters, self.launch.kernel.stencil
+        stencil = self.launch.kernel.stencil
         cells = np.asarray(marks.any(axis=tuple(range(len(axes), marks.ndim))))
         found: NDArray[np.bool_] = np.zeros((), np.bool_)
         for offset in {a.offset for a in stencil if a.write and a.field == argument.field}:

@@ -8,6 +8,7 @@ from support.devices import hooked
 from graphdh.adapters.kernels.launch import Passed, lower_launch
 from graphdh.ir.buffer import Buffer, Origin, Side
 from graphdh.ir.checks.run import check
+from graphdh.ir.ops import Window
 from graphdh.ir.program import Program
 from graphdh.recording.memory import laid_out_as
 
@@ -20,7 +21,7 @@ GAUSS_SEIDEL = ps.Assignment(u.center, (u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1])
 ALONG_ROWS = ps.Assignment(u.center, u.center + u[0, -1])
 
 
-def races(rules, threads="openmp", entries=(), openmp=(), **options):
+def races(rules, threads="openmp", entries=(), openmp=(), window=None, **options):
     target = ps.Target.CUDA if threads == "gpu" else ps.Target.CPU
     config = ps.CreateKernelConfig(target=target, skip_independence_check=True, **options)
     config.cpu.openmp.enable = threads == "openmp"
@@ -35,7 +36,7 @@ def races(rules, threads="openmp", entries=(), openmp=(), **options):
         if name == "cells":
             like = Buffer(0, name, side, origin=Origin.INDEX_LIST, contents=array.tobytes())
         buffer = laid_out_as(np.zeros((10, 8)) if array is None else array, like)
-        passed[name] = Passed(buffer, buffer, True, None)
+        passed[name] = Passed(buffer, buffer, True, window)
     launch = lower_launch(kernel, "sweep", passed, {})
     assert not launch.unseen
     return [each.cause for each in check(Program((launch,))).errors]
@@ -48,6 +49,11 @@ def test_a_sweep_in_place_races_on_threads_and_is_gauss_seidel_without():
         "each cell writes u[0,0] and reads u[-1,0], and OpenMP threads do so in no fixed order"
     ]
     assert "GPU threads" in races(GAUSS_SEIDEL, threads="gpu")[0]
+
+
+def test_it_races_on_a_view_as_well():
+    assert races(GAUSS_SEIDEL, window=Window(2 * 64, (6, 8), (64, 8)))
+    assert races(GAUSS_SEIDEL, window=Window(2 * 64, (3, 8), (64, 8))) == []  # it visits one row
 
 
 def test_openmp_visits_each_row_in_order_unless_the_loops_are_collapsed():

@@ -287,3 +287,24 @@ def test_a_kernel_s_result_that_a_misplaced_swap_discards_is_lost():
         dh.swap("u", "v")
         dh.run_kernel(kernel("smooth"))
     assert found(dh) == MISPLACED
+
+
+@cache
+def coupled():
+    p, q = ps.fields("p, q: double[2D]")
+    rules = [ps.Assignment(v.center, MEAN), ps.Assignment(q.center, p[1, 0] + p[-1, 0] - u.center)]
+    return ps.create_kernel(rules).compile()
+
+
+@pytest.mark.parametrize(("shown", "expected"), [("p", [("missing-swap", "q")]), ("u", [])])
+def test_a_second_result_that_nothing_reads_lacks_a_swap_only_if_its_source_is_shown(
+    shown, expected
+):
+    dh = start()
+    for field in dh.add_arrays("p, q"):
+        dh.fill(field.name, 1.0, ghost_layers=True)
+    for _ in range(10):
+        dh.run_kernel(coupled())
+        dh.swap("u", "v")
+    dh.max(shown)
+    assert found(dh) == expected

@@ -129,6 +129,26 @@ def test_on_bare_arrays_the_replay_has_the_script_s_own_writes():
     assert_drained(trace, "ba"[first_negative()[0] % 2])
 
 
+def test_on_views_of_one_array_the_cell_is_that_array_s():
+    levels = np.ones((2, 10, 8))
+    levels[0, 4, 3] = -4.0
+    with graphdh.trace(check=True) as trace:
+        for step in range(6):
+            kernel("drain")(u=levels[step % 2], v=levels[1 - step % 2], rate=0.01)
+    (error,) = mistakes(trace)
+    assert error.cells == "first cell: levels[1, 4, 3] is nan; it was computed from u[0,0] = -4"
+
+
+def test_one_bad_case_of_a_sweep_is_found_though_the_next_one_resets_the_arrays():
+    with graphdh.trace(check=True) as trace:
+        dh = start()
+        for case in range(40):
+            dh.fill("u", -1.0 if case == 30 else 1.0)
+            drain(dh, 6)
+            dh.max("u")
+    assert [error.first_step for error in mistakes(trace)] == [30 * 6]
+
+
 def test_a_value_that_the_script_stores_is_among_those_read():
     def spoil(step):
         if step == 70:
