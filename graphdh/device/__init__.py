@@ -1,7 +1,8 @@
 """The simulated device: a stand-in for CuPy, with two GPUs that are made of the host's memory.
 
     cupy, cupyx, cuda, runtime    the modules that a script imports
-    array, routines               arrays, computed by NumPy
+    array, routines               operations on arrays, computed by NumPy
+    stored_array, transfers       an array's memory, and copies from and to the host
     kernels, host.hpp             CUDA C++, compiled for the host
     streams                       devices, streams, events and graphs
     memory                        allocations, on a device or pinned

@@ -10,7 +10,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 from weakref import ReferenceType, ref
@@ -34,6 +34,8 @@ _LARGEST_BLOCK = (1024, 1024, 64)
 _MOST_THREADS = 1024
 _MOST_PARAMETER_BYTES = 4096
 _KINDS = {"p": "a pointer", "i": "an integer", "f": "a float", "s": "a struct"}
+_EXACT_TYPES = {("i", 8): np.int64, ("f", 8): np.float64, ("p", 8): np.uint64}
+"""For the commonest parameters: an argument that needs no further look."""
 
 
 class _Parameter(NamedTuple):
@@ -108,6 +110,8 @@ class RawKernel:
         compiled = _compiled(self.code, self.name, self.options, self._is_c)
         if len(args) < len(compiled.parameters):
             raise TypeError(f"{self.name} takes {len(compiled.parameters)} arguments")
+        if not (isinstance(grid, tuple) and isinstance(block, tuple)):
+            raise TypeError("a grid and a block are tuples")
         require_current(each for each in args if isinstance(each, DeviceArray))
         queue = queue_of(stream)
         if queue.card.number != get_device_id():
@@ -115,7 +119,10 @@ class RawKernel:
             raise CUDADriverError(Status.cudaErrorInvalidResourceHandle, reason)
         packed, used = [], []
         for number, (parameter, given) in enumerate(zip(compiled.parameters, args, strict=False)):
-            packed.append(_packed(given, parameter, f"argument {number} of {self.name}"))
+            try:
+                packed.append(_packed(given, parameter))
+            except TypeError as error:
+                raise TypeError(f"argument {number} of {self.name} {error}") from None
             if parameter.kind == "p" and (address := int.from_bytes(packed[-1], sys.byteorder)):
                 used.append(_allocation(address, self.name))
         run = partial(compiled.launch, b"".join(packed), _sizes(grid, block), compiled.scheduler)
@@ -166,32 +173,34 @@ def _allocation(address: int, name: str) -> Allocation:
     return found
 
 
-def _packed(given: object, parameter: _Parameter, what: str) -> bytes:
+def _packed(given: object, parameter: _Parameter) -> bytes:
+    """Its errors go on from "argument n of the kernel"."""
+    if type(given) is _EXACT_TYPES.get(parameter) and isinstance(given, np.generic):
+        return bytes(given.data)
     if isinstance(given, DeviceArray | MemoryPointer) or given is None:
         pointer = given.data if isinstance(given, DeviceArray) else given
-        kind, data = "p", np.uint64(pointer.ptr if pointer else 0).tobytes()
+        kind, data = "p", (pointer.ptr if pointer else 0).to_bytes(8, sys.byteorder)
     elif isinstance(given, int | float | complex | np.generic | np.ndarray):
         value = np.asarray(given)
         if value.size != 1:
-            raise TypeError(f"{what} is a host array: pass a cupy.ndarray")
+            raise TypeError("is a host array: pass a cupy.ndarray")
         kind = {"b": "i", "i": "i", "u": "i", "f": "f"}.get(value.dtype.kind, "s")
         data = value.tobytes()
     else:
-        raise TypeError(f"{what} is a {type(given).__name__}, which no kernel takes")
+        raise TypeError(f"is a {type(given).__name__}, which no kernel takes")
     # A GPU reads the low bytes of a wider integer, and takes an integer for an address.
     is_integer = kind == "i" and parameter.kind in "ip" and len(data) >= parameter.size
     if not (is_integer or (parameter.kind in (kind, "s") and len(data) == parameter.size)):
         raise TypeError(
-            f"{what} is {_KINDS[kind]} of {len(data)} bytes, which a GPU would read as "
+            f"is {_KINDS[kind]} of {len(data)} bytes, which a GPU would read as "
             f"{_KINDS[parameter.kind]} of {parameter.size} bytes"
         )
     return data[: parameter.size]
 
 
+@lru_cache(maxsize=256)
 def _sizes(grid: tuple[int, ...], block: tuple[int, ...]) -> ctypes.Array[ctypes.c_uint]:
     """Three of each. CuPy takes a 0 for a 1."""
-    if not (isinstance(grid, tuple) and isinstance(block, tuple)):
-        raise TypeError("a grid and a block are tuples")
     sizes = [max(size, 1) for given in (grid, block) for size in (*given, 1, 1)[:3]]
     pairs = zip(sizes, _LARGEST_GRID + _LARGEST_BLOCK, strict=True)
     if any(size > most for size, most in pairs) or math.prod(sizes[3:]) > _MOST_THREADS:

@@ -10,7 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphdh.device.array import Cells, DeviceArray, Order, call, compute
+from graphdh.device.array import DeviceArray, call, compute
+from graphdh.device.stored_array import Cells, Order
 from graphdh.device.streams import Stream, get_current_stream, get_device_id
 
 

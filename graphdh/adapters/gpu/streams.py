@@ -17,6 +17,7 @@ from graphdh.adapters.patches import Patch
 from graphdh.gpu import OPEN_CAPTURES, Cupy
 from graphdh.ir.buffer import Side
 from graphdh.recording.lowering import executions
+from graphdh.recording.memory import BufferMemory
 from graphdh.recording.recorder import Recorder, all_recorders, flush_all
 
 T = TypeVar("T")
@@ -25,8 +26,8 @@ _ORDERING = (
     *("__enter__", "__exit__", "use"),
     *("synchronize", "record", "wait_event", "launch_host_func"),
 )
-_BEGUN: dict[object, dict[Recorder, int]] = {}
-"""For each stream that captures, the length of each recorder's log when that began."""
+_BEGUN: dict[int, list[_Start]] = {}
+"""By the handle of a stream that captures."""
 
 
 def stream_patches(cupy: Cupy) -> Iterator[Patch]:
@@ -62,7 +63,7 @@ def _beginning(stock: Callable[..., None]) -> Callable[..., None]:
                 stream.synchronize()  # Values are about to be read from another stream.
         stock(stream, *args, **kwargs)
         OPEN_CAPTURES.add(stream.ptr)
-        _BEGUN[stream.ptr] = {each: len(each.log) for each in recorders}
+        _BEGUN[stream.ptr] = [_Start(each) for each in recorders]
         for recorder in recorders:
             recorder.begin_at_once()
 
@@ -76,18 +77,32 @@ def _ending(stock: Callable[..., T]) -> Callable[..., T]:
             return stock(stream)
         finally:
             OPEN_CAPTURES.discard(stream.ptr)
-            for recorder, length in _BEGUN.pop(stream.ptr, {}).items():
-                with recorder.lock:
-                    recorder.end_at_once()
-                    _give_to_graph(recorder, length)
+            for start in _BEGUN.pop(stream.ptr, ()):
+                with start.recorder.lock:
+                    start.recorder.end_at_once()
+                    start.give_to_graph()
 
     return end_capture
 
 
-def _give_to_graph(recorder: Recorder, since: int) -> None:
-    """The device arrays of every container that a call has used since the log was so long."""
-    calls = executions(recorder.log.since(since))
-    for container in {number for call in calls for number in call.containers}:
-        for memory in list(recorder.buffers.names(container, Side.DEVICE).values()):
-            memory.expose()
-            recorder.lease(memory)
+class _Start:
+    """How one recorder stood when a capture began."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder, self._length = recorder, len(recorder.log)
+        self._not_held = {m: m.writable_leases for m in self._on_device() if not m.leased}
+
+    def give_to_graph(self) -> None:
+        """Each device array that the script has held since, or whose container a call has used."""
+        calls = executions(self.recorder.log.since(self._length))
+        used = {number for call in calls for number in call.containers}
+        for memory in self._on_device():
+            was_held = self._not_held.get(memory) != memory.writable_leases
+            if was_held or memory.buffer.handling in used:
+                memory.expose()
+                self.recorder.lease(memory)
+
+    def _on_device(self) -> list[BufferMemory]:
+        buffers = self.recorder.buffers
+        tables = (buffers.names(number, Side.DEVICE) for number in range(buffers.containers))
+        return [memory for names in tables for memory in names.values()]

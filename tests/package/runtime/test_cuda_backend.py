@@ -17,7 +17,7 @@ from support import gpu_programs
 from support.command import WORKLOADS
 from support.devices import gpu  # noqa: F401
 from support.flow import needs_flow
-from support.simulations import GpuCounting, executed, fallbacks
+from support.simulations import Counting, GpuCounting, executed, fallbacks
 from support.spies import spying
 
 import graphdh
@@ -242,6 +242,16 @@ def test_without_graphs_the_same_kernels_are_launched_one_by_one(gpu, cause, mon
         assert grid.count() == 60
     assert strategies(trace) == {"on the GPU, without a graph"}
     assert 2 * 60 <= executed(trace)["device_launches"] < 2 * 60 + 12
+
+
+def test_a_loop_on_the_host_stays_native_between_work_on_the_device(gpu):
+    with gpu.fast(strict=True) as trace:
+        on_host, on_device = Counting(ps.create_data_handling), GpuCounting()
+        for _ in range(60):
+            on_host.step()
+        on_device.run(60)
+        assert on_device.count() == on_host.dh.min("u") == 60
+    assert executed(trace)["native_kernel_calls"] == 120
 
 
 def test_code_is_checked_once(gpu, unchecked):

@@ -46,6 +46,18 @@ def test_a_graph_of_the_scripts_is_named_as_the_reason_why_calls_run_at_once(gpu
     assert "CUDA graph of the script's" in fallbacks(trace)[0]
 
 
+def test_a_graph_of_cupys_own_operations_on_a_view_keeps_its_place_among_the_calls(gpu):
+    with gpu.fast(), gpu.cupy.cuda.Stream() as stream:
+        grid = GpuCounting()
+        stream.begin_capture()
+        grid.dh.gpu_arrays["u"][...] *= 2
+        graph = stream.end_capture()
+        for _ in range(3):
+            grid.run(2)
+            graph.launch()
+        assert grid.count() == ((2 * 2 + 2) * 2 + 2) * 2
+
+
 def test_deferred_calls_keep_their_place_among_the_work_of_two_streams(gpu):
     first, second = (gpu.cupy.cuda.Stream(non_blocking=True) for _ in range(2))
     with gpu.fast() as trace:
