@@ -90,5 +90,5 @@ const gridOf = ({ size, whose }) => (whose && !whose.startsWith(size) ? `${size}
 const nameAmong = (arrays, array) =>
   arrays.some((other) => other !== array && other.name === array.name) ? array.label : array.name;
 
-const placeOf = (site) => site && shortened(site.place, 32);
+const placeOf = (site) => site && shortened(site.place, 26);
 const placeFrom = (here, site) => (site.file === here.file ? `line ${site.line}` : placeOf(site));

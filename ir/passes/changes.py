@@ -102,17 +102,17 @@ def tally(program: Program) -> Tally:
 
 
 def differences(pass_name: str, before: Tally, after: Tally) -> list[Change]:
-    changes = (
-        Change(pass_name, s, before.times[s], after.times[s], before.nbytes[s], after.nbytes[s])
-        for s in before.times | after.times
-    )
     lines: dict[Subject, list[Change]] = {}
-    for change in changes:
-        if change.times_before != change.times_after or change.bytes_saved:
-            lines.setdefault(change.subject._replace(array=""), []).append(change)
+    for subject in {**before.times, **after.times}:
+        times = before.times[subject], after.times[subject]
+        nbytes = before.nbytes[subject], after.nbytes[subject]
+        if times[0] != times[1] or nbytes[0] != nbytes[1]:
+            changed = _changed_ops(subject, before, after)
+            change = Change(pass_name, subject, *times, *nbytes, ops=changed)
+            lines.setdefault(subject._replace(array=""), []).append(change)
     # An op that has only moved to another array's buffer cancels out within its line.
     return [
-        replace(change, ops=_changed_ops(change.subject, before, after))
+        change
         for line in lines.values()
         if sum(c.times_before - c.times_after for c in line) or sum(c.bytes_saved for c in line)
         for change in line
