@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
-from graphdh.ir.buffer import Buffer, Operand
+from graphdh.ir.buffer import Buffer, Operand, Origin
 from graphdh.ir.ops import Allocate, Bind, Exchange, Loop, Node, Swap
 from graphdh.ir.program import walk
 
@@ -32,6 +32,36 @@ def with_periodicity(
         return replace(buffer, periodic=periodic) if buffer in wrapped else buffer
 
     return with_buffers(body, declared) if wrapped else body
+
+
+def with_rims(body: tuple[Node, ...]) -> tuple[Node, ...]:
+    """The body with ghost layers on its bare arrays, where it copies an end to the other end.
+
+    Such a copy moves cells by the length of the inner part. All bare arrays of that shape get the
+    same layers, so that they can be tiled together.
+    """
+    layers: dict[tuple[int, ...], int] = {}
+    for op, _ in walk(body):
+        if (
+            isinstance(op, Exchange)
+            and isinstance(target := op.target, Buffer)
+            and _is_bare(target)
+        ):
+            for step, extent in zip(op.copies[0].offset[1:], target.shape, strict=True):
+                width, odd = divmod(extent - abs(step), 2)
+                if not odd and 0 < 2 * width < min(abs(step), *target.shape):
+                    layers.setdefault(target.shape, width)
+
+    def described(buffer: Buffer) -> Buffer:
+        width = _is_bare(buffer) and layers.get(buffer.shape)
+        return replace(buffer, ghost_layers=width) if width else buffer
+
+    return with_buffers(body, described) if layers else body
+
+
+def _is_bare(buffer: Buffer) -> bool:
+    is_declared = buffer.ghost_layers or buffer.uneven_layers or buffer.periodic or buffer.patch
+    return buffer.origin is Origin.FOREIGN and not is_declared
 
 
 def with_buffers(body: tuple[Node, ...], described: Callable[[Buffer], Buffer]) -> tuple[Node, ...]:

@@ -12,7 +12,7 @@ import graphdh
 
 ON_THE_GPU = {"naive_gpu", "gpu_shear"}
 ON_THE_CPU = sorted({path.stem for path in WORKLOADS.glob("*.py")} - {"harness", *ON_THE_GPU})
-NOT_REPLAYED = {"bare_heat", "patch_poisson", "receiver"}
+NOT_REPLAYED = {"patch_poisson", "receiver"}
 
 
 @pytest.fixture

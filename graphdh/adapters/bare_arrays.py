@@ -42,6 +42,7 @@ from graphdh.recording.watching.watcher import WATCHER
 _MISSING = cast("Array", None)
 _NO_SCALARS: Scalars = {}
 _MOST_STEADY = 64
+_PATIENCE, _REST, _SHORT_SECONDS = 6, 128, 2e-4
 _INTERRUPTIONS = 2
 """Once an access has come between so many of a line's calls in a row, they go beside a container's
 queue. In it, they would have that run at each access."""
@@ -80,6 +81,10 @@ class BareArrays(Container):
         self._writes = ForeignWrites(self) if compares else None
         self._lines: InstructionCache[_Line] = InstructionCache(recorder.epoch)
         self._steady: dict[Hashable, _Steady] = {}
+        self._accesses, self._alone = -1, 0
+        """The watcher's count at the last call, and how often in a row that had changed."""
+        self._rest = 0
+        """For so many more calls, no proof is begun."""
 
     def run(self, wrapper: KernelWrapper, keywords: Mapping[str, object]) -> bool:
         """Make and record the call, in a few microseconds once the line has made it before.
@@ -92,13 +97,11 @@ class BareArrays(Container):
             key = line, *map(id, map(keywords.get, line.grids))
             if (steady := self._steady.get(key)) and self._repeat(line, steady, keywords):
                 return True
-            if not has_plain_scalars(line.kernel, keywords):
-                WATCHER.stop()
             return self._run_anew(wrapper, line, keywords, key)
 
     def _repeat(self, line: _Line, steady: _Steady, keywords: Mapping[str, object]) -> bool:
         recorder, (call, passed, wholes) = self.recorder, steady
-        line.interrupted = 0
+        line.interrupted = self._alone = 0
         if names := line.kernel.scalars:
             scalars = call.scalars_in({name: keywords.get(name) for name in names})
             if scalars is None:
@@ -116,6 +119,9 @@ class BareArrays(Container):
     ) -> bool:
         recorder, arrays = self.recorder, cast("Mapping[str, Array]", keywords)
         kernel, known = line.kernel, recorder.foreign.known
+        is_plain = not kernel.scalars or has_plain_scalars(kernel, keywords)
+        if not is_plain:
+            WATCHER.stop()
         scalars = scalars_among(kernel, keywords) if kernel.scalars else _NO_SCALARS
         if scalars is None or is_capturing():
             return False
@@ -139,7 +145,7 @@ class BareArrays(Container):
             calls = line.calls[key] = self._recognise(wrapper, keywords, given, fixed)
 
         *views, call = calls
-        is_quiet = has_plain_scalars(kernel, keywords) and recorder.may_quieten(given)
+        is_quiet = is_plain and self._is_worth_watching(call) and recorder.may_quieten(given)
         if is_quiet and (quiet := recorder.quiet.arrays):
             views = [view for view in views if view.operands[0] not in quiet]
         if self._writes and views:
@@ -159,6 +165,24 @@ class BareArrays(Container):
         is_settled = wholes or not recorder.lets_calls_wait
         if is_quiet and is_settled and not kernel.index_lists and len(self._steady) < _MOST_STEADY:
             self._steady[objects] = _Steady(call, passed, wholes)
+        return True
+
+    def _is_worth_watching(self, call: Call) -> bool:
+        """Not if the call is short, and an access has come before each of the last ones anyway.
+
+        The watcher is then asked only now and then, for two calls in a row.
+        """
+        if self._rest:
+            self._rest -= 1
+            return WATCHER.holds
+        is_alone = self._accesses != WATCHER.accesses or not WATCHER.holds
+        self._alone, self._accesses = self._alone + 1 if is_alone else 0, WATCHER.accesses
+        if self._alone > _PATIENCE and call.cost < _SHORT_SECONDS and not self._writes:
+            options = self.recorder.options
+            if not (options.strict or options.compile == "always" or self.recorder.quiet.may_wait):
+                self._alone, self._rest = _PATIENCE - 2, _REST
+                WATCHER.stop()
+                return False
         return True
 
     def _make_quiet(self, line: _Line, given: Mapping[Part, Array]) -> dict[Buffer, Array] | None:

@@ -2,7 +2,7 @@
 
 A kernel's array is either *named*, so that the container looks it up at each call, or *bound*,
 because the caller passed it. A call can wait only if all that is bound is index lists, which it
-only reads or which the script cannot reach.
+only reads or which the script cannot reach, or if the watcher tells when the script uses it.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ from graphdh.gpu import gpu_of
 from graphdh.ir.buffer import Buffer, Name, Origin
 from graphdh.ir.ops import Exchange, Launch, View, Window
 from graphdh.recording.call import Call, Scalars, Stock
+from graphdh.recording.foreign import whole_of
 from graphdh.recording.gaps import note_unrecorded_calls
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.memory import BufferMemory, locate
@@ -111,17 +112,24 @@ def call_kernel(
         fixed = fixed_among(kernel, scalars)
         if container not in _RECOGNISED:
             _RECOGNISED[container] = InstructionCache(recorder.epoch)
-        call, views, can_wait, reason = _RECOGNISED[container].get_or_make(
+        call, views, can_wait, reason = found = _RECOGNISED[container].get_or_make(
             (wrapper, *named.values(), *bound.items(), *fixed.items()),
             partial(recognise, container, wrapper, named, given, bound, fixed),
         )
         plain = not instead and has_plain_scalars(kernel, keywords)
         repeatable = plain and not given
         changing = {name: value for name, value in scalars.items() if name not in fixed}
+        can_wait = can_wait or _are_private_lists(container, given)
+        if (
+            plain
+            and reason
+            and not can_wait
+            and _submit_passing(container, kernel, found, given, changing)
+        ):
+            return None
         recorder.assign(call, changing, comparable(keywords) if repeatable else None)
         if repeatable:
             container.remember(wrapper, call)
-        can_wait = can_wait or _are_private_lists(container, given)
         if plain and (can_wait or recorder.captured is not None):
             recorder.submit(call, given, views)
             return call if recorder.captured is None else None
@@ -130,6 +138,31 @@ def call_kernel(
             return None
         recorder.perform(call, partial(as_written, call.stock.kernel), views=views, reason=reason)
         return None
+
+
+def _submit_passing(
+    container: Container,
+    kernel: Compiled,
+    found: _Recognised,
+    given: Mapping[str, Array],
+    scalars: Scalars,
+) -> bool:
+    """Submit a call to which the script passes arrays, if the watcher covers them from now on."""
+    recorder = container.recorder
+    if recorder.captured is not None or found.call.stock.refusal or recorder.has_new_leases:
+        return False
+    lists = {name: given[name] for name in kernel.index_lists & kernel.writable & given.keys()}
+    grids = [array for name, array in given.items() if name not in kernel.index_lists]
+    own = {part: array for array in grids if (part := recorder.foreign.known(array))}
+    if not (_are_private_lists(container, lists) and recorder.may_quieten(own)):
+        return False
+    quiet, call = recorder.quiet.arrays, recorder.calls.waiting(found.call)
+    views = [view for view in found.views if view.operands[0] not in quiet]
+    wholes = {part.buffer: whole_of(each, part.buffer, part.window) for part, each in own.items()}
+    quiet.update((buffer, quiet.get(buffer)) for buffer in wholes)
+    recorder.assign(call, scalars)
+    recorder.submit_on_quiet(call, given, views, wholes)
+    return True
 
 
 def _are_whole_and_own(given: Mapping[str, Array], bound: Mapping[str, _Bound]) -> bool:

@@ -8,12 +8,14 @@ from graphdh.adapters.clocks import CLOCKS
 from graphdh.adapters.hooks import Hooks
 from graphdh.options import Options
 from graphdh.recording.recorder import Recorder
+from graphdh.recording.slice_stores import SliceStores
 
 
 class Scope:
     def __init__(self, options: Options, prints_errors: bool) -> None:
         """The caller is its first holder. With `prints_errors`, its end prints the mistakes."""
         self.recorder = Recorder(options)
+        self._stores = SliceStores(self.recorder)
         self.hooks = Hooks()
         self.distributes = options.mpi
         """Whether every handling is distributed, and not only those that ask for it."""

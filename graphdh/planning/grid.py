@@ -39,15 +39,20 @@ class Grid:
 
 
 def grid_of(buffer: Buffer) -> Grid:
-    shape = tuple(map(len, buffer.inner_ranges)) if buffer.patch else buffer.shape
+    shape = tuple(map(len, buffer.inner_ranges)) if _may_wrap(buffer) else buffer.shape
     axes = sorted(range(len(shape)), key=lambda axis: -abs(buffer.strides[axis]))
     cut = 2 if len(axes) > 2 or (len(axes) == 2 and shape[axes[1]] >= _LONG_ROW) else 1
     return Grid(tuple(_ring(buffer, axis) for axis in axes[:cut]), tuple(axes[cut:]))
 
 
+def _may_wrap(buffer: Buffer) -> bool:
+    """Whether it is a patch's, or a bare array with ghost layers. Neither declares periodicity."""
+    return buffer.patch or bool(buffer.ghost_layers and not buffer.periodic)
+
+
 def _ring(buffer: Buffer, axis: int) -> Ring:
     extent = buffer.shape[axis]
-    if buffer.patch:
+    if _may_wrap(buffer):
         # Any ring will do for a kernel, and an exchange needs only the right period. So all fields
         # of a patch get the same one, whatever their ghost layers, and are tiled together. A patch
         # does not declare where it is periodic, and where it is not, joining the ends does no harm.

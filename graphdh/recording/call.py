@@ -66,8 +66,8 @@ class Stock(NamedTuple):
     """For a launch's record: weak references to what the script passed of its own, by field."""
     exchanges: tuple[Exchange, ...] = ()
     """For a launch that only makes periodic copies: what stands for it in a program."""
-    waits_on: tuple[Buffer, ...] = ()
-    """For a launch that may wait although the script passes its own arrays: their buffers."""
+    waits_on: tuple[Buffer, ...] | None = None
+    """For a call that may wait although the script passes arrays: the buffers of its own ones."""
     integers: Mapping[str, range] = {}
     """For a launch: the values that each integer scalar takes as they are."""
 
@@ -280,7 +280,7 @@ class KnownCalls:
         return self._calls[call, position]
 
     def waiting(self, call: Call) -> Call:
-        """Stands for a launch on the script's own arrays whenever that may wait.
+        """Stands for a launch to which the script passes arrays, whenever that may wait.
 
         The launch itself may have run beside the queue, and then stands in it for the trace alone.
         """

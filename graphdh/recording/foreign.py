@@ -121,6 +121,8 @@ class ForeignArrays:
         self._roots: dict[int, _Root] = {}
         self._passed: dict[int, tuple[Part, _Layout, object]] = {}
         """For each array object, with its layout then, which NumPy lets the script change."""
+        self._private: dict[int, object] = {}
+        """Those entries of `_passed` whose arrays were found to be private."""
         self._parts: dict[tuple[Buffer, Window | None], Part] = {}
         self._lists: dict[int, IndexList] = {}
         self._in_use: Counter[str] = Counter()
@@ -154,6 +156,7 @@ class ForeignArrays:
             if found is None:
                 WATCHER.stop()  # Its proof may take the array for one that no kernel uses.
                 BARE_ROOTS[id(owner)] = owner
+                self._private.clear()
                 cells = cells_around(array, owner)
                 side = Side.HOST if isinstance(array, np.ndarray) else Side.DEVICE
                 name = self._names.name(array, field, self._in_use)
@@ -169,11 +172,28 @@ class ForeignArrays:
         self._passed[id(array)] = part, layout, ref(array, partial(self._passed.pop, id(array)))
         return part
 
+    def part_of_known(self, view: Array) -> Part | None:
+        """As `part`, if an earlier array has made its buffer."""
+        root, address = self._roots.get(id(_outermost(view))), address_of(view)
+        if root is None:
+            return None
+        key = address, (view.shape, view.strides, view.dtype)
+        if key not in root.parts and (found := next(_windows(root, view, address), None)):
+            root.parts[key] = self._parts.get(found) or self._parts.setdefault(found, Part(*found))
+        return root.parts.get(key)
+
     def is_private(self, array: Array, part: Part) -> bool:
         """Whether only the script's own statements can reach it, and no other buffer shares it."""
+        if (passed := self._passed.get(id(array))) and self._private.get(id(array)) is passed:
+            return True
         root = self._buffers.owner(part.buffer)
         is_sole = isinstance(root, _Root) and len(root.buffers) == 1
-        return is_sole and is_private(array) and not is_near_container(array)
+        if not (is_sole and is_private(array) and not is_near_container(array)):
+            return False
+        if len(self._private) > 2 * len(self._passed):
+            self._private.clear()
+        self._private[id(array)] = passed
+        return True
 
     def _end_root(self, key: int, _: object) -> None:
         self._names.forget(key)

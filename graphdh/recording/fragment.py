@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from graphdh.arrays import Array
 from graphdh.ir.buffer import Buffer, Name, Operand
 from graphdh.ir.ops import Bind, Exchange, Launch, Swap
-from graphdh.ir.periodicity import with_periodicity
+from graphdh.ir.periodicity import with_periodicity, with_rims
 from graphdh.ir.program import Program
 from graphdh.ir.renaming import Renaming, extend, renamed
 from graphdh.ir.rolling import Repeat
@@ -45,6 +45,7 @@ def as_program(
         for name in names_used(first)
     ]
     body = with_periodicity((*binds, *lower(items, first)))
+    body = with_rims(body) if foreign else body
     return Program(body), resources_of(buffers, first, foreign)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from types import FrameType
 from weakref import WeakMethod
 
+from graphdh.arrays import HostArray
 from graphdh.recording.lock import CallLock
 from graphdh.recording.watching.watcher import WATCHER
 
@@ -24,8 +25,9 @@ class QuietArrays:
         before the next access, once the queue has run."""
         self.may_wait = False
         """Whether the queue may hold a call on one of them."""
-        self.stores: Callable[[FrameType], bool] | None = None
-        """Queues the store that a frame is about to make, if it can."""
+        self._take_store: Callable[[], Callable[[FrameType], bool] | None] = lambda: None
+        self.saved: dict[Hashable, tuple[HostArray, HostArray]] = {}
+        """For each store that was made ahead of the queue: its target, and what that held."""
 
     def configure(self, defers: bool) -> None:
         self._defers = defers
@@ -51,5 +53,20 @@ class QuietArrays:
                     if action:
                         action()
 
+    # Stores that wait in the queue (slice_stores.py)
+
+    def offer_stores_to(self, take: Callable[[FrameType], bool]) -> None:
+        self._take_store = WeakMethod(take)
+
     def takes_touch(self, frame: FrameType) -> bool:
-        return bool(self.stores and self.stores(frame))
+        take = self._defers and self._take_store()
+        return bool(take and take(frame))
+
+    def save(self, store: Hashable, target: HostArray) -> None:
+        if store not in self.saved:
+            self.saved[store] = target, target.copy()
+
+    def undo_stores(self) -> None:
+        while self.saved:
+            target, values = self.saved.popitem()[1]
+            target[...] = values

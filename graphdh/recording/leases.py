@@ -176,7 +176,7 @@ class Leases:
             if any(in_host_memory(e.array) is not None and not e.is_private for e in unproven):
                 WATCHER.stop()  # It may be a quiet array under another name.
                 quiet, watch = self._quiet.arrays, False
-        elif not (self._due or opposite):
+        elif not self._due and all(each in quiet or each not in self.open for each in opposite):
             return []
         concerned = self._concerned(touched + opposite)
         kept = watch and [e.memory for e in concerned if e.memory.leased and e.memory.is_private]
@@ -219,6 +219,10 @@ class Leases:
                 leased.copy_values()
         return held
 
+    @property
+    def is_any_fresh(self) -> bool:
+        return any(each.fresh for each in self._concerned([]))
+
     def _likely_used(self) -> list[BufferMemory]:
         """As a proof begins. Their views come now too, since later ones would cut the queue."""
         found = [e for e in self.open.values() if not e.is_idle and e.memory.is_private]
@@ -247,7 +251,7 @@ class Leases:
     def are_clear_of(self, calls: Sequence[Call]) -> bool:
         """Whether the calls, however often repeated, touch nothing that the script can use."""
         quiet = self._quiet.arrays
-        if not all(each in quiet for call in calls for each in call.stock.waits_on):
+        if not all(each in quiet for call in calls for each in call.stock.waits_on or ()):
             return False
         self._quiet.may_wait |= any(call.stock.waits_on for call in calls)
         if not self.open:

@@ -212,7 +212,7 @@ class Recorder:
             self._ask_for_gates(call)
         log.append(call)
         if LESSON:
-            if held or self.agree or call.stock.waits_on:
+            if held or self.agree or call.stock.waits_on is not None:
                 LESSON.clear()
             else:
                 self._runner.attend(call, passed)
@@ -396,6 +396,11 @@ class Recorder:
             self._runner.attend_access(lesson, noting, NO_ARRAYS, lending)
         return view
 
+    @property
+    def has_new_leases(self) -> bool:
+        """Whether the script has taken one since the last call."""
+        return bool(self._brief.taken) or self._leases.is_any_fresh
+
     def knows_leases_of(self, memory: BufferMemory) -> bool:
         self._brief.hand_over()
         return memory in self._leases.open
@@ -439,6 +444,8 @@ class Recorder:
         """Run what is queued."""
         if self.log.waiting:
             SIGNAL_GUARD.wrap_earlier_handlers()
+            if self.quiet.saved:
+                self.quiet.undo_stores()
             if (items := self.log.dequeue()) and self.calls.gpus:
                 with catching_up(self.calls.gpus):
                     self.deferral.run(items)

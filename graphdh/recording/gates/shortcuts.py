@@ -132,7 +132,7 @@ def shortcut_for(
     by_keyword = dict(zip(keywords, given[positional:], strict=True))
     conditions = _CONDITIONS[method](*given[:positional], **by_keyword)
     # A proof that lets a call on the script's arrays wait also keeps their layouts as they are.
-    if calls and all(call.stock.waits_on for call in calls):
+    if calls and all(call.stock.waits_on is not None for call in calls):
         results = [name for name, value in by_keyword.items() if isinstance(value, np.ndarray)]
     values = [value for name, value in by_keyword.items() if name not in results]
     if not (conditions and all(map(is_immutable, values))):
