@@ -425,6 +425,10 @@ class View(_OnTarget):
     unequal: Region = EMPTY
     """After the script has set the array up: the ghost cells that clearly differ from those at the
     other side, whether or not the array is periodic."""
+    written_at: Site | None = None
+    """The last line that was seen to store through it. A held view then has that as its `site`."""
+    spares_ghosts: bool = False
+    """Whether the script is known not to have stored into a ghost cell since the allocation."""
 
     external = True
 

@@ -15,6 +15,7 @@ from graphdh.arrays import Array, is_array, root_of
 from graphdh.gpu import Gpu, gpu_of
 from graphdh.ir.buffer import Buffer, Name, Origin, Side
 from graphdh.ir.ops import Allocate, Bind, Op
+from graphdh.recording import ghost_marks
 from graphdh.recording.buffers import Names
 from graphdh.recording.call import PLAIN, Call, Stock
 from graphdh.recording.compiled_gates.running import LESSON
@@ -175,7 +176,9 @@ class ArrayTable:
             buffer = recorder.buffers.new(self._buffer_for(name, array, Origin.HANDLING))
             if may_move and recorder.options.fast:
                 array = staggered(array, len(self.names[name.side]), buffer)
-            self._bind(name, self._new_memory(buffer, array))
+            self._bind(name, memory := self._new_memory(buffer, array))
+            if may_move and recorder.options.check:
+                ghost_marks.mark(memory)
             recorder.log.append(self.call(Allocate(name, buffer)))
 
     def replace(self, name: Name, array: Array | None, origin: Origin = Origin.FOREIGN) -> None:

@@ -95,6 +95,9 @@ class BriefLeases:
             self._values, self.node = {} if check else None, _Node()
             self.root = self.node
         may_last = memory.exposed or memory in self._leases.open or len(self.taken) > _MOST_TAKEN
+        if check and stores and not (ahead.at_once or taking.is_followed):
+            self._leases.follow_stores(taking)
+            may_last = True
         # The checks want to know which side was written first, and whether both now agree.
         has_twin = check and self._buffers.on_other_side(memory)
         if may_last or has_twin or not (name and isinstance(view, np.ndarray)):

@@ -58,6 +58,8 @@ class Store:
     target: Expression
     value: Expression
     offset: int
+    line: tuple[str, int]
+    """With its file."""
     complete: bool = True
     """False if it may leave cells of its target as they are, as `+=` and `where=` do."""
 
@@ -72,7 +74,9 @@ class Reading:
     """The stores of one code object."""
 
     def __init__(self, code: CodeType) -> None:
-        self._constants = code.co_consts
+        self._constants, self._line = code.co_consts, (code.co_filename, 0)
+        self.stores: dict[int, Store] = {}
+        """By offset."""
         self.through: dict[int, list[tuple[Store, Expression, tuple[Expression, ...]]]] = {}
         """By an instruction's offset: the stores into its result that come before the next call
         statement, each with that result and with the indices applied to it."""
@@ -84,6 +88,8 @@ class Reading:
         self._last_call = -1
         for instruction in dis.get_instructions(code):
             self._offsets.append(instruction.offset)
+            if instruction.positions and instruction.positions.lineno:
+                self._line = code.co_filename, instruction.positions.lineno
             if instruction.is_jump_target:
                 self._start_block(instruction.offset)
             if not self._follow(instruction):
@@ -122,6 +128,10 @@ class Reading:
             case "LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_NAME" | "LOAD_DEREF" | "LOAD_GLOBAL":
                 stack += [_NULL] * (name == "LOAD_GLOBAL" and count & 1)
                 stack.append(self._variables.setdefault(argument, Expression("variable", argument)))
+            case "LOAD_FAST_LOAD_FAST":
+                stack += (
+                    self._variables.setdefault(n, Expression("variable", n)) for n in argument
+                )
             case "STORE_FAST" | "STORE_NAME" | "STORE_DEREF" | "STORE_GLOBAL":
                 if argument in self._variables:
                     self._variables[argument].until = offset
@@ -137,12 +147,12 @@ class Reading:
                 push("item", 2)
                 if name.startswith("STORE"):
                     value, target = self._pop(2)
-                    self._note(Store(target, value, offset))
+                    self._note(Store(target, value, offset, self._line))
             case "BINARY_OP":
                 push(instruction.argrepr.removesuffix("="), 2)
                 if instruction.argrepr.endswith("="):
                     target, value = stack[-1].parts
-                    self._note(Store(target, value, offset, complete=False))
+                    self._note(Store(target, value, offset, self._line, complete=False))
             case "UNARY_NEGATIVE":
                 push("negative", 1)
             case "COPY":
@@ -182,11 +192,12 @@ class Reading:
                 sources.remove(target)
             value = Expression("?", None, tuple(sources))
             target = target.parts[0] if target.kind == "tuple" and target.parts else target
-            self._note(Store(target, value, offset, complete="where" not in keywords))
+            self._note(Store(target, value, offset, self._line, complete="where" not in keywords))
         self._stack.append(Expression("call", target and _STORES, (function, *arguments), offset))
 
     def _note(self, store: Store) -> None:
         self._blocks[-1].stores.append(store)
+        self.stores[store.offset] = store
         for base, indices in store.target.bases():
             if base.offset > self._last_call and base.kind != "variable":
                 self.through.setdefault(base.offset, []).append((store, base, indices))

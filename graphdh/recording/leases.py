@@ -16,10 +16,11 @@ Where it can, a held buffer gets one `View` after each access, and is quiet unti
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from operator import attrgetter
+from types import FrameType
 from weakref import ReferenceType, ref
 
 from graphdh.arrays import HostArray, in_host_memory
@@ -27,7 +28,7 @@ from graphdh.ir.buffer import Name, Operand, Origin
 from graphdh.ir.ops import Site, Stored, View, Window
 from graphdh.ir.program import Fallback
 from graphdh.ir.region import EMPTY
-from graphdh.recording import evidence
+from graphdh.recording import evidence, ghost_marks
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, KnownCalls
 from graphdh.recording.call_log import CallLog
@@ -44,7 +45,7 @@ _FEW = 16
 class Taking:
     """One instruction of the script's taking one view. It is made while that instruction runs."""
 
-    __slots__ = ("is_whole", "stores", "taken", "times")
+    __slots__ = ("is_followed", "is_whole", "stores", "taken", "times")
 
     def __init__(self, name: str, window: Window | None, writable: bool) -> None:
         site = current_site()
@@ -52,6 +53,8 @@ class Taking:
         self.times = 0
         """How often a gate could have learnt it."""
         self.is_whole = writable and not window
+        self.is_followed = False
+        """Whether the watcher was asked to report the stores of its function."""
         self.stores = StoresAhead(user_frame()) if writable and not site.via else None
 
 
@@ -131,6 +134,11 @@ class Leases:
         if taking.is_whole:
             leased.last_given = memory.whole_lease
 
+    def follow_stores(self, taking: Taking) -> None:
+        """Under `check`: have the watcher report the stores of the function that takes a view."""
+        taking.is_followed = True
+        WATCHER.report_stores(self._note_store, user_frame().f_code)
+
     def views_for(
         self,
         ended: Iterable[tuple[BufferMemory, Taking, Ahead]],
@@ -184,6 +192,8 @@ class Leases:
         if proven and not quiet and len(self.open) <= _FEW:
             proven += self._likely_used()
             concerned = self._concerned([*touched, *opposite, *proven])
+            if check:
+                WATCHER.report_stores(self._note_store)
         just_taken = [each.memory for each in concerned if each.fresh] if check else ()
         held = []
         for leased in concerned:
@@ -218,6 +228,13 @@ class Leases:
             elif needed and leased.values is not None:
                 leased.copy_values()
         return held
+
+    def _note_store(self, frame: FrameType) -> bool:
+        """Whether the frame is about to store into one of these, from a line that is new to it."""
+        if len(self.open) > _FEW:
+            return False
+        writable = (each for each in list(self.open.values()) if each.writable)
+        return any(each.stores.note_present(frame) for each in writable)
 
     @property
     def is_any_fresh(self) -> bool:
@@ -321,7 +338,9 @@ class Leases:
     def _view(self, leased: _Leased, just_taken: Sequence[BufferMemory]) -> Call:
         memory, buffer = leased.memory, leased.memory.buffer
         changed, mirrored, matched, ghosts = None, EMPTY, EMPTY, NOT_COMPARED
+        line, is_marked = None, False
         if leased.values is not None:
+            line, is_marked = leased.stores.written_at, ghost_marks.is_marked(memory)
             changed, mirrored = evidence.compare(memory, leased.values)
             equal, ghosts = self._wraps.compare(memory, changed, leased.stores.stored)
             mirrored |= equal
@@ -334,11 +353,13 @@ class Leases:
         name, stores = self._buffers.name_of(memory), (leased.stores.stored, leased.stored_at_site)
         facts = leased.writable, not leased.fresh, changed, mirrored, matched, *stores
         # This is on the path of every call on a held array, and ids are quick to hash.
-        key = id(leased.site), id(buffer), name, facts, ghosts
+        key = id(leased.site), id(buffer), name, facts, ghosts, id(line), is_marked
         if known := self._views.get(key):
             return known[0]
         target = Name(buffer.handling, name, buffer.side) if name and leased.fresh else buffer
         op = View(target, buffer.cells, *facts, **ghosts._asdict())
-        call = self._calls.get(op, leased.site, buffer.handling, detail=name or buffer.array)
-        self._views[key] = call, (leased.site, buffer)
+        op = replace(op, written_at=line, spares_ghosts=is_marked)
+        site = line if line and op.held else leased.site
+        call = self._calls.get(op, site, buffer.handling, detail=name or buffer.array)
+        self._views[key] = call, (leased.site, buffer, line)
         return call

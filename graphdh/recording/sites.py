@@ -170,6 +170,11 @@ def _site(frames: list[FrameType], stepping: bool) -> Site:
     return reduce(lambda caller, site: replace(site, caller=caller), reversed(own))
 
 
+def site_at(file: str, line: int) -> Site:
+    """A line by itself, without its callers."""
+    return Site(_cell(file) or file, line, linecache.getline(file, line).strip())
+
+
 def _cell(file: str) -> str | None:
     """`In[3]`, as in IPython's tracebacks, for the temporary file of a notebook's cell."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None

@@ -21,6 +21,7 @@ import sys
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from inspect import CO_OPTIMIZED, getattr_static
 from itertools import product, takewhile
 from types import CodeType, FrameType
@@ -29,12 +30,12 @@ from weakref import finalize
 
 import numpy as np
 
-from graphdh.arrays import Array, address_of, is_array
+from graphdh.arrays import Array, address_of, is_array, may_share_memory
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.ops import Stored
+from graphdh.ir.ops import Site, Stored
 from graphdh.ir.region import EMPTY, Region
 from graphdh.recording.bytecode import Expression, Reading, Store, reads
-from graphdh.recording.sites import is_users, user_frame
+from graphdh.recording.sites import is_users, site_at, user_frame
 
 _ARITHMETIC: dict[str, Callable[..., int]] = {
     "+": operator.add,
@@ -107,6 +108,7 @@ class StoreLog:
         self._buffer, self._whole = buffer, whole
         self._cells, self._walls = EMPTY, False
         self._noted: set[Store] = set()
+        self.last: Store | None = None
         self._positions: dict[int, int] = {}
         """For each frame of the script, by id: where it stood at the last `View` op."""
 
@@ -127,6 +129,18 @@ class StoreLog:
                     self._note_if_ours(store, _Values(frame, position, {}))
             frame = frame.f_back
 
+    def note_present(self, frame: FrameType) -> bool:
+        """Note the store that the frame is about to make, if it is ours. True if that is news."""
+        store = _reading(frame.f_code).stores[frame.f_lasti]
+        is_news = store not in self._noted
+        if is_news:
+            self._note_if_ours(store, _Values(frame, frame.f_lasti, {}))
+        return is_news and store in self._noted
+
+    @property
+    def written_at(self) -> Site | None:
+        return self.last and _site(self.last.line)
+
     @property
     def stored(self) -> Stored:
         if not self._cells or not self._buffer.inner <= self._cells:
@@ -136,13 +150,13 @@ class StoreLog:
         return Stored.ALL_WITH_WALLS if self._walls else Stored.ALL
 
     def clear(self) -> None:
-        self._cells, self._walls = EMPTY, False
+        self._cells, self._walls, self.last = EMPTY, False, None
         self._noted.clear()
 
     def _note_if_ours(self, store: Store, values: _Values) -> None:
         for base, indices in store.target.bases():
             if is_array(view := values.of(base)):
-                if self._axes(view):
+                if may_share_memory(view, self._whole):
                     cells = self.cells_stored(store, base, view, [*map(values.of, indices)])
                     if cells is not None:
                         self.note(store, cells)
@@ -164,6 +178,7 @@ class StoreLog:
     def note(self, store: Store, cells: Region) -> None:
         buffer = self._buffer
         self._noted.add(store)
+        self.last = store
         if cells is buffer.cells:
             self._walls = False
         elif not cells & buffer.inner:  # ghost cells alone, or cells that are not known
@@ -197,6 +212,15 @@ class StoreLog:
         axes = [range(start, start + size) for start, size in zip(starts, view.shape, strict=True)]
         inside = all(a.start >= 0 and a.stop <= n for a, n in zip(axes, whole.shape, strict=True))
         return axes if inside and not left else None
+
+
+def store_offsets(code: CodeType) -> set[int]:
+    return set(_reading(code).stores)
+
+
+@lru_cache(maxsize=1024)
+def _site(line: tuple[str, int]) -> Site:
+    return site_at(*line)
 
 
 def _overwrites(store: Store, base: Expression) -> bool:

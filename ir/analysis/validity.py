@@ -113,9 +113,8 @@ class Validity:
             walls |= op.changed - buffer.inner - op.mirrored
         # Storing the same wall values again changes nothing, and so cannot be seen.
         renewed = op.mirrored if op.held else op.mirrored | walls
-        self._states.change(
-            buffer, unwritten=state.unwritten - op.cells, stale=state.stale - renewed, walls=walls
-        )
+        unwritten = state.unwritten - (buffer.inner if op.spares_ghosts else op.cells)
+        self._states.change(buffer, unwritten=unwritten, stale=state.stale - renewed, walls=walls)
         # Comparing values misses a store of what was there already, which may be all that a new
         # view was taken for.
         if op.unseen or op.overwrites(buffer.inner):

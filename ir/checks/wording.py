@@ -32,6 +32,8 @@ def at(op: ops.Op | None) -> str:
     """Where the op was made, to follow a verb."""
     if op is None or op.site is None:
         return "earlier"
+    if isinstance(op, ops.View) and op.written_at:
+        return f"at {format_site(op.written_at)}"
     if isinstance(op, ops.View) and op.held:
         return f"through the view taken at {format_site(op.site)}"
     return f"at {format_site(op.site)}"
@@ -48,15 +50,17 @@ def before_writes(op: ops.Op) -> str:
     """As `just_before`. A view stands for all takes of its array since the last call on it."""
     if not isinstance(op, ops.View) or op.site is None:
         return just_before(op)
-    if op.held:
+    if op.held and not op.written_at:
         return f"just before the script writes {at(op)}"
-    return f"just before the writes that end at {format_site(op.site)}"
+    return f"just before the writes that end at {format_site(op.written_at or op.site)}"
 
 
 def just_after(op: ops.Op | None) -> str:
     """The one place for a call that must follow the op. A view may be written on later lines."""
     if op is None or op.site is None:
         return "just after that call"
+    if isinstance(op, ops.View) and op.written_at:
+        return f"just after {format_site(op.written_at)}"
     if isinstance(op, ops.View) and not op.stored_at_site:
         return f"just after the script writes through the view taken at {format_site(op.site)}"
     return f"just after {format_site(op.site)}"

@@ -11,9 +11,11 @@ from threading import get_ident
 from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any, Protocol
+from weakref import WeakMethod
 
 from graphdh.recording.signals import BEFORE_SCRIPT_CODE
 from graphdh.recording.sites import is_users
+from graphdh.recording.stores import store_offsets
 from graphdh.recording.threads import script_has_other_threads
 from graphdh.recording.watching.prover import OWN_FOLDER, Events, Proof, prove
 
@@ -48,6 +50,8 @@ class _Armed:
     wanted: set[int] = field(default_factory=set)
     """The offsets at which any proof has needed one."""
     silent: set[int] = field(default_factory=set)
+    stores: set[int] | None = None
+    """Those of its stores, once they are reported."""
     is_stale: bool = True
 
 
@@ -65,13 +69,11 @@ class Watcher:
         self.is_possible = sys.version_info[:2] in _KNOWN_BYTECODE
         self.accesses = 0
         """Counts the touches, and the ends of proofs."""
-        self.on_store: dict[object, Callable[[FrameType], None]] = {}
-        """Called before the instructions given to `report`, while no proof holds."""
+        self._hearers: dict[int, WeakMethod[Callable[[FrameType], bool]]] = {}
         self._users = 0
         self._has_tool = False
         self._places: dict[int, _Place] = {}
         self._armed: dict[int, _Armed] = {}
-        self._reported: set[int] = set()
         self._events: Mapping[int, Events] = {}
         self._listeners: list[Listener] = []
         self._kept: object = None
@@ -123,12 +125,20 @@ class Watcher:
                     gc.set_threshold(*self._thresholds)
                 self._thresholds, self._ended, self._kept = None, perf_counter(), None
 
-    def report(self, code: CodeType, offsets: set[int]) -> None:
-        """Have `on_store` hear of these instructions, as far as that is cheap."""
-        if self._may_watch():
-            self._reported.update([id(code) + each for each in offsets])
-            self._arm(code, offsets)
-            self._idle_events = 0
+    def report_stores(self, hear: Callable[[FrameType], bool], *codes: CodeType) -> None:
+        """Call the method before each store that may go into a held array.
+
+        That is in these functions, and in those of the proof that holds. A store falls silent once
+        `hear` has said many times in a row that it was no news.
+        """
+        if not self.holds and not self._may_watch():
+            return
+        self._hearers[id(hear.__self__)] = WeakMethod(hear)  # type: ignore[attr-defined]
+        self._idle_events = 0
+        for code in (*codes, *(each.code for each in self._events.values() if self.holds)):
+            armed = self._armed.get(id(code)) or self._armed.setdefault(id(code), _Armed(code))
+            armed.stores = store_offsets(code) if armed.stores is None else armed.stores
+            self._arm(code, armed.stores)
 
     def _access(self) -> None:
         self.accesses += 1
@@ -206,7 +216,7 @@ class Watcher:
     def _forget(self) -> None:
         for armed in self._armed.values():
             _monitoring.set_local_events(_TOOL, armed.code, 0)
-        self._armed, self._places, self._events, self._reported = {}, {}, {}, set()
+        self._armed, self._places, self._events, self._hearers = {}, {}, {}, {}
 
     # Events
 
@@ -229,9 +239,10 @@ class Watcher:
                     self._access()
             elif self.holds:
                 return None
-            if id(code) + offset in self._reported:
-                for hear in list(self.on_store.values()):
-                    hear(sys._getframe(1))
+            if armed.stores and offset in armed.stores:
+                for hearer in list(self._hearers.values()):
+                    if (hear := hearer()) and hear(sys._getframe(1)):
+                        self._idle_events = 0
         finally:
             self._in_event = False
         return None
