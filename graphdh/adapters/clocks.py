@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import datetime
 import gc
+import pkgutil
 import sys
 import time
 import timeit
 from collections.abc import Callable, Iterator
-from functools import partial, update_wrapper
+from functools import cache, update_wrapper
 from types import FrameType, ModuleType
 
 from graphdh.adapters.patches import Patch, PatchSet
@@ -42,7 +43,11 @@ class _Clock:
         return self._stock(*arguments, **keywords)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return partial, (self._stock,)
+        return pkgutil.resolve_name, (f"time:{self._stock.__name__}",)
+
+
+_clock = cache(_Clock)
+"""All names of one clock get one object."""
 
 
 def _before_reading(reader: FrameType | None) -> None:
@@ -75,7 +80,7 @@ def _now(stock: object) -> object:
 
 
 def _with_clocks(defaults: tuple[object, ...]) -> tuple[object, ...]:
-    return tuple(_Clock(each) if id(each) in _IDS else each for each in defaults)  # type: ignore[arg-type]
+    return tuple(_clock(each) if id(each) in _IDS else each for each in defaults)  # type: ignore[arg-type]
 
 
 def _holders() -> Iterator[ModuleType]:
@@ -92,7 +97,7 @@ def _patches() -> Iterator[Patch]:
     for module in dict.fromkeys(_holders()):
         for name, value in list(vars(module).items()):
             if id(value) in _IDS:
-                yield Patch(module, name, _Clock, _LOSS)
+                yield Patch(module, name, _clock, _LOSS)
     for function in (timeit.timeit, timeit.repeat, timeit.Timer.__init__):
         yield Patch(_Defaults(function), "values", _with_clocks, _LOSS)
     yield Patch(_Members(datetime.datetime), "now", _now, _LOSS)

@@ -4,6 +4,7 @@ Each notes all that it reads in `seen`, which must come out as it does on stock 
 """
 
 import random
+import signal
 from contextlib import redirect_stderr
 from io import StringIO
 from textwrap import indent
@@ -139,7 +140,12 @@ class Simulation:
         self.time += 0.5
         self.hook(self)
 
-sim, hook, spy, odd = Simulation(), nothing, Spy(kept), Number(1)
+class Probed(Simulation):
+    def advance(self):
+        super().advance()
+        self.hook(self)
+
+sim, hook, spy, odd = Probed(), nothing, Spy(kept), Number(1)
 box, wrapped = types.SimpleNamespace(item=1.0), passing_on(step)
 bound = functools.partial(dh.run_kernel, kernel, rate=0.05)
 signal.signal(signal.SIGUSR1, lambda *_: see(kept) + see(a))
@@ -163,6 +169,8 @@ WORK = [
     "dh.run_kernel(kernel, u=a, rate=0.1)",
     "kernel(**dh.cpu_arrays, rate=0.1)",
     "sim.advance()",
+    "pair = [a, b]\nfor _ in range(3):\n    kernel(u=pair[0], v=pair[1], rate=0.1)\n    pair.reverse()",
+    "given = dict(rate=0.1, u=a)\nkernel(v=b, **given)",
     "cycle(2)",
 ]
 IDLE = [
@@ -199,6 +207,7 @@ REACH = [
     "box.item = @\nturn()\nstep()\nsee(box.item + 1)\nbox.item = 1.0",
     "things[0] = Spy(@)\nturn()\nstep()\nx = things[0] + 1\nthings[0] = 1.0",
     "vars(box)['item'] = odd\nturn()\nx = 1 + box.item\nbox.item = 1.0",
+    "other = things\nturn()\nother.append(@)\nstep()\nx = things[-1] + 1\nsee(x)\nx = things.pop().size",
     "sim.total",
     "sim.limit = 1",
     "sim.hook = spying(sim.old)",
@@ -275,7 +284,11 @@ def script(seed):
 def run(source):
     """What it has seen."""
     names = {"kernel": diffusion(), "__name__": "script"}
-    exec(compile(SET_UP + source, "<script>", "exec"), names)
+    handler = signal.getsignal(signal.SIGUSR1)
+    try:
+        exec(compile(SET_UP + source, "<script>", "exec"), names)
+    finally:
+        signal.signal(signal.SIGUSR1, handler)
     seen = list(names["seen"])
     names["spy"].at_end = False
     return seen

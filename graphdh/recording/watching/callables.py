@@ -35,7 +35,7 @@ from graphdh.recording.watching.kinds import (
     is_plain,
     require,
 )
-from graphdh.recording.watching.operations import Operations
+from graphdh.recording.watching.operations import Operations, is_of_tqdm
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -59,7 +59,7 @@ _READING = {
 """These may get a held array too, as their first argument. They keep and give no view of it."""
 _READING_METHODS = ("sum", "mean", "std", "max", "min", "any", "all", "copy", "item", "fill")
 _VIEWING_METHODS = ("swapaxes", "transpose")
-_PROGRESS_BARS = ("tqdm", "tqdm.auto", "tqdm.notebook")
+_BAR_METHODS = ("update", "set_description", "set_postfix")
 _LIBRARIES = {"graphdh", "pystencils", "lbmpy", *sys.stdlib_module_names} - {"__main__"}
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -137,8 +137,7 @@ class Callables:
             require(name in _READING_METHODS)
             self._operations.use(owner)
         else:
-            require(name == "append" and len(arguments) == 1)
-            self._operations.append(owner, arguments[0])
+            self._operations.change_list(owner, name, arguments)
         return PLAIN
 
     def known(self, callee: Callee, made_earlier: bool) -> Kind | None:
@@ -148,14 +147,20 @@ class Callables:
         """
         operations, function = self._operations, callee.function
         arguments, given = callee.arguments, (*callee.arguments, *callee.keywords.values())
-        bars = (vars(sys.modules[name]) for name in _PROGRESS_BARS if name in sys.modules)
-        bar = next((n for it in bars for n in ("tqdm", "trange") if it.get(n) is function), None)
+        bar = is_of_tqdm(function) and function.__name__  # type: ignore[attr-defined]
+        is_bar = bar and isinstance(function, type)
         if function is range or function is int or bar == "trange":
             require(made_earlier or all(map(is_plain, given)))
             return INTEGER if function is int else Steps(INTEGER) if bar else RANGE
         if function is itertools.count:
             require(all(map(is_plain, given)))
             return Steps(INTEGER if all(map(is_integer, given)) else PLAIN)
+        if function is dict and not arguments:
+            return Keywords(tuple(callee.keywords.items()))
+        if bar in _BAR_METHODS and arguments:
+            require(all(is_of_tqdm(type(each)) for _, each in operations.each(arguments[0])))
+            require(all(map(is_plain, given[1:])))
+            return PLAIN
         if function is len and len(given) == 1:
             if not isinstance(given[0], Cells):
                 operations.test(given[0])
@@ -163,7 +168,7 @@ class Callables:
         if function is zip:
             require(all(map(is_plain, callee.keywords.values())))
             return Steps(Items(tuple(map(operations.elements, arguments))))
-        if arguments and (function is enumerate or function is reversed or bar):
+        if arguments and (function is enumerate or function is reversed or is_bar):
             require(made_earlier or all(map(is_plain, given[1:])))
             each = operations.elements(arguments[0])
             return Steps(Items((INTEGER, each)) if function is enumerate else each)

@@ -129,6 +129,8 @@ def join(first: Kind, second: Kind) -> Kind:
             return Objects(some | others)
         case Items(some), Items(others) if len(some) == len(others):
             return Items(tuple(map(join, some, others)))
+        case Keywords(named), Keywords(alike) if dict(named).keys() == dict(alike).keys():
+            return Keywords(tuple((name, join(each, dict(alike)[name])) for name, each in named))
         case Steps(one), Steps(other):
             return Steps(join(one, other))
         case Cells(), Cells():

@@ -103,8 +103,8 @@ class Machine:
                 push(self._load(argument[1], state))
             case "LOAD_GLOBAL" | "LOAD_NAME":
                 now = self._global(argument, name == "LOAD_NAME")
-                push(self._loaded(argument, operations.read(argument, now)))
                 state.stack += [UNSET] * (effect(instruction) - 1)
+                push(self._loaded(argument, operations.read(argument, now)))
             case "STORE_GLOBAL" | "STORE_NAME":
                 operations.assign(argument, self._global(argument, name == "STORE_NAME"), *pop(1))
             case "LOAD_ATTR":
@@ -112,6 +112,11 @@ class Machine:
                 computed = (self._call(each, (), {}) for each in getters)
                 push(self._loaded(argument, join_all((stored, *computed))))
                 state.stack += [UNSET] * effect(instruction)
+            case "LOAD_SUPER_ATTR":
+                function, kind, owner = pop(3)
+                require(all(each is super for _, each in operations.each(function)))
+                push(self._loaded("", operations.inherited(kind, owner, argument)))
+                state.stack += [UNSET] * (2 + effect(instruction))
             case "STORE_ATTR":
                 value, owner = pop(2)
                 operations.set_attribute(owner, argument, value)

@@ -2,12 +2,14 @@
 
 Proven code may assign to anything that other code can see too: a global, an attribute, an entry.
 Two paths may lead to one such place. So an assignment counts for every place of that *name*, at all
-times, and a read gets what is there now joined with all that is assigned to the name.
+times, and a read gets what is there now joined with all that is assigned to the name. The
+items of a list count as one place.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from types import FunctionType
 
 from graphdh.recording.watching import premises as steps
 from graphdh.recording.watching.kinds import (
@@ -36,8 +38,6 @@ from graphdh.recording.watching.kinds import (
 )
 from graphdh.recording.watching.premises import LONGEST, Premises, Property
 
-_IN_A_LIST = "[]"
-"""The name of every item of every list."""
 _LONGEST_PLAIN_LIST = 4096
 """Its items are looked at again after each stop."""
 _KEEP_INTEGERS = ("+", "-", "*", "//", "%")
@@ -59,7 +59,10 @@ class Operations:
         return ((number, self.premises.objects[number]) for number in sorted(kind.numbers))
 
     def read(self, name: Hashable, now: Kind) -> Kind:
-        return join(now, self.assigned.get(name, UNSET))
+        assigned = self.assigned.get(name, UNSET)
+        if isinstance(assigned, Keywords) and isinstance(now, Objects):
+            now = Keywords(tuple(self.keywords(now).items()))
+        return join(now, assigned)
 
     def assign(self, name: Hashable, now: Kind, value: Kind) -> None:
         """`now` is what it replaces, whose finaliser must not be due."""
@@ -67,8 +70,11 @@ class Operations:
         if isinstance(now, Objects):
             require(not any(steps.has_finaliser(each) for _, each in self.each(now)))
         # Nested tuples could grow for ever.
-        flat = not isinstance(value, Items) or not any(isinstance(e, Items) for e in value.kinds)
-        self.assigned[name] = self.read(name, value if flat else join(value, PLAIN))
+        parts = tuple(dict(value.kinds).values()) if isinstance(value, Keywords) else ()
+        parts = value.kinds if isinstance(value, Items) else parts
+        if any(isinstance(each, Items | Keywords) for each in parts):
+            value = join(value, PLAIN)
+        self.assigned[name] = join(self.assigned.get(name, UNSET), value)
 
     def attribute(self, owner: Kind, name: str) -> tuple[Kind, list[Kind]]:
         """Its kind where it is stored, and the methods that compute it elsewhere."""
@@ -118,14 +124,22 @@ class Operations:
                 now = self._of_container(number, each, index)
                 # A dictionary keeps its keys, so that `**` passes those that were seen.
                 require(now is not UNSET and (type(each) is list or isinstance(index, Constant)))
-                keyed = isinstance(index, Constant) and type(each) is dict
-                self.assign(
-                    index.value if keyed and isinstance(index, Constant) else _IN_A_LIST, now, value
-                )
+                key = index.value if isinstance(index, Constant) else None
+                self.assign(key if type(each) is dict else (list, number), now, value)
 
-    def append(self, owner: Kind, value: Kind) -> None:
-        require(all(type(each) is list for _, each in self.each(owner)))
-        self.assign(_IN_A_LIST, UNSET, value)
+    def change_list(self, owner: Kind, method: str, arguments: Sequence[Kind]) -> None:
+        require((method, len(arguments)) in (("append", 1), ("reverse", 0)))
+        for number, each in self.each(owner):
+            require(type(each) is list)
+            moved = arguments[0] if arguments else self._of_container(number, each, INTEGER)
+            self.assign((list, number), UNSET, moved)
+
+    def inherited(self, kind: Kind, owner: Kind, name: str) -> Kind:
+        """As `super()` finds it in a method of that class."""
+        (_, defining), *others = self.each(kind)
+        require(not others and isinstance(defining, type))
+        owners = [number for number, each in self.each(owner) if not isinstance(each, type)]
+        return join_all(self.premises.kind(steps.inherited, n, (defining, name)) for n in owners)
 
     def use(self, *kinds: Kind) -> None:
         """Values are read to make a new one, as by an operator or a format."""
@@ -145,7 +159,10 @@ class Operations:
     def test(self, kind: Kind) -> None:
         """Its truth is asked for."""
         if isinstance(kind, Objects):
-            require(all(type(each) in (list, dict) for _, each in self.each(kind)))
+            for number, each in self.each(kind):
+                require(
+                    type(each) in (list, dict) or self.premises.fact(steps.is_always_true, number)
+                )
         elif not isinstance(kind, Items | Keywords):
             self.use(kind)
 
@@ -160,6 +177,8 @@ class Operations:
                 return Cells(dimensions - 1)
         if is_plain(kind):
             return INTEGER if kind is RANGE else PLAIN
+        if all(is_of_tqdm(type(each)) for _, each in self.each(kind)):
+            return self.elements(self.attribute(kind, "iterable")[0])
         require(all(type(each) is list for _, each in self.each(kind)))
         return self.item(kind, INTEGER)
 
@@ -197,9 +216,15 @@ class Operations:
             require(premises.fact(_is_short, number))
             indices = range(premises.fact(steps.length, number))
             now = join_all(premises.kind(steps.item, number, each) for each in indices)
-        if isinstance(index, Constant) and _IN_A_LIST in self.assigned:  # An append moves `[-1]`.
+        if isinstance(index, Constant) and (list, number) in self.assigned:  # It may have moved.
             now = join(now, self._of_container(number, container, INTEGER))
-        return self.read(_IN_A_LIST, now)
+        return self.read((list, number), now)
+
+
+def is_of_tqdm(definition: object) -> bool:
+    """Whether a class or a function is that library's. A progress bar only counts and prints."""
+    is_definition = isinstance(definition, type | FunctionType)
+    return is_definition and str(definition.__module__).partition(".")[0] == "tqdm"
 
 
 def _of_array(array: Cells, name: str) -> Kind:

@@ -87,6 +87,8 @@ class Premises:
         self._facts: dict[tuple[Step, int, Hashable], object] = {}
         self._kinds: dict[tuple[Step, int, Hashable], Kind] = {}
         self._numbers: dict[int, int] = {}
+        self._lists: list[int] = []
+        """The numbers of all lists. No two of them may come to be one object."""
 
     def kind(self, step: Step, source: int, key: Hashable = None) -> Kind:
         """Of what the step gives for the object with the number `source`."""
@@ -119,7 +121,7 @@ class Premises:
         for (step, source, key), value in self._facts.items():
             if step(objects[source], key) != value:
                 return None
-        return objects
+        return objects if len({id(objects[n]) for n in self._lists}) == len(self._lists) else None
 
     def _add(self, step: Step, source: int, key: Hashable) -> Kind:
         found, number = step(self.objects[source], key), len(self.objects)
@@ -133,6 +135,8 @@ class Premises:
             if len(indices) > LONGEST:
                 return UNKNOWN
             return Items(tuple(self.kind(item, number, index) for index in indices))
+        if shape is list and not same_as:
+            self._lists.append(number)
         return Objects(frozenset([self._numbers.setdefault(id(found), number)]))
 
 
@@ -213,6 +217,18 @@ def attribute(owner: Any, name: str) -> object:
 def special_method(owner: object, name: str) -> object:
     """As Python finds `__call__`: in the class alone."""
     return _bound(_in_class(type(owner), name), owner, type(owner))
+
+
+def inherited(owner: object, key: tuple[type, str]) -> object:
+    """What `super().name` is, in a method of that class."""
+    (kind, name), order = key, type(owner).__mro__
+    later = order[order.index(kind) + 1 :] if kind in order else ()
+    found = next((vars(each)[name] for each in later if name in vars(each)), UNSET)
+    return _bound(found, owner, type(owner))
+
+
+def is_always_true(owner: object, _: None) -> bool:
+    return _in_class(type(owner), "__bool__") is _in_class(type(owner), "__len__") is UNSET
 
 
 def may_set(owner: object, name: str) -> bool:

@@ -213,7 +213,8 @@ class _Pass:
     def _call_made_earlier(
         self, function: Kind, arguments: Sequence[Kind], keywords: Mapping[str, Kind]
     ) -> Kind:
-        require(not isinstance(function, Method))
+        if is_plain(function):
+            return self._call(function, arguments, keywords)
         callees = self._callables.callees(function, arguments, keywords)
         return join_all(self._callables.known(each, True) or UNKNOWN for each in callees)
 

@@ -2,11 +2,14 @@
 
 import linecache
 import re
+import sys
 import textwrap
 
 import pytest
 from support.advice import run
+from support.simulations import Heat
 
+import graphdh
 from graphdh.ir.ops import Stored, View, Within
 from graphdh.ir.program import walk
 
@@ -117,3 +120,21 @@ def test_a_method_is_known_under_any_name():
     recorded = reset("send = dh.all_to_gpu\nsend()")
     within = {op.site.within for op, _ in walk(recorded.graph.program.body)}
     assert within == {Within.NOTHING, Within.ALL_TRANSFERS}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring")
+def test_a_write_through_a_kept_array_is_attributed_to_its_line():
+    def kick(array):
+        array[1, 1:4] += 1.0
+
+    heat = Heat(graphdh.create_data_handling, check=True)
+    kept = heat.dh.cpu_arrays["u"]
+    for step in range(8):
+        heat.exchange()
+        if step == 4:
+            kick(kept)
+        heat.dh.run_kernel(heat.diffuse, rate=0.1)
+        heat.dh.swap("u", "v")
+    heat.dh.max("u")
+    (error,) = heat.dh.graph().check().errors
+    assert f"written at test_stores.py:{kick.__code__.co_firstlineno + 1} " in error.cause
