@@ -43,8 +43,8 @@ _FEW_CALLS = 100
 _STEADY = 96
 """So many calls of one loop end a disorder."""
 _FREQUENT_ACCESS = (
-    "this line uses an array every few calls, so the calls in between run at once: do that only "
-    "every twenty steps or more"
+    "this line may use an array or a clock every few calls, so the calls in between run at once: "
+    "do that only every twenty steps or more"
 )
 _DISORDER = (
     "the calls around this line come in no repeating order, so they run at once: make the same "
