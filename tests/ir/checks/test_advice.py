@@ -497,7 +497,7 @@ result = dh.gpu_arrays["u"].get()
     wrong = faulty(script)
     (error,) = wrong.findings.errors
     call, place = error.help.removeprefix("call ").split(" ", 1)
-    assert place == "just after the script writes through the view taken at script.py:3"
+    assert place == "just after script.py:4"
     assert_cured(script, replaced(wrong.text, "5.0\n", f"5.0\n{call}\n"))
 
 
