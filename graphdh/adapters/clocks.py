@@ -80,7 +80,7 @@ def _now(stock: object) -> object:
 
 
 def _with_clocks(defaults: tuple[object, ...]) -> tuple[object, ...]:
-    return tuple(_clock(each) if id(each) in _IDS else each for each in defaults)  # type: ignore[arg-type]
+    return tuple(_clock(each) if id(each) in _IDS else each for each in defaults)
 
 
 def _holders() -> Iterator[ModuleType]:

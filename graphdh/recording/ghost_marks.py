@@ -36,7 +36,7 @@ def is_marked(memory: BufferMemory) -> bool:
     # The positive zero lies in one layer of each axis.
     axes, positive = len(memory.buffer.shape), 0
     for layers in _layers(memory):
-        positive += layers.size - np.count_nonzero(np.signbit(layers) & (layers == 0))
+        positive += layers.size - int(np.count_nonzero(np.signbit(layers) & (layers == 0)))
     corner = memory.array[(-1,) * len(memory.array.shape)]
     is_whole = (
         positive == axes and corner == 0 and not np.signbit(corner) if axes > 1 else not positive

@@ -139,7 +139,7 @@ class StoreLog:
 
     @property
     def written_at(self) -> Site | None:
-        return self.last and _site(self.last.line)
+        return _site(self.last.line) if self.last else None
 
     @property
     def stored(self) -> Stored:

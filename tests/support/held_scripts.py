@@ -169,7 +169,8 @@ WORK = [
     "dh.run_kernel(kernel, u=a, rate=0.1)",
     "kernel(**dh.cpu_arrays, rate=0.1)",
     "sim.advance()",
-    "pair = [a, b]\nfor _ in range(3):\n    kernel(u=pair[0], v=pair[1], rate=0.1)\n    pair.reverse()",
+    "pair = [a, b]\nfor _ in range(3):\n    kernel(u=pair[0], v=pair[1], rate=0.1)\n"
+    "    pair.reverse()",
     "given = dict(rate=0.1, u=a)\nkernel(v=b, **given)",
     "cycle(2)",
 ]
@@ -207,7 +208,8 @@ REACH = [
     "box.item = @\nturn()\nstep()\nsee(box.item + 1)\nbox.item = 1.0",
     "things[0] = Spy(@)\nturn()\nstep()\nx = things[0] + 1\nthings[0] = 1.0",
     "vars(box)['item'] = odd\nturn()\nx = 1 + box.item\nbox.item = 1.0",
-    "other = things\nturn()\nother.append(@)\nstep()\nx = things[-1] + 1\nsee(x)\nx = things.pop().size",
+    "other = things\nturn()\nother.append(@)\nstep()\nx = things[-1] + 1\nsee(x)\n"
+    "x = things.pop().size",
     "sim.total",
     "sim.limit = 1",
     "sim.hook = spying(sim.old)",

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from types import FunctionType
+from weakref import ref
 
 from graphdh.recording.watching import premises as steps
 from graphdh.recording.watching.kinds import (
@@ -139,7 +140,9 @@ class Operations:
         (_, defining), *others = self.each(kind)
         require(not others and isinstance(defining, type))
         owners = [number for number, each in self.each(owner) if not isinstance(each, type)]
-        return join_all(self.premises.kind(steps.inherited, n, (defining, name)) for n in owners)
+        return join_all(
+            self.premises.kind(steps.inherited, n, (ref(defining), name)) for n in owners
+        )
 
     def use(self, *kinds: Kind) -> None:
         """Values are read to make a new one, as by an operator or a format."""

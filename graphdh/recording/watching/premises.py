@@ -26,6 +26,7 @@ from types import (
     SimpleNamespace,
 )
 from typing import Any, NamedTuple, TypeAlias, TypeVar
+from weakref import proxy, ref
 
 import numpy as np
 
@@ -130,12 +131,12 @@ class Premises:
         self._premises.append(_Premise(step, source, key, shape, same_as))
         if type(shape) is Simple or type(shape) is Cells:
             return shape
-        if isinstance(found, tuple) and shape is tuple:
+        if type(found) is tuple:
             indices = range(self.fact(length, number))
             if len(indices) > LONGEST:
                 return UNKNOWN
             return Items(tuple(self.kind(item, number, index) for index in indices))
-        if shape is list and not same_as:
+        if type(found) is list and not same_as:
             self._lists.append(number)
         return Objects(frozenset([self._numbers.setdefault(id(found), number)]))
 
@@ -159,8 +160,8 @@ def shape_of(value: Any) -> object:
         if owner is not None and type(owner) is not ModuleType:
             return PLAIN if type(owner) in SIMPLE_TYPES else kind if kind is MethodType else UNKNOWN
         return value
-    # A class is told from its instances by its own, fixed, order of bases.
-    return value if kind is Simple else value.__mro__ if issubclass(kind, type) else kind
+    # Python has one weak reference and one proxy for each class, for as long as someone keeps them.
+    return value if kind is Simple else proxy(value) if issubclass(kind, type) else ref(kind)
 
 
 # Steps
@@ -219,10 +220,10 @@ def special_method(owner: object, name: str) -> object:
     return _bound(_in_class(type(owner), name), owner, type(owner))
 
 
-def inherited(owner: object, key: tuple[type, str]) -> object:
+def inherited(owner: object, key: tuple[Callable[[], type | None], str]) -> object:
     """What `super().name` is, in a method of that class."""
-    (kind, name), order = key, type(owner).__mro__
-    later = order[order.index(kind) + 1 :] if kind in order else ()
+    kind, name, order = key[0](), key[1], type(owner).__mro__
+    later = order[order.index(kind) + 1 :] if kind and kind in order else ()
     found = next((vars(each)[name] for each in later if name in vars(each)), UNSET)
     return _bound(found, owner, type(owner))
 

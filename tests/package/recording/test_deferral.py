@@ -164,9 +164,7 @@ def test_a_host_access_in_every_step_is_a_fallback_at_its_line():
     heat = fast(compile="auto")
     for _ in range(100):
         heat.run(1).dh.max("u")
-    assert [reason[:30] for reason in fallbacks(heat.dh)] == [
-        "this line may use an array or a clock every "
-    ]
+    assert [reason[:26] for reason in fallbacks(heat.dh)] == ["this line may use an array"]
     assert_same(heat, Heat().run(100))
 
 

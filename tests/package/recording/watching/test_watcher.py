@@ -59,7 +59,8 @@ PROVEN = {
     "on time levels": "for i in range(40):\n"
     "    kernel(u=levels[:, :, i % 2], v=levels[:, :, 1 - i % 2], rate=0.1)",
     "passing kept arrays": "for _ in range(40):\n    kernel(u=kept, v=b, rate=0.1)\n    b[0] = 1",
-    "with copies": "for _ in range(40):\n    a[0], a[-1] = a[-2], a[1]\n    a[:, 0] = 1.0\n    turn()",
+    "with copies": "for _ in range(40):\n    a[0], a[-1] = a[-2], a[1]\n"
+    "    a[:, 0] = 1.0\n    turn()",
 }
 
 
@@ -214,6 +215,7 @@ def test_a_debugger_sees_each_step_and_leaves_the_watcher_working():
                 seen.append(arrays[0][5, 5])
     finally:
         sys.settrace(tracer)
+        del counting  # The debugger keeps this frame, and the handling would keep the patches.
     assert "(Pdb) 20\n" in shown.getvalue() and seen == [10, 20, 30, 40, 50, 60]
 
 
