@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from graphdh.ir.ops import Exchange, Launch, Site
-from graphdh.ir.program import Gap, Program, Unrecorded, walk
+from graphdh.ir.program import Gap, Program, Unrecorded, tally
 from graphdh.ir.words import counted
 
 _WHERE = {
@@ -53,7 +53,7 @@ class Coverage:
 
 def coverage(program: Program) -> Coverage:
     calls, unanalysed, earlier = (Counter[Site | None]() for _ in range(3))
-    for op, times in walk(program.body):
+    for op, times in tally(program.body):
         if isinstance(op, Launch) or (isinstance(op, Exchange) and op.is_kernel_call):
             calls[op.site] += times
             unanalysed[op.site] += times * bool(op.unseen)

@@ -14,7 +14,7 @@ from functools import cache
 
 from graphdh.ir.buffer import Buffer, Operand, Origin
 from graphdh.ir.ops import Allocate, Bind, Exchange, Loop, Node, Swap
-from graphdh.ir.program import walk
+from graphdh.ir.program import tally
 
 
 def with_periodicity(
@@ -91,7 +91,7 @@ def _wrapped_axes(
     for buffers in alike:
         for buffer in buffers:
             linked.setdefault(buffer, set()).update(buffers)
-    for op, _ in walk(body):
+    for op, _ in tally(body):
         pair: tuple[Operand, ...] = ()
         if isinstance(op, Swap):
             pair = op.first, op.second

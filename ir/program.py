@@ -81,11 +81,33 @@ def walk(body: Iterable[Node], times: int = 1) -> Iterator[tuple[Op, int]]:
             yield node, times
 
 
+def tally(body: Iterable[Node]) -> list[tuple[Op, int]]:
+    """As `walk`, but an op that stands in several places comes only at its first, with its total.
+
+    Calls that come in no order make a long program of few op objects.
+    """
+    totals: dict[int, int] = {}
+    found: list[Op] = []
+
+    def add(nodes: Iterable[Node], times: int) -> None:
+        for node in nodes:
+            if (key := id(node)) in totals:
+                totals[key] += times
+            elif isinstance(node, Loop):
+                add(node.body, times * node.count)
+            else:
+                totals[key] = times
+                found.append(node)
+
+    add(body, 1)
+    return [(op, totals[id(op)]) for op in found]
+
+
 def names_in(body: Iterable[Node]) -> list[Name]:
     """The names whose buffers its ops use or swap, in order of appearance."""
     operands = (
         operand
-        for op, _ in walk(body)
+        for op, _ in tally(body)
         for operand in (
             (op.first, op.second) if isinstance(op, Swap) else (e.operand for e in op.effects)
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from graphdh.ir import ops
@@ -47,10 +48,10 @@ class Row:
         return name + f" ({self.where})" * bool(self.where)
 
 
-def ranking(program: Program) -> list[Row]:
-    """The slowest first."""
+def ranking(program: Program, made: Sequence[tuple[ops.Op, int]] = ()) -> list[Row]:
+    """The slowest first. Positions are those in `walk`, unless its ops are given as `made`."""
     rows: dict[object, Row] = {}
-    made, labels = list(walk(program.body)), ArrayLabels(program)
+    made, labels = made or list(walk(program.body)), ArrayLabels(program)
     for position, (op, times) in enumerate(made):
         if op.seconds:
             kind, line = _kind(op), op.site and (op.site.file, op.site.line)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from graphdh.ir.buffer import Buffer, Side
 from graphdh.ir.ops import Allocate, Bind, Exchange, Fill, Launch, Node, Op, Swap, Transfer
-from graphdh.ir.program import Program, walk
+from graphdh.ir.program import Program, tally, walk
 from graphdh.ir.resolve import Names, resolve
 
 COUNTS = (
@@ -24,7 +24,7 @@ COUNTS = (
 def counts(body: Iterable[Node]) -> Counter[str]:
     """The totals that add up from op to op: `COUNTS`, and stock's "device_launches"."""
     total = Counter(dict.fromkeys(COUNTS, 0))
-    for op, times in walk(body):
+    for op, times in tally(body):
         total["device_launches"] += times * launches_of(op)
         if isinstance(op, Launch):
             total["kernel_calls"] += times

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -67,11 +67,15 @@ class _Lowering:
         self._first = first
         self._done: Counter[Call] = Counter(done)
         self._data: dict[ScalarStream, bytes] = {}
+        self._constant: dict[Call, Sequence[Op]] = {}
+        """The ops of each call whose scalars change no more."""
 
     def nodes(self, items: Items, loops: tuple[Counter[Call], ...]) -> Iterator[Node]:
         """`loops` has, for each loop around the items, the executions in one iteration."""
         for item in items:
-            if isinstance(item, Repeat):
+            if isinstance(item, Call) and (known := self._constant.get(item)):
+                yield from known
+            elif isinstance(item, Repeat):
                 each = executions(item.body)
                 if body := tuple(self.nodes(item.body, (*loops, each))):
                     yield Loop(item.count, body, item.steps)
@@ -81,7 +85,12 @@ class _Lowering:
                 yield from self.nodes(item.items, loops)
             else:
                 op = self._op(item, tuple(each[item] for each in loops))
-                yield from _as_exchanges(op, item.stock.exchanges) or (op,)
+                made = _as_exchanges(op, item.stock.exchanges) or [op]
+                if item.is_constant_from(
+                    self._done[item] + (self._first[item] if self._first else 0)
+                ):
+                    self._constant[item] = made
+                yield from made
                 self._done[item] += 1
 
     def _op(self, call: Call, strides: tuple[int, ...]) -> Op:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from graphdh.ir.coverage import coverage, reason_for
 from graphdh.ir.ops import Launch, Site, View
 from graphdh.ir.printer import format_bytes, format_site, format_text
-from graphdh.ir.program import Program, walk
+from graphdh.ir.program import Program, tally
 from graphdh.ir.totals import counts
 from graphdh.ir.words import counted
 from graphdh.options import Options
@@ -71,7 +71,7 @@ def _replay(program: Program, replay: Replay | None, options: Options) -> Iterat
 
 def _why_not_native(program: Program, replay: Replay | None, options: Options) -> str:
     """For a run without a fallback, most of whose kernel calls ran on stock kernels."""
-    launches = [times for op, times in walk(program.body) if isinstance(op, Launch)]
+    launches = [times for op, times in tally(program.body) if isinstance(op, Launch)]
     if replay and replay.outran_compiler:
         flags = "--compile always" if options.fast else "--fast --compile always"
         return f"a loop ran on stock kernels while it was being compiled; {flags} waits for that"
@@ -99,7 +99,7 @@ def _verified(program: Program, replay: Replay | None) -> str:
 
 def _unseen(program: Program) -> Iterator[str]:
     # Every script sets its arrays up through views. Only a check is the worse for not seeing that.
-    ops = (op for op, _ in walk(program.body) if not isinstance(op, View))
+    ops = (op for op, _ in tally(program.body) if not isinstance(op, View))
     places = [(reason_for(each), each.site) for each in program.unrecorded]
     places += dict.fromkeys((op.unseen, op.site) for op in ops if op.unseen)
     for reason, site in places[:3]:

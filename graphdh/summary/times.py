@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphdh.ir.printer import format_seconds, format_site
-from graphdh.ir.program import Program
+from graphdh.ir.program import Program, tally
 from graphdh.ir.ranking import ranking
 from graphdh.ir.words import counted
 
@@ -15,7 +15,7 @@ _ROWS = 5
 def time_table(program: Program) -> Iterator[str]:
     """The lines of the script that take longest. One that calls several kernels, as lbmpy's
     `run` does, has a row for each."""
-    rows = ranking(program)
+    rows = ranking(program, tally(program.body))
     total = sum(row.seconds for row in rows)
     shown = [row for row in rows[:_ROWS] if row.seconds >= total / 100]
     if not shown:
