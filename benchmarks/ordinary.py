@@ -255,7 +255,7 @@ def cavity_in_runs(length, size, openmp):
     def advance(steps):
         for _ in range(0, steps, length):
             cavity.run(length)
-            log.append(cavity.velocity[3, 3, 0])
+            log.append(float(cavity.velocity[3, 3, 0]))
 
     return advance, lambda: np.array(log, float)
 

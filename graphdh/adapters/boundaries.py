@@ -125,6 +125,10 @@ def _lists(handling: BoundaryHandling) -> dict[Boundary, Array]:
     return lists_in(_custom_data(handling))
 
 
+def current_lists(handling: BoundaryHandling) -> list[Array]:
+    return list(_lists(handling).values())
+
+
 def _conditions(handling: BoundaryHandling, **_: object) -> Conditions:
     names = [name for name in ("_dirty", "_prev_timestep") if hasattr(handling, name)]
     watched: list[tuple[object, str]] = [(handling, name) for name in names]

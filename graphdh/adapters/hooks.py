@@ -12,6 +12,7 @@ from graphdh.adapters.gpu.handler import handler_patches
 from graphdh.adapters.gpu.simulation import SIMULATED_DEVICE, no_gpu_patches
 from graphdh.adapters.gpu.streams import stream_patches
 from graphdh.adapters.kernels.launch import kernel_patches
+from graphdh.adapters.lbmpy_runs import lbmpy_run_patches
 from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.adapters.periodicity import periodicity_class, periodicity_patches
 from graphdh.adapters.time_loop import time_loop_patches
@@ -32,7 +33,7 @@ def _patches() -> Iterator[Patch]:
 
 
 _PYSTENCILS = PatchSet(_patches)
-_LBMPY = PatchSet(lambda: (*periodicity_patches(), *lbmpy_boundary_patches()))
+_LBMPY = PatchSet(lambda: (*periodicity_patches(), *lbmpy_boundary_patches(), *lbmpy_run_patches()))
 
 
 class Hooks:

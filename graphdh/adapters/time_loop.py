@@ -24,9 +24,12 @@ from graphdh.adapters.kernels.wrapper import is_kernel
 from graphdh.adapters.patches import Patch
 from graphdh.adapters.periodicity import container_of_periodicity
 from graphdh.adapters.synchronization import Synchronization
+from graphdh.arrays import is_array
 from graphdh.ir.ops import Within
 from graphdh.ir.program import Fallback
-from graphdh.recording.gates.shortcuts import ungated
+from graphdh.recording.captured_body import CapturedBody
+from graphdh.recording.gates.shortcuts import is_immutable, ungated
+from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.lock import CallLock
 from graphdh.recording.loop_runs import loop_run, python_loop
 from graphdh.recording.recorder import (
@@ -110,7 +113,8 @@ def _run(loop: TimeLoop, run: _Run, time_steps: int = 1) -> None:
     iterations, rest = divmod(time_steps, loop.fixed_steps)
     with suppress(KeyboardInterrupt):  # as stock does
         run.iterate(iterations, counting=True)
-        make_time_steps(partial(_single_steps, loop, rest))
+        if rest:
+            make_time_steps(partial(_single_steps, loop, rest))
     loop.post_run()
 
 
@@ -167,8 +171,34 @@ class _Calls:
         if len(recorders) > 1:
             self.obstacle = "its arrays belong to separate traces: make them in one graphdh.trace()"
 
+        values = (value for _, given in loop._call_data for value in given.values())
+        plain = all(is_immutable(each) or is_array(each) or is_kernel(each) for each in values)
+        has_partial = any(isinstance(function, partial) for function, _ in loop._call_data)
+        self.may_be_kept = plain and len(self.recorders) == 1 and not (has_partial or self.obstacle)
+        """Whether the same parts make the same calls in another run."""
+        self._bodies: InstructionCache[CapturedBody] | None = None
+
     def are_still_those_of(self, loop: TimeLoop) -> bool:
+        if not all(recorder.is_recording for recorder in self.recorders):
+            return False
         return list(map(id, self._parts)) == list(map(id, _parts(loop)))
+
+    def captured(self, recorder: Recorder, iteration: Callable[[], None]) -> CapturedBody:
+        """One iteration, as this line of the script last captured it if that still holds."""
+        self._bodies = bodies = self._bodies or InstructionCache(recorder.epoch)
+        if body := bodies.get(None):
+            epoch = recorder.epoch.number
+            for container in body.containers:
+                recorder.update_followers(container)
+            if body.still_holds() and recorder.epoch.number == epoch:
+                return body
+        bare = BARE_CALLS[-1].in_time_loop() if BARE_CALLS else nullcontext()
+        with recorder.capturing() as body, bare:
+            iteration()
+        # The script may give an array of its own another layout.
+        if self.may_be_kept and not (body.uses_scripts_arrays or recorder.agree):
+            bodies.put(None, body)
+        return body
 
     def reachable(self) -> set[Recorder]:
         """A Python function in the loop may call any handling of this thread."""
@@ -178,14 +208,35 @@ class _Calls:
 
 
 def _parts(loop: TimeLoop) -> list[object]:
-    return [part for function, given in loop._call_data for part in (function, *given.values())]
+    entries = loop._call_data
+    return [part for function, given in entries for part in (function, *given, *given.values())]
+
+
+class Memo:
+    """What the runs of one loop have in common. A copy of the loop starts with an empty one."""
+
+    def __init__(self) -> None:
+        self.calls: _Calls | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return dict, ()  # so that a pickled loop needs no graphdh
+
+
+def memo_of(loop: TimeLoop, known: Memo | None = None) -> Memo:
+    """It is kept in the loop, whose entries may well refer to the loop's owner."""
+    memo = known or vars(loop).get("_graphdh_memo") or Memo()
+    vars(loop)["_graphdh_memo"] = memo
+    return memo
 
 
 class _Run:
     """One run of a loop. Pre-run functions, handlers and threads may change the loop under it."""
 
     def __init__(self, loop: TimeLoop) -> None:
-        self._loop, self._known = loop, _Calls(loop)
+        self._loop, self._memo = loop, memo_of(loop)
+        kept = self._memo.calls
+        self._known = kept if kept and kept.are_still_those_of(loop) else _Calls(loop)
+        self._memo.calls = self._known if self._known.may_be_kept else None
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -218,9 +269,7 @@ class _Run:
                 _REPLAYING[id(loop)] = recorder.lock
                 recorder.catch_up()
                 try:
-                    bare = BARE_CALLS[-1].in_time_loop() if BARE_CALLS else nullcontext()
-                    with recorder.capturing() as body, bare:
-                        self._one_iteration()
+                    body = calls.captured(recorder, self._one_iteration)
                 except Exception as error:
                     # If stock refuses a call, it does so again, after the calls before that one.
                     obstacle = _NEEDS_PYTHON if isinstance(error, NotCapturable) else None

@@ -31,7 +31,7 @@ from graphdh.recording.memory import (
     staggered,
 )
 from graphdh.recording.recorder import Recorder
-from graphdh.recording.sites import current_site
+from graphdh.recording.sites import current_site, is_users
 from graphdh.records import Field
 
 P = ParamSpec("P")
@@ -82,10 +82,11 @@ class ArrayTable:
     def resubmit(self, subject: Hashable, keywords: Mapping[str, object] | None = None) -> bool:
         """Resubmit the call cached for the user's bytecode position. False on a miss.
 
-        This is the fast path, for a method that the script calls directly.
+        This is the fast path, for a method that the script calls, or a library on its behalf.
         """
         with self.lock:
-            call = self._last_calls.at(_getframe(2), subject)
+            frame, calls = _getframe(2), self._last_calls
+            call = calls.at(frame, subject) if is_users(frame) else calls.get(subject)
             if call is None:
                 return False
             if call.keywords != keywords:
@@ -101,12 +102,6 @@ class ArrayTable:
             self.recorder.assign(call, scalars)
         self.recorder.submit(call)
         return True
-
-    def resubmit_from_library(self, subject: Hashable) -> bool:
-        """The same for a call without scalars, with any frames of libraries in between."""
-        if call := self._last_calls.get(subject):
-            self.recorder.submit(call)
-        return call is not None
 
     def submit(self, subject: Hashable, make: Callable[[], Call]) -> None:
         """Submit a call that depends on nothing but `subject`, and cache it for `resubmit`."""

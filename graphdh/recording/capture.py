@@ -37,7 +37,7 @@ class CapturedStep:
             raise UsageError("run a captured step after its with-block has ended without an error")
         while True:
             with recorder.lock:
-                for container in {each for call in self._body.calls for each in call.containers}:
+                for container in self._body.containers:
                     recorder.update_followers(container)
                 if not (self._body.still_holds() and self._body.layouts() == self._layouts):
                     raise UsageError(

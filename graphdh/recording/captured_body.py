@@ -8,12 +8,13 @@ from itertools import combinations
 from typing import NamedTuple
 
 from graphdh.arrays import Array, is_ordinary, may_share_memory
-from graphdh.ir.buffer import Buffer, Origin
+from graphdh.ir.buffer import Buffer, Name, Origin
 from graphdh.ir.ops import Launch, Swap
 from graphdh.ir.program import Fallback
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, KnownCalls, Scalars
 from graphdh.recording.foreign import IndexList, whole_of
+from graphdh.recording.fragment import names_used
 from graphdh.recording.memory import BufferMemory, geometry
 
 
@@ -36,6 +37,8 @@ class CapturedBody:
         """To record before each run, for the arrays that are the script's own."""
         self._conditions: list[Callable[[], bool]] = []
         self._kept: set[BufferMemory | None] = set()
+        self._names: dict[Name, None] = {}
+        self.containers: set[int] = set()
 
     @property
     def calls(self) -> tuple[Call, ...]:
@@ -49,11 +52,21 @@ class CapturedBody:
         self.entries.append(CapturedCall(call, scalars, passed))
         self.views.update(dict.fromkeys(views))
         bound = (each for each in call.operands if isinstance(each, Buffer))
+        self._names.update(dict.fromkeys(names_used([call])))
+        self.containers |= call.containers
         self._kept.update(map(self._buffers.memory, bound))
         for buffer, array in foreign_arrays(call, passed, self._buffers):
             self.foreign[buffer] = array
             if isinstance(owner := self._buffers.owner(buffer), IndexList):
                 self.holds_while(partial(owner.is_current, array))
+
+    @property
+    def uses_scripts_arrays(self) -> bool:
+        """Whether the script has had one of its array objects, and so may have changed a flag."""
+        memories = filter(None, (*self._kept, *map(self._buffers.memory, self._names)))
+        return any(each.exposed for each in memories) or any(
+            buffer.origin is Origin.FOREIGN for buffer in self.foreign
+        )
 
     def holds_while(self, condition: Callable[[], bool]) -> None:
         """Its calls mean what they did only for as long as this is true."""
@@ -73,6 +86,8 @@ class CapturedBody:
         if not calls:
             return
         yield from (Fallback(why, call.site) for call in calls if (why := call.stock.refusal))
+        if not (beside_threads or self.uses_scripts_arrays):
+            return
         site, written = calls[0].site, self._memories(written_only=True)
         arrays = {each.buffer: each.array for each in self._memories()} | self.foreign
         for (a, first), (b, second) in combinations(arrays.items(), 2):

@@ -85,7 +85,7 @@ class _Lowering:
                 yield from self.nodes(item.items, loops)
             else:
                 op = self._op(item, tuple(each[item] for each in loops))
-                made = _as_exchanges(op, item.stock.exchanges) or [op]
+                made: Sequence[Op] = _as_exchanges(op, item.stock.exchanges) or (op,)
                 if item.is_constant_from(
                     self._done[item] + (self._first[item] if self._first else 0)
                 ):

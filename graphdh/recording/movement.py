@@ -100,7 +100,7 @@ def exchange(table: ArrayTable, how: GhostExchange) -> None:
     with table.lock:
         if how.array not in names and how.slices is not None and not how.slices:
             return
-        if table.resubmit_from_library(how):
+        if table.resubmit(how):
             return
         if (copies := how.copies(names[how.array].buffer)) is None:
             _opaque_exchange(table, how)

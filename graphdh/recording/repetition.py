@@ -57,7 +57,8 @@ class Repetition:
             for view in self._body.views:
                 recorder.log.append(view)
             for call, scalars, _ in self._body.entries:
-                call.assign(scalars)
+                if call.scalars is not scalars:
+                    call.assign(scalars)
             try:
                 left -= self._replay(left) if replay else self._at_once(left)
             finally:

@@ -3,6 +3,9 @@
 import numpy as np
 import pystencils as ps
 import pytest
+import sympy as sp
+from lbmpy.boundaries import NoSlip
+from lbmpy.scenarios import create_lid_driven_cavity
 from pystencils.boundaries import BoundaryHandling, Dirichlet
 from pystencils.timeloop import TimeLoop
 from support.simulations import Heat, assert_same, executed, summation
@@ -96,3 +99,38 @@ def test_a_heavy_kernel_runs_natively_although_it_cannot_wait(monkeypatch):
             heat.seen.append(heat.dh.cpu_arrays["u"][2, 2])
     np.testing.assert_allclose(mine.seen, stock.seen, rtol=1e-13)
     assert executed(mine.dh)["kernel_calls"] == 200 > executed(mine.dh)["native_kernel_calls"] > 180
+
+
+def test_a_time_loop_that_is_changed_between_runs_makes_its_new_calls():
+    stock, mine = Heat(), fast()
+    for heat in (stock, mine):
+        loop = heat.timeloop(TimeLoop(steps=2))
+        for run in range(20):
+            if run in (8, 15):
+                loop._call_data[1][1]["rate"] = run / 100
+            loop.run(4)
+    assert_same(mine, stock)
+
+
+@pytest.mark.parametrize("options", [{}, {"fast": True, "compile": "always"}])
+def test_lbmpys_short_runs_follow_changes_of_walls_and_parameters(options):
+    def simulate():
+        cavity = create_lid_driven_cavity(
+            (8, 6), relaxation_rate=sp.Symbol("omega"), kernel_params={"omega": 1.5}
+        )
+        seen = []
+        for run in range(36):
+            if run == 14:
+                cavity.kernel_params["omega"] = 1.2
+            if run == 25:
+                cavity.boundary_handling.set_boundary(NoSlip(), ps.make_slice[3:5, 2])
+            cavity.run(1 + run % 3)
+            seen.append(cavity.velocity[:, :].filled(0))
+        return seen, cavity.time_steps_run
+
+    with graphdh.trace(**options) as trace:
+        seen, steps = simulate()
+    expected, stock_steps = simulate()
+    np.testing.assert_allclose(seen, expected, atol=1e-15)
+    assert steps == stock_steps == 72
+    assert trace.graph().report(check=False)["recorded"]["swaps"] == 2 * 36 + 24
