@@ -14,7 +14,7 @@ from functools import cache
 
 from graphdh.ir.buffer import Buffer, Operand, Origin
 from graphdh.ir.ops import Allocate, Bind, Exchange, Loop, Node, Swap
-from graphdh.ir.program import tally
+from graphdh.ir.program import tally, walk
 
 
 def with_periodicity(

@@ -209,8 +209,9 @@ class Recorder:
             self.execution.run(call, call.scalars, passed)
         else:
             call.timed(self.execution.run, call, call.scalars, passed)
-            self._ask_for_gates(call)
         log.append(call)
+        if not call.count % _OFTEN:
+            self._ask_for_gates(call)
         if LESSON:
             if held or self.agree or call.stock.waits_on is not None:
                 LESSON.clear()
@@ -220,7 +221,7 @@ class Recorder:
             self.after_op(held)
 
     def _ask_for_gates(self, call: Call) -> None:
-        if call.count >= _OFTEN and self.is_recording and not self.agree:
+        if self.is_recording and not self.agree:
             from graphdh.recording.compiled_gates.installation import GATES  # slow to import
 
             GATES.install([call], builds=call.count >= _VERY_OFTEN, wait=False)
