@@ -66,6 +66,11 @@ def in_place_slots(launch: Launch, argument: Argument) -> Points:
     return slots if one_each and enough and same else ()
 
 
+def picks_populations(cells: Region) -> bool:
+    """Whether its components lie in different cells, as those that a link-wise boundary sets do."""
+    return len({rest for _, _, rest in cells.bands}) > 1
+
+
 def outside(buffer: Buffer, reach: int) -> Region:
     """The cells around the domain, within the array or not, that are no periodic image."""
     parts = []

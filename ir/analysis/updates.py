@@ -81,7 +81,13 @@ def computed_from(launch: Launch, source: int, cells: Region, target: int) -> Re
     written = launch.effects[target].must_write
     if not (cells and written):
         return EMPTY
-    found = (reached(each.writes[target], each.reading(source, cells)) for each in updates(launch))
+    # Where every read counts, as when a sweep outdates a boundary, no search is needed.
+    is_all = cells is launch.effects[source].must_read is launch.effects[source].may_read
+    found = (
+        reached(each.writes[target], each.cells if is_all else each.reading(source, cells))
+        for each in updates(launch)
+        if each.reads[source]
+    )
     return written & Region.union(found)
 
 

@@ -178,7 +178,11 @@ class Walls:
     def _lapses(
         self, launch: ops.Launch, argument: ops.Argument, state: WallState
     ) -> Iterator[Lapse]:
-        read, buffer = argument.effect.must_read, argument.effect.buffer
+        buffer, reads = argument.effect.buffer, sweep.points(launch, argument, write=False)
+        read = argument.effect.must_read if state.behind or state.settings else EMPTY
+        visited = sweep.visited(launch, argument) if read and launch.obstacles else None
+        if visited and not _has_conditions(launch):
+            read &= sweep.reached(reads, visited - sweep.obstacles(launch, argument).at(0))
         missing = state.behind & read
         for setting in state.settings:
             missing = missing - setting.current - setting.stale
@@ -187,7 +191,6 @@ class Walls:
                 yield Lapse(cells, setting.stale_by, setting.by, setting.boundaries)
         if not missing:
             return
-        reads = sweep.points(launch, argument, write=False)
         reach = streaming_reach(reads, state.layout) if state.evolved else 0
         for each in launch.boundaries:
             # A kernel that reads the flags may do the boundary's work itself.
@@ -197,10 +200,15 @@ class Walls:
                 if not looks and (cells := missing & slots_of(linked, state.layout, buffer)):
                     yield Lapse(cells, state.behind_by, boundaries=each)
                 missing -= slots_of(each.cells, state.layout, buffer)
-        if reach and _writes_populations(launch, buffer) and not _reads_flags(launch):
+        if reach and _writes_populations(launch, buffer) and not self._reads_mask(launch):
             cells = missing & slots_of(outside(buffer, reach), state.layout, buffer)
             if cells:
                 yield Lapse(cells, state.behind_by)
+
+    def _reads_mask(self, launch: ops.Launch) -> bool:
+        """Whether one of its inputs may mark solid cells, at which it turns populations back."""
+        scalars = (e.buffer for e in launch.effects if e.may_read and e.buffer.components == 1)
+        return _reads_flags(launch) or any(not self[each].evolved for each in scalars)
 
 
 def _handled_arrays(body: Iterable[ops.Node]) -> dict[Buffer, set[str]]:

@@ -63,11 +63,6 @@ class History:
                 keys.append(("write", use.buffer))
                 if isinstance(op, ops.Launch) and not use.effect.may_read:
                     self._outputs.add((op.site, op.kernel.name, use.buffer))
-                if not event.sets_walls:
-                    keys.append(("update", use.buffer))
-                sweeps = isinstance(op, ops.Launch) and op.space is not None
-                if sweeps and not event.sets_walls and use.effect.must_write - use.buffer.inner:
-                    keys.append(("scatter", use.buffer))
             if use.state.ahead & use.buffer.inner:
                 line = op.site, use.array, use.buffer.side
                 self._leading.setdefault(line, self.event_of(use.state.ahead_by, event))
@@ -106,10 +101,6 @@ class History:
         """Transfers and exchanges only copy, and are no writes here."""
         return self._last(("write", buffer), before)
 
-    def last_update(self, buffer: Buffer, before: Event) -> Event | None:
-        """The last write that was no wall kernel's."""
-        return self._last(("update", buffer), before)
-
     def runs_of(self, given: ops.Boundaries) -> list[Event]:
         """The kernels that a boundary handling runs, at any time."""
         key = "boundaries", given.handling, given.array, given.flags
@@ -117,10 +108,6 @@ class History:
 
     def last_run(self, given: ops.Boundaries, before: Event, since: Event | None) -> Event | None:
         return self._last(("boundaries", given.handling, given.array, given.flags), before, since)
-
-    def last_scatter(self, buffer: Buffer, before: Event) -> Event | None:
-        """The last kernel, boundaries aside, that wrote ghost cells of the buffer."""
-        return self._last(("scatter", buffer), before)
 
     def first_write(self, buffer: Buffer, since: Event) -> Event | None:
         positions = self._positions.get(("write", buffer), [])

@@ -11,7 +11,7 @@ from graphdh.ir import ops
 from graphdh.ir.analysis.taint import Flaw
 from graphdh.ir.analysis.walls import Lapse
 from graphdh.ir.buffer import Buffer, Origin
-from graphdh.ir.checks.events import Event
+from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.history import History
 from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.reads import FlawedRead, Read, flawed_reads, used_reads
@@ -148,18 +148,31 @@ def _open(read: Read, lapse: Lapse, history: History) -> Candidate:
     event, use, cells = read
     sides = describe_sides(cells, use.walls.layout, use.buffer)
     written = history.written(lapse.since, use.buffer.side, use, event)
+    cause = f"{use.array!r} was last written {written} and since then neither a boundary nor an "
+    cause += "exchange has set these populations"
+    fix = f"give that side a boundary or periodic copies, and apply them {just_before(event.op)}"
+    last = history.last_write(use.buffer, event)
+    if last and last.op is not lapse.since and _is_wall_for_other_parity(last, use):
+        cause += f"; {actor(last.op)} {at(last.op)} has set the slots of the other parity"
+        fix = "run the walls' kernels after the parity has advanced"
     finding = event.finding(
         "open-boundary",
         use.array,
         f"{actor(event.op)} streams populations of {use.array!r} in from outside the domain",
-        cause=f"{use.array!r} was last written {written} and neither a boundary nor an exchange "
-        "has set them since",
+        cause=cause,
         caused_by=lapse.since,
         cells=f"open at: {sides}",
-        help=f"set a boundary there, or make the domain periodic there, and apply that "
-        f"{just_before(event.op)}",
+        help=fix,
     )
     return Candidate(finding, (use.buffer,), role=history.role(event, use))
+
+
+def _is_wall_for_other_parity(writer: Event, use: Use) -> bool:
+    """Whether it is a lattice's kernel at the border that overwrote the domain's own slots."""
+    own = writer.use_of(use.buffer)
+    if not (own and use.buffer.patch and isinstance(writer.op, ops.Launch)) or writer.sets_walls:
+        return False
+    return bool(use.walls.layout) and not own.effect.must_write & _core(use.buffer, depth=2)
 
 
 def _with_walls_by_hand(events: Sequence[Event]) -> set[tuple[int, Region]]:
@@ -179,6 +192,8 @@ def _with_walls_by_hand(events: Sequence[Event]) -> set[tuple[int, Region]]:
     return found
 
 
-def _core(buffer: Buffer) -> Region:
+def _core(buffer: Buffer, depth: int = 1) -> Region:
     """The inner cells but the outermost."""
-    return Region.box(range(buffer.components), *(axis[1:-1] for axis in buffer.inner_ranges))
+    return Region.box(
+        range(buffer.components), *(axis[depth:-depth] for axis in buffer.inner_ranges)
+    )

@@ -11,7 +11,8 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from graphdh.ir import ops
 from graphdh.ir.analysis import sweep
-from graphdh.ir.analysis.halo import halo_of
+from graphdh.ir.analysis.halo import halo_of, images, originals
+from graphdh.ir.analysis.populations import picks_populations
 from graphdh.ir.analysis.taint import Flaw
 from graphdh.ir.analysis.updates import choices
 from graphdh.ir.buffer import Origin, Side
@@ -132,21 +133,17 @@ def _explained(read: Read, by: ops.Op | None, history: History) -> tuple[str, st
     """The cause, the least change that cures it, and one that cures other causes at that line."""
     event, use, cells = read
     buffer, name = use.buffer, repr(use.array)
-    writer = history.event_of(by, event)
-    if cells & buffer.inner:
-        writer = history.last_scatter(buffer, event) or writer
-    elif writer and writer.sets_walls:
-        # It outdates the images of the few cells that it writes, but the update made all stale.
-        writer = history.last_update(buffer, event) or writer
-    last = "last " * (
-        writer in (history.last_write(buffer, event), history.last_update(buffer, event))
-    )
+    writer = _outdating_write(read, by, history)
+    sweeping = history.event_of(use.walls.behind_by, event)
+    last = "last " * (writer in (history.last_write(buffer, event), sweeping))
     where = history.written(writer.op if writer else None, buffer.side, use, event)
     cause = f"{name} was {last}written {where}"
     swap = history.last_swap(use, event, writer)
     written = writer and writer.use_of(buffer)
 
     own = history.last_exchange(buffer, event, writer)
+    if own and (advice := _for_this_parity(use, cells, own)):
+        return f"{cause} and the exchange {at(own.op)} copies other populations", advice, None
     if is_wrapped_by_hand(buffer, history):
         since = f"the periodic copies {at(own.op)} leave these cells out" if own else None
         since = since or "its periodic copies have not been made since"
@@ -176,6 +173,35 @@ def _explained(read: Read, by: ops.Op | None, history: History) -> tuple[str, st
             if not (history.last_launch(swap, other) or runs_time_loop(other.op)):
                 return cause, "move that exchange after the swap", fix
     return cause, fix, None
+
+
+def _outdating_write(read: Read, by: ops.Op | None, history: History) -> Event | None:
+    """A wall's kernel outdates the images of the few cells that it writes. But if more are stale
+    than those, the cause is the update of the domain before it."""
+    event, use, cells = read
+    writer, halo = history.event_of(by, event), halo_of(use.buffer.mirrors)
+    own = writer and writer.use_of(use.buffer)
+    written = own.effect.must_write if own else EMPTY
+    written |= originals(halo, written)
+    if isinstance(by, ops.Launch) and not cells <= written | images(halo, written):
+        return history.event_of(use.walls.behind_by, event) or writer
+    return writer
+
+
+def _for_this_parity(use: Use, cells: Region, exchange: Event) -> str | None:
+    """The advice if the exchange picks single populations, and has picked others."""
+    effect = exchange.uses[0].effect
+    # If it leaves out whole sides, it is an exchange along another axis that is missing.
+    near = (effect.must_read | effect.must_write).projected()
+    stale = cells.projected()
+    if not picks_populations(effect.must_write) or 2 * (stale & near).size <= stale.size:
+        return None
+    if use.buffer.patch:
+        return f"call Advance before the periodic copies {at(exchange.op)}, and not after them"
+    return (
+        f"give the exchange {at(exchange.op)} the kernel's streaming_pattern, and the parity of "
+        "the update that ran last"
+    )
 
 
 def _copy_inward(where: str) -> str:

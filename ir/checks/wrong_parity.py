@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphdh.ir import ops
-from graphdh.ir.analysis.populations import in_place_slots
+from graphdh.ir.analysis.populations import in_place_slots, picks_populations
 from graphdh.ir.analysis.sweep import Points
 from graphdh.ir.analysis.updates import updates
 from graphdh.ir.buffer import Buffer
@@ -83,7 +83,7 @@ def _streamed_in_place(events: Sequence[Event]) -> set[Buffer]:
         for index, use in enumerate(event.uses):
             written = use.effect.must_write
             if event.sets_walls or isinstance(op, ops.Exchange):
-                if len({cells for _, _, cells in written.bands}) > 1:
+                if picks_populations(written):
                     by_population.add(use.buffer)
             elif isinstance(op, ops.Launch):
                 field = op.arguments[index].field
@@ -113,8 +113,8 @@ def _candidate(event: Event, use: Use, earlier: ops.Launch) -> Candidate:
         "wrong-parity",
         use.array,
         f"{actor(event.op)} updates {use.array!r} in place twice in a row for the same parity",
-        cause=f"it also ran {at(earlier)} with the same slots, and no update for the other parity "
-        "came between, so the populations have not moved",
+        cause=f"no update for the other parity has run since its last call {at(earlier)}, so the "
+        "populations have not moved",
         caused_by=earlier,
         help=fix,
     )
