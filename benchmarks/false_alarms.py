@@ -95,7 +95,7 @@ def block_on_the_seam():
     step.run(7)
 
 
-def streaming(pattern, periodicity, *, exchange=True):
+def streaming(pattern, periodicity, mistake=None):
     dh = ps.create_data_handling(SIZE, periodicity=periodicity)
     f, u = dh.add_array("f", values_per_cell=9), dh.add_array("u", values_per_cell=2)
     spare = None if is_inplace(pattern) else dh.add_array_like("spare", "f")
@@ -117,16 +117,19 @@ def streaming(pattern, periodicity, *, exchange=True):
     getter = macroscopic_values_getter(method, None, u.center_vector, **where)
     periodic = LBMPeriodicityHandling(D2Q9, dh, "f", streaming_pattern=pattern)
     walls = bc.LatticeBoltzmannBoundaryHandling(method, dh, "f", streaming_pattern=pattern)
-    for side in ("" if periodicity[1] else "NS") + ("" if periodicity[0] else "EW"):
+    sides = ("" if periodicity[1] else "NS") + ("" if periodicity[0] else "EW")
+    for side in sides[mistake == "a side" :]:
         walls.set_boundary(bc.NoSlip(), slice_from_direction(side, 2))
     walls.set_boundary(bc.NoSlip(), mask_callback=disc)
 
     dh.run_kernel(ps.create_kernel(setter, ghost_layers=1).compile())
     for _ in range(8):
-        if exchange:
+        if mistake != "its exchange":
             periodic(step)
-        walls(prev_timestep=step)
-        step = step.next()
+        if mistake != "its walls":
+            walls(prev_timestep=step.next() if mistake == "the walls' parity" else step)
+        if mistake != "its change of parity":
+            step = step.next()
         dh.run_kernel(kernels[step])
         if spare:
             dh.swap("f", "spare")
@@ -158,7 +161,7 @@ def direct_phases():
 
 
 def cases():
-    """Each case by name, with the error that it must give."""
+    """Each case by name, with the finding that it must give."""
     for side, target in (("host", ps.Target.CPU), ("device", ps.Target.CUDA)):
         outputs = {"compute_velocity_in_every_step": True, "compute_density_in_every_step": True}
         scenarios = {
@@ -189,8 +192,16 @@ def cases():
     for pattern in streaming_patterns:
         for periodicity in ((True, True), (True, False), (False, False)):
             yield f"{pattern} {periodicity}", partial(streaming, pattern, periodicity), None
-        faulty = partial(streaming, pattern, (True, False), exchange=False)
-        yield f"{pattern} without its exchange", faulty, "stale-ghost"
+        codes = {
+            "its exchange": "stale-ghost",
+            "its walls": "stale-boundary",
+            "a side": "open-boundary",
+        }
+        if is_inplace(pattern):
+            codes |= {"the walls' parity": "stale-boundary", "its change of parity": "wrong-parity"}
+        for mistake, code in codes.items():
+            faulty = partial(streaming, pattern, (True, False), mistake)
+            yield f"{pattern} without {mistake}", faulty, code
     three, many = phasefield.create_three_phase_model, phasefield.create_n_phase_model_penalty_term
     differences = {"solve_cahn_hilliard_with_finite_differences": True}
     yield "three phases", partial(phases, three), None

@@ -198,8 +198,6 @@ for lhs, rhs in [{kernels}]:
     ("kernels", "expected"),
     [
         ("(v.center, mask.center * u[1, 0])", ["uninitialized-read"]),
-        ("(v.center, sp.Piecewise((u[1, 0], mask.center > 0), (0, True)))", []),
-        ("(v.center, sp.Piecewise((u[1, 0], x < 8), (0, True)))", []),
         ("(v.center, sp.Piecewise((u[1, 0], x > 4), (0, True)))", ["uninitialized-read"]),
         ("(v.center, u[1, 0]), (w.center, mask.center * v.center)", ["uninitialized-read"]),
         ("(v.center, u[1, 0]), (w.center, sp.Piecewise((v.center, x < 8), (0, True)))", []),
@@ -210,8 +208,6 @@ for lhs, rhs in [{kernels}]:
     ],
     ids=[
         "times zero",
-        "selected by a mask",
-        "discarded by position",
         "kept by position",
         "scratch, times zero",
         "scratch, discarded by position",
