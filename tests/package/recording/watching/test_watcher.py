@@ -215,7 +215,8 @@ def test_a_debugger_sees_each_step_and_leaves_the_watcher_working():
                 seen.append(arrays[0][5, 5])
     finally:
         sys.settrace(tracer)
-        del counting  # The debugger keeps this frame, and the handling would keep the patches.
+        # The debugger outlives the test, and the handling would keep the patches in.
+        counting = debugger.curframe_locals = None
     assert "(Pdb) 20\n" in shown.getvalue() and seen == [10, 20, 30, 40, 50, 60]
 
 
