@@ -131,15 +131,15 @@ class _Connector:
         for frame in self._loops:
             inside = dict.fromkeys(cards_in(frame.items))
             arriving = [arrow for card in inside for arrow in into[card]]
-            carried = defaultdict(list)
-            for arrow in arriving:
-                if arrow.loop == frame.number:
-                    carried[self._key(arrow.name)].append(arrow.name)
+            passing = [a for a in arriving if a.tail not in inside or a.loop == frame.number]
+            carried: dict[Hashable, list[Name]]
+            carried = {self._key(a.name): [] for a in passing if a.loop == frame.number}
+            for arrow in passing:
+                carried.get(self._key(arrow.name), []).append(arrow.name)
             tops = {key: self._array_card(CARRIED, names, inside) for key, names in carried.items()}
             frame.items[:0] = tops.values()
-            for arrow in arriving:
-                top = tops.get(self._key(arrow.name))
-                if top and (arrow.tail not in inside or arrow.loop == frame.number):
+            for arrow in passing:
+                if top := tops.get(self._key(arrow.name)):
                     del into[arrow.head][arrow]
                     into[top][replace(arrow, head=top)] = None
                     into[arrow.head][Arrow(top, arrow.head, arrow.name)] = None

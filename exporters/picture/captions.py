@@ -85,7 +85,7 @@ class Captions:
         verb = legible(kind_and_verb(made[0][0])[1])
         if views := [op for each in made for op in each if isinstance(op, ops.View)]:
             verb = "script reads"
-            if any(view.changed for view in views):
+            if any(view.changed or view.stored is not ops.Stored.UNKNOWN for view in views):
                 verb = "script writes"
             elif any(view.unseen for view in views):
                 verb = "script accesses"

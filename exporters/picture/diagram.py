@@ -170,7 +170,8 @@ class _Arranger:
         for run in runs(items):
             if isinstance(frame := run[0], Frame):
                 words, box = self._words.of_frame(frame, around), frame.box
-                inside = self._parts(frame.items, around if box.place is None else box, True)
+                within, computes = box if box.place else around, bool(self._kernels(frame.items))
+                inside = self._parts(frame.items, within, in_order=computes)
                 kind = box.kind.value
                 parts.append(
                     Section(words.title, inside, frame.number, kind, words.lines, words.mark)

@@ -206,7 +206,9 @@ def _legend(diagram: Diagram) -> str:
     lines = ["Ops run from top to bottom. An arrow carries an array's values; sizes are per call."]
     if any(link.loop is not None for link in diagram.links):
         lines.append("A dashed arrow leads to the next iteration.")
-    rows = [[_table([swatches.values()], 'border="0" cellspacing="3"')]] if swatches else []
+    margin = [" "] * max(4 - len(swatches), 0)  # Graphviz stretches all cells to the text's width.
+    cells = [*margin, *swatches.values(), *margin]
+    rows = [[_table([cells], 'border="0" cellspacing="3"')]] if swatches else []
     return f"<{_table(rows + [[_text(line, 9, style.FAINT)] for line in lines])}>"
 
 

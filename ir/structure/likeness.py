@@ -45,9 +45,8 @@ class Likeness:
         arrays = ((self.one_of(o.array) if takes_turns else o.array, o.side) for o in operands)
         if isinstance(op, ops.Launch):
             return op.kernel.name, *arrays
-        what = op.what if isinstance(op, ops.HostCall | ops.Opaque | ops.CustomData) else None
         kind: object = type(op)
-        return kind, what, isinstance(op, ops.CustomData) and op.name, *arrays
+        return kind, _detail(op), *arrays
 
     def one_of(self, array: str) -> str:
         """The same name for all arrays that take turns."""
@@ -58,6 +57,17 @@ class Likeness:
     def _join(self, first: str, second: str) -> None:
         if (first := self.one_of(first)) != (second := self.one_of(second)):
             self._stands_for[second] = first
+
+
+def _detail(op: ops.Op) -> Hashable:
+    match op:
+        case ops.CustomData():
+            return op.what, op.name
+        case ops.HostCall() | ops.Opaque():
+            return op.what
+        case ops.Exchange():
+            return op.kernel
+    return None
 
 
 def _loops_around(site: ops.Site) -> list[tuple[str, int]]:
