@@ -127,6 +127,8 @@ def calls_of(function: Box) -> str:
 def line_of(site: Site, said: Site | None = None) -> str:
     """Its line. If that is not in the script's own file, the line there that led to it comes first,
     unless the reader has just been told of a line, `said`, in the same file."""
+    if site.caller is None:
+        return format_site(site)
     chain = site.chain()
     entry = next(each for each in reversed(chain) if each.file == chain[0].file)
     if entry is site or (said and site.file in (said.file, *(s.file for s in said.chain()))):

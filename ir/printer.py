@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import PurePath
 from typing import TypeAlias, assert_never
 
@@ -60,8 +61,13 @@ def format_scalar(value: Scalar) -> str:
 def format_site(site: ops.Site) -> str:
     if cell := re.fullmatch(r"In ?\[(\d+)\]", site.file):  # as IPython names a notebook's cells
         return f"cell {cell[1]}, line {site.line}"
-    name = PurePath(site.file).name
-    return f"{name if name.isprintable() else repr(name)}:{site.line}"
+    return f"{_file_name(site.file)}:{site.line}"
+
+
+@cache
+def _file_name(path: str) -> str:
+    name = PurePath(path).name
+    return name if name.isprintable() else repr(name)
 
 
 def format_bytes(count: float) -> str:

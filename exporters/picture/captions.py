@@ -60,8 +60,9 @@ class Captions:
         return Caption(_title_of(box), _on_few_lines(facts, source), mark=frame.mark)
 
     def of_card(self, card: Card, around: Box | None) -> Caption:
-        made = [self._excerpt.ops[index] for index in card.ops]
-        where = self._where(self._excerpt.where_of(card.ops), around)
+        positions = card.ops
+        made = [self._excerpt.ops[index] for index in positions]
+        where = self._where(self._excerpt.where_of(positions), around)
         if card.kind in (CALL, RECURSION):
             return self._of_call(card, where, around)
         if not made:
@@ -74,7 +75,7 @@ class Captions:
         lines = self._lines([entry.site for entry in card.entries], around)
         if card.kind == FOLD:
             return Caption(f"{counted(len(made), 'op')}, folded", _joined(*_kinds(made), [lines]))
-        facts = [*_facts([self._excerpt.described[index] for index in card.ops]), where]
+        facts = [*_facts([self._excerpt.described[index] for index in positions]), where]
         times = max(entry.times for entry in card.entries)
         if times > 1 and times != len({each.handling for op in made for each in arrays_of(op)}):
             facts.append(f"{times:,} times")

@@ -27,6 +27,7 @@ from graphdh.exporters.picture.flows import Flows
 from graphdh.exporters.picture.links import Link, links_of
 from graphdh.exporters.picture.marks import Marks
 from graphdh.exporters.picture.rows import rows_of
+from graphdh.ir.collector import without_collection
 from graphdh.ir.dataflow import Graph, rolled_graph
 from graphdh.ir.ops import Launch
 from graphdh.ir.program import Program
@@ -99,6 +100,7 @@ class Diagram:
                 yield upper[(len(upper) - 1) // 2], lower[(len(lower) - 1) // 2]
 
 
+@without_collection()
 def diagram_of(
     program: Program,
     figure: Figure = WHOLE_RUN,

@@ -65,17 +65,19 @@ class Flows(Cursor):
         self._unplaced: dict[int, list[_Run]] = defaultdict(list)
         self._renamings: defaultdict[Buffer, list[tuple[_Run, Name] | None]] = defaultdict(list)
         """Each swap of a buffer with the name that it gave; None for a rebinding."""
-        found = list(self._dependencies())
+        self._orders: list[tuple[_Run | None, _Run]] = []
+        """Pairs that must keep their order, though no value flows."""
+        found = list(self._values())
         self.finish()
         met = set()
-        for source, target, name, renamings in found:
-            hop = self._hop(source, target, name)
-            if renamings is None:
-                if hop.tail and not hop.loop:
-                    self._wait(hop.head, hop.tail)
-            elif hop not in met:
+        for source, target, name, swaps in found:
+            if (hop := self._hop(source, target, name)) not in met:
                 met.add(hop)
-                self.ways.append(list(self._way(source, target, name, renamings)))
+                self.ways.append(list(self._way(source, target, name, swaps)) if swaps else [hop])
+        for source, target in self._orders:
+            earlier, place, loop = self._ends(source, target)
+            if earlier and not loop:
+                self._wait(place, earlier)
 
     def _wait(self, place: Place, earlier: Place) -> None:
         """An op that gets no card of its own hands on what it waits for."""
@@ -90,8 +92,8 @@ class Flows(Cursor):
         for run in self._unplaced.pop(index, ()):
             run.when = when
 
-    def _dependencies(self) -> Iterator[tuple[_Run | None, _Run, Name, _Swaps | None]]:
-        """The last part is None unless a value flows; else the swaps that it passes."""
+    def _values(self) -> Iterator[tuple[_Run | None, _Run, Name, _Swaps]]:
+        """Each writer and reader of a value, the name that it is read by, and the swaps between."""
         names = self._names
         hazards = Hazards[_Run](names.__getitem__)
         executions = Numbering(self._places.body).executions(names, sampled=True)
@@ -100,21 +102,21 @@ class Flows(Cursor):
             self._unplaced[run.index].append(run)
             self.move(run.index)
             found = hazards.step(run, op)
+            orders = (each for each in found if each.operand and each.kind not in _FLOWS)
+            self._orders += ((source, run) for source in dict.fromkeys(e.source for e in orders))
             for each in _from_last_writer(found) if isinstance(op, View) else found:
-                if each.operand is None:
+                if each.operand is None or each.kind not in _FLOWS:
                     continue
                 name = Name(each.operand.handling, each.operand.array, each.operand.side)
-                if each.kind not in _FLOWS:
-                    yield each.source, run, name, None
-                elif (buffer := names[each.operand]).origin is not Origin.INDEX_LIST:
-                    for source in self._writers(each, name):
+                if (buffer := names[each.operand]).origin is not Origin.INDEX_LIST:
+                    for source in self._writers(each):
                         if run.index in self._hidden:
                             run.passes_on.setdefault(name.array, {})[source] = None
                         else:
                             yield source, run, name, self._swaps(source, each.operand, buffer)
             self._note_names(run, op)
 
-    def _writers(self, dependency: Dependency[_Run], name: Name) -> list[_Run | None]:
+    def _writers(self, dependency: Dependency[_Run]) -> list[_Run | None]:
         source = dependency.source
         if source is None or source.index not in self._hidden:
             return [source]
@@ -157,8 +159,13 @@ class Flows(Cursor):
         yield self._hop(source, target, name)
 
     def _hop(self, source: _Run | None, target: _Run, name: Name) -> Hop:
+        tail, head, loop = self._ends(source, target)
+        return Hop(tail, head, name, loop)
+
+    def _ends(self, source: _Run | None, target: _Run) -> tuple[Place | None, Place, Place | None]:
+        """Their places, and the loop that went round in between."""
         if source is None:
-            return Hop(None, self._places.paths[target.index][-1], name, None)
+            return None, self._places.paths[target.index][-1], None
         shared, loop = 0, None
         for (visit, laps), (other, its_laps) in zip(source.when, target.when, strict=False):
             if visit is not other:
@@ -167,11 +174,13 @@ class Flows(Cursor):
             if laps != its_laps:
                 loop = visit.place
                 break
-        return Hop(self._end(source, shared), self._end(target, shared), name, loop)
+        return self._end(source, shared), self._end(target, shared), loop
 
     def _end(self, run: _Run, shared: int) -> Place:
         """Seen from a level of a recursion, all deeper ones are at the recursive call."""
         path = self._places.paths[run.index]
+        if not any(path[-1].levels):
+            return path[-1]
         return next((place for place in path[shared:] if place.again), path[-1])
 
 

@@ -111,17 +111,17 @@ class _Router:
 
     def _of_op(self, op: Op) -> Route:
         what = self._likeness(op)
-        if op.site is None:
+        if (site := op.site) is None:
             return [Leg(Kind.OP, what, what=what)]
-        if op.site.place not in self._ways:
-            self._ways[op.site.place] = self._way_to(op.site)
-        way, last = self._ways[op.site.place]
+        if not (site.column or site.caller or site.inside):  # It was not recorded with its way.
+            return [Leg(Kind.OP, (site.file, site.line, what), site, site.line, what=what)]
+        if site.place not in self._ways:
+            self._ways[site.place] = self._way_to(site)
+        way, last = self._ways[site.place]
         return [*way, replace(last, key=(last.key, what), what=what)]
 
     def _way_to(self, site: Site) -> tuple[Route, Leg]:
         way: Route = []
-        if not (site.column or site.caller or site.inside):  # It was not recorded with its way.
-            return way, Leg(Kind.OP, (site.file, site.line), site, site.line)
 
         def add(leg: Leg) -> None:
             way.append(self._legs.setdefault((way[-1] if way else None, leg.key), leg))
