@@ -23,7 +23,7 @@ from graphdh.ir.words import counted
 
 class Excerpt:
     def __init__(self, program: Program, figure: Figure) -> None:
-        self.program = program = with_arguments_kept(by_name(program))
+        program = with_arguments_kept(by_name(program))
         self.figure, self.outline, self.labels = figure, Outline(program), ArrayLabels(program)
         self.ops = self.outline.ops
         self.hidden: set[int] = set()

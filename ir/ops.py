@@ -103,6 +103,11 @@ class Site:
     caller: Site | None = field(default=None, compare=False, repr=False)
     """The user's line that called that function."""
 
+    @property
+    def has_way(self) -> bool:
+        """Whether it was recorded with its callers and constructs, as none of format 1 was."""
+        return bool(self.column or self.caller or self.inside)
+
     def chain(self) -> list[Site]:
         """Its callers from the outermost on, and then itself."""
         sites = [self]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, pairwise, product
@@ -28,7 +28,6 @@ from graphdh.exporters.picture.links import Link, links_of
 from graphdh.exporters.picture.marks import Marks
 from graphdh.exporters.picture.rows import rows_of
 from graphdh.ir.collector import without_collection
-from graphdh.ir.dataflow import Graph, rolled_graph
 from graphdh.ir.ops import Launch
 from graphdh.ir.program import Program
 from graphdh.ir.structure import Box, BoxKind, repeated_boxes
@@ -65,18 +64,14 @@ class Section:
 
 @dataclass(frozen=True)
 class Diagram:
-    program: Program
-    """What it shows, with names in place of bound buffers where that is possible."""
     figure: Figure
     whole: Section
     notes: tuple[str, ...]
     captions: dict[Card, Caption]
     """Every card, from the top row to the bottom one."""
     links: list[Link]
-
-    @cached_property
-    def graph(self) -> Graph:
-        return rolled_graph(self.program)
+    reads: Iterable[tuple[int, int]]
+    """The positions of each op that writes a value and of each that reads it."""
 
     @cached_property
     def marks(self) -> Marks:
@@ -133,7 +128,7 @@ def diagram_of(
         total = counted(sum(len(card.ops) for card in row_of), "op")
         notes.append(f"Too long to draw whole: {hidden:,} of its {total} are folded.")
     captions = {card: arranger.captions[card] for card in row_of}
-    return Diagram(excerpt.program, figure, whole, tuple(notes), captions, links)
+    return Diagram(figure, whole, tuple(notes), captions, links, flows.reads)
 
 
 class _Arranger:
@@ -186,8 +181,6 @@ class _Arranger:
 
     def _is_main(self, item: Item) -> bool:
         """Whether it is or has a loop that calls a kernel."""
-        if isinstance(item, Card):
-            return bool(item.same_as and item.same_as.kind is BoxKind.LOOP)
         loops: list[Item] = [each for each in frames_in([item]) if each.box.kind is BoxKind.LOOP]
         return bool(self._kernels(loops))
 

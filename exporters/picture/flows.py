@@ -59,6 +59,8 @@ class Flows(Cursor):
         super().__init__(places)
         self.ways: list[list[Hop]] = []
         """Each from a writer, through any swaps, to a reader."""
+        self.reads: dict[tuple[int, int], None] = {}
+        """The positions of each writer and reader of a value."""
         self.awaited: defaultdict[Place, set[Place]] = defaultdict(set)
         """What each place must follow within one iteration, because of an array."""
         self._hidden, self._names = hidden, Names()
@@ -102,6 +104,8 @@ class Flows(Cursor):
             self._unplaced[run.index].append(run)
             self.move(run.index)
             found = hazards.step(run, op)
+            read = (e.source for e in found if e.kind is Kind.READ_AFTER_WRITE and e.source)
+            self.reads.update(((source.index, run.index), None) for source in read)
             orders = (each for each in found if each.operand and each.kind not in _FLOWS)
             self._orders += ((source, run) for source in dict.fromkeys(e.source for e in orders))
             for each in _from_last_writer(found) if isinstance(op, View) else found:

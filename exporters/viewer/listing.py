@@ -13,13 +13,10 @@ from graphdh.exporters.viewer.catalogue import Catalogue, Entry
 from graphdh.ir import ops, rates
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.dataflow.attributes import describe, kind_and_verb, named_in_label
-from graphdh.ir.dataflow.executions import Execution, Outline
-from graphdh.ir.dependences.order import Hazards, Kind
 from graphdh.ir.printer import format_scalar
 from graphdh.ir.program import Program, walk
 from graphdh.ir.renaming import renamed
 from graphdh.ir.resolve import Names
-from graphdh.ir.structure.likeness import is_bookkeeping
 from graphdh.ir.words import printable
 
 
@@ -39,7 +36,7 @@ class Listing:
             self.ids.append(number)
             _add(self.entries[number], op, count)
             self._names.apply(op)
-        self._link(program)
+        self._link(diagram)
 
     def of(self, positions: Iterable[int]) -> list[int]:
         """The entries of these ops, each once."""
@@ -78,14 +75,10 @@ class Listing:
             "visits": launch and launch.visits,
         }
 
-    def _link(self, program: Program) -> None:
-        """Give each entry the `sources` whose values it reads. They flow past bookkeeping."""
-        names = Names()
-        hazards = Hazards[Execution](names.__getitem__)
-        for run in Outline(program.body).executions(names, sampled=True):
-            for kind, source, *_ in () if is_bookkeeping(run.op) else hazards.step(run, run.op):
-                if source and kind is Kind.READ_AFTER_WRITE:
-                    _include(self.entries[self.ids[run.index]], "sources", self.ids[source.index])
+    def _link(self, diagram: Diagram) -> None:
+        """Give each entry the `sources` whose values it reads."""
+        for writer, reader in diagram.reads:
+            _include(self.entries[self.ids[reader]], "sources", self.ids[writer])
 
 
 def _new_buffer(op: ops.Op) -> Buffer | None:

@@ -5,6 +5,7 @@ that writes a file in every 250th step rolls into several, and one that swaps tw
 half as many iterations. Pictures and listings are made from an `Outline` instead.
 
     routes      each op's site ─► the calls and loops that lead to it, and its `likeness`
+    guessing    loops for the routes of an old trace, whose sites have none
     placing     the routes ─► a tree of places; `drift` says which ops have none of their own
     cursor      follows the ops through that tree, and sees where a loop goes round
     counting    how often each place is reached, and in which iterations

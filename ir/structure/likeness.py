@@ -72,7 +72,7 @@ def _detail(op: ops.Op) -> Hashable:
 
 def _loops_around(site: ops.Site) -> list[tuple[str, int]]:
     """Of a site that was recorded without them, its own line, which may run a time loop."""
-    return site.loops() if site.column else [(site.file, site.line)]
+    return site.loops() if site.has_way else [(site.file, site.line)]
 
 
 def is_bookkeeping(op: ops.Op) -> bool:

@@ -171,7 +171,9 @@ class Outline:
             BoxKind.LOOP,
             self._inside(place.children, within),
             " › ".join(filter(None, (each.leg.header for each in headers))),
-            leg.site and replace(leg.site, line=leg.line, text=leg.header or leg.site.text),
+            replace(leg.site, line=leg.line, text=leg.header)
+            if leg.site and leg.header
+            else leg.site,
             counter,
             (fewest * weight, most * weight),
             in_all=len(headers) > 1,

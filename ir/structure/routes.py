@@ -8,7 +8,7 @@ sites show no loop that explains a loop of the IR, that loop itself is put on th
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import takewhile
@@ -16,6 +16,7 @@ from typing import TypeAlias
 
 from graphdh.ir.ops import Construct, Loop, Node, Op, Site, Syntax
 from graphdh.ir.program import walk
+from graphdh.ir.structure.guessing import Guess, call_key, guessed_loops
 from graphdh.ir.structure.likeness import Likeness, is_bookkeeping
 
 
@@ -87,10 +88,12 @@ class _Router:
         self._legs: dict[tuple[Leg | None, Hashable], Leg] = {}
         """Routes that start alike start with the same objects."""
         self._ways: dict[str, tuple[Route, Leg]] = {}
+        self._guessed: tuple[Leg, Guess] | None = None
+        """The loop that the ops at hand are taken to be in, though their sites have none."""
 
     def routes(self, body: Sequence[Node], cyclic: bool = False) -> list[Route]:
-        """An op that is adrift is put next to the one after it."""
-        parts = [self._of_loop(n) if isinstance(n, Loop) else [self._of_op(n)] for n in body]
+        """An op that is adrift is put next to the one after it. A loop's body is `cyclic`."""
+        parts = list(self._parts(body) if cyclic else self._outermost_parts(body))
         adrift = [all(self._is_adrift(op) for op, _ in walk((node,))) for node in body]
         anchors = [part for part, drifts in zip(parts, adrift, strict=True) if not drifts]
         following = anchors[0 if cyclic else -1][0] if anchors else None
@@ -100,6 +103,18 @@ class _Router:
             elif following:
                 parts[at] = [self._beside(op, following) for op, _ in walk(body[at : at + 1])]
         return [route for part in parts for route in part]
+
+    def _parts(self, nodes: Sequence[Node]) -> Iterator[list[Route]]:
+        return (self._of_loop(n) if isinstance(n, Loop) else [self._of_op(n)] for n in nodes)
+
+    def _outermost_parts(self, body: Sequence[Node]) -> Iterator[list[Route]]:
+        done = 0
+        for guess in guessed_loops(body, self._likeness):
+            yield from self._parts(body[done : guess.nodes.start])
+            self._guessed = Leg(Kind.LOOP, guess.nodes), guess
+            yield from self._parts(body[guess.nodes.start : guess.nodes.stop])
+            self._guessed, done = None, guess.nodes.stop
+        yield from self._parts(body[done:])
 
     def _beside(self, op: Op, route: Route) -> Route:
         """It stays outside a loop of the IR that follows it."""
@@ -113,8 +128,13 @@ class _Router:
         what = self._likeness(op)
         if (site := op.site) is None:
             return [Leg(Kind.OP, what, what=what)]
-        if not (site.column or site.caller or site.inside):  # It was not recorded with its way.
-            return [Leg(Kind.OP, (site.file, site.line, what), site, site.line, what=what)]
+        if not site.has_way:
+            key = call_key(op, self._likeness)
+            if self._guessed is None:
+                return [Leg(Kind.OP, key, site, site.line, what=what)]
+            loop, guess = self._guessed
+            branches = (Construct(Syntax.BRANCH, 0),) * (key in guess.occasional)
+            return [loop, Leg(Kind.OP, key, site, 0, branches, what)]
         if site.place not in self._ways:
             self._ways[site.place] = self._way_to(site)
         way, last = self._ways[site.place]

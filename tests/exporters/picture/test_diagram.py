@@ -167,9 +167,7 @@ def test_a_short_loop_stays_whole_between_long_stretches():
 def test_every_op_is_on_one_card_and_only_carried_arrows_lead_up(program, max_cards):
     drawing = diagram_of(program, max_cards=max_cards)
     drawn = sorted(index for card in drawing.captions for index in card.ops)
-    executions = sum(drawing.graph.nodes[f"op{index}"]["count"] for index in drawn)
-    assert drawn == list(range(len(drawn)))
-    assert executions == sum(times for _, times in walk(program.body))
+    assert drawn == list(range(len(list(walk(program.body)))))
     assert sum(bool(card.ops) for card in drawing.captions) <= max_cards
     row = {card: number for number, cards in enumerate(drawing.whole.rows()) for card in cards}
     for link in drawing.links:

@@ -13,6 +13,7 @@ from support.stories import story
 import graphdh
 from graphdh.ir import trace_file
 from graphdh.ir.ops import Loop, Site
+from graphdh.ir.program import Program
 from graphdh.ir.structure import Outline, entries_in
 
 STEP = ["exchange", "kernel", "swap"]
@@ -235,6 +236,24 @@ def test_what_the_optimiser_moves_out_of_a_loop_stands_outside_it(sim):
 
 def test_without_callers_the_loops_are_those_of_the_ir():
     assert story(sketches.with_output()) == [{"20": [{"100": STEP}, "gather_array"]}]
+
+
+def test_without_callers_the_copies_of_a_step_are_still_one_loop(sim):
+    def stripped(node):
+        if isinstance(node, Loop):
+            return replace(node, body=tuple(map(stripped, node.body)))
+        return replace(node, site=Site(node.site.file, node.site.line))
+
+    for step in range(400):
+        sim.step()
+        if step % 25 == 0:
+            sim.dh.max("u")
+        if step % 150 == 149:
+            sim.dh.min("u")
+    old = Program(tuple(map(stripped, sim.dh.graph().program.body)))
+    (loop,) = story(old)
+    assert loop["400"][:3] == STEP
+    assert {"every 25 steps": ["max"]} in loop["400"]
 
 
 def test_a_billion_steps_are_counted_without_being_followed():
