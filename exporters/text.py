@@ -84,7 +84,7 @@ class _Listing:
             return text
         named = around.site.chain() if around and around.site else []
         callers = [format_site(each) for each in reversed(site.chain()[:-1]) if each not in named]
-        remark = format_site(site) + f" (from {', '.join(callers)})" * bool(callers)
+        remark = format_site(site) + f" (from {', '.join(dict.fromkeys(callers))})" * bool(callers)
         return beside(text, remark + f"  {printable(header)}" * bool(header))
 
 

@@ -92,7 +92,7 @@ class Outline:
         if place.leg.is_loop and self._repeats(place, around):
             before, after = self._move_out(place)
             if loop := self._loop(place, within):
-                return [(mark, item) for item in (*before, loop, *after)]
+                return [(mark, item) for item in [*before, loop, *after]]
         elif place.kind is Kind.CALL and (function := self._function(place, within)):
             return [(mark, function)]
         children = place.children
@@ -104,10 +104,10 @@ class Outline:
                 entry.site = place.leg.site
         return marked
 
-    def _move_out(self, loop: Place) -> tuple[list[Entry], list[Entry]]:
+    def _move_out(self, loop: Place) -> tuple[list[Item], list[Item]]:
         """The ops that an optimiser has put before the loop, and after it."""
-        before: list[Entry] = []
-        after: list[Entry] = []
+        before: list[Item] = []
+        after: list[Item] = []
         for leaf in loop.seldom:
             presence = self._counts.presence[loop, leaf]
             if not presence.gaps and (
@@ -229,6 +229,8 @@ class Outline:
             calls += sum(self._counts.visits[each] for each in _below(place) if each.again is place)
             around = around._replace(recursion=place)
         items = self._inside(place.children, around._replace(runs=calls))
+        if len(items) == 1 and isinstance(only := items[0], Box) and only.kind is BoxKind.FUNCTION:
+            return replace(only, site=place.leg.site)  # This one is a wrapper, as of a decorator.
         levels = len(place.levels) if recurses else 1
         return Box(
             BoxKind.FUNCTION, items, name, place.leg.site, place, (calls, calls), levels=levels

@@ -221,6 +221,15 @@ def test_a_wrapper_for_one_call_gives_way_to_the_line_that_calls_it(sim):
     assert (first.site.text, second.site.text) == ("reduce(sim.dh.max)", "reduce(sim.dh.min)")
 
 
+def test_a_function_that_only_calls_another_gets_no_box(sim):
+    def wrapper():
+        sim.step()
+
+    for _ in range(5):
+        wrapper()
+    assert story(sim.dh) == [{"5": CALLED}]
+
+
 def test_what_the_optimiser_moves_out_of_a_loop_stands_outside_it(sim):
     sim.dh.add_array("w")
     fixed = sim.dh.synchronization_function(["w"])
