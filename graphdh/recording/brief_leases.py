@@ -26,7 +26,7 @@ from graphdh.recording.buffers import Buffers, Names
 from graphdh.recording.call import Call
 from graphdh.recording.call_log import CallLog
 from graphdh.recording.instructions import Epoch, InstructionCache
-from graphdh.recording.leases import Leases, Taking
+from graphdh.recording.leases import Leased, Leases, Taking
 from graphdh.recording.memory import BufferMemory, Taken
 from graphdh.recording.sites import user_frame
 from graphdh.recording.stores import NO_STORES, Ahead
@@ -68,6 +68,8 @@ class BriefLeases:
         self._nodes = 0
         self._values: dict[BufferMemory, HostArray] | None = None
         """Under `check`: those from before the script could write."""
+        self._merged: dict[Hashable, list[Leased]] = {}
+        """Under `check`: by a node and its arrays, which it keeps alive until `let_go`."""
 
     def give(
         self,
@@ -92,8 +94,8 @@ class BriefLeases:
             ahead = stores.constant or stores.find(frame, buffer, memory.array, view)
         if check != (self._values is not None):
             self.hand_over()
-            self._values, self.node = {} if check else None, _Node()
-            self.root = self.node
+            self._values = {} if check else None
+            self._start_new_tree()
         may_last = memory.exposed or memory in self._leases.open or len(self.taken) > _MOST_TAKEN
         if check and stores and not (ahead.at_once or taking.is_followed):
             self._leases.follow_stores(taking)
@@ -159,9 +161,16 @@ class BriefLeases:
             if memory.leased:
                 self.hand_over()
                 return
-        if (views := self.node.views) is None:
-            views = self._leases.views_for(self.taken, self._values)
-            self.node.views = views if self._values is None else None
+        if self._values is not None:
+            key = id(self.node), *[memory.identity for memory, _, _ in self.taken]
+            if (merged := self._merged.get(key)) is None:
+                merged = self._merged[key] = self._leases.merged(self.taken, check=True)
+            views = [self._leases.view_of_ended(each, self._values[each.memory]) for each in merged]
+        elif self.node.views is None:
+            merged = self._leases.merged(self.taken, check=False)
+            views = self.node.views = [self._leases.view_of_ended(each, None) for each in merged]
+        else:
+            views = self.node.views
         for view in views:
             self._log.append(view)
         self.forget()
@@ -177,8 +186,17 @@ class BriefLeases:
         if self._values:
             self._values.clear()
         if self._nodes > _MOST_NODES:
-            self.root, self._nodes = _Node(), 0
+            self._start_new_tree()
         self.node = self.root
+
+    def let_go(self) -> None:
+        """Of all arrays but those taken since the last call."""
+        self._merged.clear()
+
+    def _start_new_tree(self) -> None:
+        self.node = self.root = _Node()
+        self._nodes = 0
+        self._merged.clear()
 
 
 def _are_writable(views: list[HostArray]) -> bool:

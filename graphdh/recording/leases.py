@@ -59,7 +59,7 @@ class Taking:
 
 
 @dataclass(slots=True)
-class _Leased:
+class Leased:
     """A buffer that the script can see, or could since the last op on it."""
 
     memory: BufferMemory
@@ -108,7 +108,7 @@ class Leases:
         self, buffers: Buffers, calls: KnownCalls, log: CallLog, quiet: QuietArrays
     ) -> None:
         self._buffers, self._calls, self._log, self._quiet = buffers, calls, log, quiet
-        self.open: dict[BufferMemory, _Leased] = {}
+        self.open: dict[BufferMemory, Leased] = {}
         self._due: dict[ReferenceType[BufferMemory], object] = {}
         self._serials = count()
         self._wraps = HandWraps()
@@ -139,29 +139,37 @@ class Leases:
         taking.is_followed = True
         WATCHER.report_stores(self._note_store, user_frame().f_code)
 
-    def views_for(
-        self,
-        ended: Iterable[tuple[BufferMemory, Taking, Ahead]],
-        values: Mapping[BufferMemory, HostArray] | None,
-    ) -> list[Call]:
-        """What `settle` would record for these leases, which began and ended since the last op."""
-        found: dict[BufferMemory, _Leased] = {}
+    def merged(
+        self, ended: Iterable[tuple[BufferMemory, Taking, Ahead]], check: bool
+    ) -> list[Leased]:
+        """What needs a `View`, of leases that began and ended since the last op."""
+        found: dict[BufferMemory, Leased] = {}
         for memory, taking, ahead in ended:
-            found[memory] = self._taken(found.get(memory), memory, taking, ahead, values)
-        return [self._view(leased, ()) for leased in found.values() if leased.writable]
+            found[memory] = self._taken(
+                found.get(memory), memory, taking, ahead, {} if check else None
+            )
+        return [leased for leased in found.values() if leased.writable]
+
+    def view_of_ended(self, leased: Leased, values: HostArray | None) -> Call:
+        """What `settle` would record. Under `check`, `values` are those from before the lease."""
+        leased.values = values
+        try:
+            return self._view(leased, ())
+        finally:
+            leased.values = None
 
     def _taken(
         self,
-        leased: _Leased | None,
+        leased: Leased | None,
         memory: BufferMemory,
         taking: Taking,
         ahead: Ahead,
         values: Mapping[BufferMemory, HostArray] | None,
-    ) -> _Leased:
+    ) -> Leased:
         _, site, writable = taking.taken
         if leased is None:
             stores = StoreLog(memory.buffer, memory.array)
-            leased = _Leased(memory, site, writable, next(self._serials), stores)
+            leased = Leased(memory, site, writable, next(self._serials), stores)
         if writable:
             leased.take(site, ahead, check=values is not None)
         if values and leased.values is None:
@@ -247,12 +255,12 @@ class Leases:
             each.accessed = each.is_idle = True
         return [each.memory for each in found]
 
-    def _use_quietly(self, leased: _Leased) -> None:
+    def _use_quietly(self, leased: Leased) -> None:
         leased.is_idle = False
         self._quiet.arrays[leased.memory] = partial(self._before_access, leased)
         self._quiet.may_wait = True
 
-    def _before_access(self, leased: _Leased) -> None:
+    def _before_access(self, leased: Leased) -> None:
         """Its `View` comes before the next op of any kind, while no call waits yet."""
         if self.open.get(leased.memory) is leased:
             leased.accessed, self._due[ref(leased.memory)] = True, None
@@ -317,7 +325,7 @@ class Leases:
     def forget_all(self) -> None:
         self.open.clear()
 
-    def _concerned(self, memories: list[BufferMemory | None]) -> list[_Leased]:
+    def _concerned(self, memories: list[BufferMemory | None]) -> list[Leased]:
         """Those of these memories that are leased, and those that are due, oldest first."""
         for key in list(self._due) if self._due else ():
             if (memory := key()) in self.open:
@@ -327,7 +335,7 @@ class Leases:
         found = [self.open[each] for each in self.open.keys() & memories]
         return sorted(found, key=attrgetter("serial")) if len(found) > 1 else found
 
-    def _watch(self, leased: _Leased) -> None:
+    def _watch(self, leased: Leased) -> None:
         """Leave it alone until a lease ends. If others live then, one of those is watched."""
         key = ref(leased.memory)
         self._due.pop(key, None)
@@ -335,7 +343,7 @@ class Leases:
         if not leased.memory.leased:  # the last lease ended just now
             self._due[key] = None
 
-    def _view(self, leased: _Leased, just_taken: Sequence[BufferMemory]) -> Call:
+    def _view(self, leased: Leased, just_taken: Sequence[BufferMemory]) -> Call:
         memory, buffer = leased.memory, leased.memory.buffer
         changed, mirrored, matched, ghosts = None, EMPTY, EMPTY, NOT_COMPARED
         line, is_marked = None, False

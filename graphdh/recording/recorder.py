@@ -463,12 +463,14 @@ class Recorder:
         self._runner.forget()
 
     def _forget_shortcuts(self) -> None:
+        self._brief.let_go()
         self._runner.forget()
         if self._deferral:
             self._deferral.forget()
 
     def let_go(self, memory: BufferMemory) -> None:
         """It has no name in its container any more."""
+        self._brief.let_go()
         self.execution.forget()
         if memory.exposed:  # No lease will end to say that it is the script's alone.
             self._leases.forget(memory)

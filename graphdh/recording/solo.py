@@ -37,9 +37,9 @@ class _Solo:
     def run(self, **scalars: Scalar) -> None:
         solos, call, start = self._solos, self._call, perf_counter()
         if rerun := self._rerun:
-            if scalars != self._scalars or 0 in scalars.values():  # -0.0 equals 0.0
+            if scalars and (scalars != self._scalars or 0 in scalars.values()):  # -0.0 equals 0.0
                 self._scalars = scalars
-                rerun.run.sites = [Values(sorted([*call.op.scalars, *scalars.items()]), False)]
+                rerun.run.sites = [Values(sorted((*call.op.scalars, *scalars.items())), False)]
             solos.driver.run_again(rerun)
         elif call.count < self._next_try or scalars != call.scalars_at(call.count):
             self._on_stock(**scalars)

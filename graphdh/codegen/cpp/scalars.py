@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import struct
-
 import numpy as np
 
 from graphdh.ir.kernel import Role, Source
@@ -12,7 +10,6 @@ from graphdh.planning.fragment import SlotValues
 from graphdh.planning.stage import Stage
 
 WORD = 8
-_FLOAT = np.dtype("f8")
 
 
 def scalar_types(stage: Stage, source: Source | None = None) -> dict[str, np.dtype[np.generic]]:
@@ -27,8 +24,6 @@ def scalar_types(stage: Stage, source: Source | None = None) -> dict[str, np.dty
 
 def scalar_rows(site: SlotValues, types: dict[str, np.dtype[np.generic]]) -> bytes:
     """A word for each scalar, with the value in its first bytes; a row for each execution."""
-    if not site.varies and all(map(_FLOAT.__eq__, types.values())):  # as in most short runs
-        return struct.pack(f"{len(types)}d", *[value for _, value in site.values()])
     columns = [np.asarray(value).astype(types[name]) for name, value in site.values()]
     if not site.varies:
         return b"".join([column.tobytes().ljust(WORD, b"\0") for column in columns])

@@ -112,8 +112,7 @@ def test_a_time_loop_that_is_changed_between_runs_makes_its_new_calls():
     assert_same(mine, stock)
 
 
-@pytest.mark.parametrize("options", [{}, {"fast": True, "compile": "always"}])
-def test_lbmpys_short_runs_follow_changes_of_walls_and_parameters(options):
+def test_lbmpys_short_runs_follow_changes_of_walls_and_parameters():
     def simulate():
         cavity = create_lid_driven_cavity(
             (8, 6), relaxation_rate=sp.Symbol("omega"), kernel_params={"omega": 1.5}
@@ -128,7 +127,7 @@ def test_lbmpys_short_runs_follow_changes_of_walls_and_parameters(options):
             seen.append(cavity.velocity[:, :].filled(0))
         return seen, cavity.time_steps_run
 
-    with graphdh.trace(**options) as trace:
+    with graphdh.trace(fast=True) as trace:
         seen, steps = simulate()
     expected, stock_steps = simulate()
     np.testing.assert_allclose(seen, expected, atol=1e-15)

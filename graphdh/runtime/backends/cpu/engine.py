@@ -28,6 +28,7 @@ _BRIEF = 200_000
 _LONGEST_SWEEP = 0.4
 """In seconds, where the loop may have to stop."""
 _ALL_WORK = 1 << 62
+_NO_RUN: tuple[object, object, Action] = None, None, lambda: None
 _RESHAPED = "an array has changed its shape or strides; make a new one instead"
 
 
@@ -107,6 +108,8 @@ class TunedEngine(Engine):
         self._tuners: dict[tuple[int, bool, int], Tuner] = {}
         self._written = {buffer for stage in graph.stages for buffer in stage.written}
         self._padding_failed = False
+        self._last = _NO_RUN
+        """The addresses and the strategy of the last run if that was short, and what made it."""
 
     def bind(self, run: Run) -> list[Action]:
         assert self._runtime
@@ -116,15 +119,21 @@ class TunedEngine(Engine):
 
     def _run(self, run: Run, addresses: list[int], total: int, tuner: Tuner) -> None:
         """A run that is too short for any change of strategy takes few steps of Python."""
-        runtime, job, strategy = self._runtime, self._job, self._forced or tuner.strategy
-        assert runtime
-        job.start(run.rounds, run.sites)
-        if strategy.padded or run.stop or Threads.barred or total > tuner.budget:
-            self._run_in_parts(run, addresses, total, tuner)
-            return
-        Threads.used |= strategy.threads > 1
-        layout, start = self._plain.point_to(addresses), perf_counter()
-        runtime.advance(job.address, layout, strategy_words(strategy), _ALL_WORK)
+        strategy = self._forced or tuner.strategy
+        self._job.start(run.rounds, run.sites)
+        last_addresses, last_strategy, advance = self._last
+        if addresses is not last_addresses or strategy is not last_strategy or Threads.barred:
+            self._last = _NO_RUN
+            if strategy.padded or run.stop or Threads.barred or total > tuner.budget:
+                self._run_in_parts(run, addresses, total, tuner)
+                return
+            assert self._runtime
+            Threads.used |= strategy.threads > 1
+            arguments = self._job.address, self._plain.point_to(addresses), strategy_words(strategy)
+            advance = partial(self._runtime.advance, *arguments, _ALL_WORK)
+            self._last = addresses, strategy, advance
+        start = perf_counter()
+        advance()
         seconds = perf_counter() - start
         if not self._forced:  # The system counts the other threads' time too coarsely for this.
             tuner.report(total, seconds, busy=seconds * strategy.threads)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +46,7 @@ class _Header(ctypes.Structure):
     )
 
 
+_VARIES = attrgetter("varies")
 _EMPTY_STREAM = (0, 0, 1)
 """Stream 0, for the stages that take no scalars: one row of no width."""
 
@@ -65,6 +68,8 @@ class Job:
         self._counts = words(self._loops)
         self._streams = words(_EMPTY_STREAM * streams)
         self._stream_numbers: list[int] = []
+        self._packer: struct.Struct | None = None
+        """While `_scalars` has one row of floats for each slot: the quick way to fill it."""
         self._scalars = words(())
         self._state = words([0] * (1 + len(self._loops) + streams))
         self._state_bytes = memoryview(self._state).cast("B")
@@ -97,6 +102,10 @@ class Job:
             self._counts[self._open_loop] = rounds
         if self._slots and sites is not self._sites:
             self._sites = sites
+            if self._packer and not any(map(_VARIES, sites)):
+                values = [value for slot in self._slots for _, value in sites[slot].values()]
+                self._packer.pack_into(self._scalars, 0, *values)
+                return
             blocks, streams, first = list[bytes](), list(_EMPTY_STREAM), 0
             for slot, types in self._slots.items():
                 blocks.append(scalar_rows(sites[slot], types))
@@ -108,6 +117,9 @@ class Job:
                 self._scalars = (ctypes.c_int64 * first)()
                 self._header.scalars = ctypes.addressof(self._scalars)
             memoryview(self._scalars).cast("B")[:] = b"".join(blocks)
+            kinds = [kind for types in self._slots.values() for kind in types.values()]
+            is_plain = first == len(kinds) and all(kind == np.float64 for kind in kinds)
+            self._packer = struct.Struct(f"{first}d") if is_plain else None
 
     def rewind(self) -> None:
         """Let a finished job run again. Its scalars go on from where they were."""
