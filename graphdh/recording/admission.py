@@ -79,6 +79,8 @@ class Admission:
         """The calls of the present stretch that were too few to be replayed."""
         self._accesses: dict[Call | None, _Tally] = {}
         """By the first call of the stretch that the access ends."""
+        self._is_native = False
+        """Whether it has a kernel that runs natively although it does not wait."""
         self._queued = 0
         """The calls of the present stretch that have waited."""
         self._cuts: dict[Call | None, _Tally] = {}
@@ -107,6 +109,7 @@ class Admission:
             if (gain := call.gain) < accounts[BUDGET]:
                 accounts[BUDGET] -= gain
                 self._in_between += 1
+                self._is_native = self._is_native or (call.is_heavy and call.may_run_alone)
                 return False
             self._is_brief, self._brief[self._first], self._in_between = False, 0, 0
         if accounts[IN_STRETCH]:  # Those calls should have waited too.
@@ -124,12 +127,14 @@ class Admission:
     def _end_stretch(self) -> None:
         accounts = self._accounts
         accounts[BEGUN] = accounts[IN_STRETCH] = self._in_between = self._queued = 0
-        accounts[BUDGET], self._first = accounts[FULL_BUDGET], None
+        accounts[BUDGET], self._first, self._is_native = accounts[FULL_BUDGET], None, False
 
     def _take_in_gates(self) -> None:
         """Charge the calls that they have run to what last made calls run at once."""
         if tally := self.disorder or self._last_access:
-            tally.calls += int(self._accounts[CALLS])
+            calls = int(self._accounts[CALLS])
+            tally.accesses += calls * tally.accesses // max(tally.calls, 1)
+            tally.calls += calls
         self._accounts[CALLS] = 0
 
     def note_queue(self, calls: int, is_brief: bool) -> None:
@@ -149,6 +154,8 @@ class Admission:
         self._report(self.disorder)
 
     def note_host_access(self) -> None:
+        if self._is_native:
+            self._queued, self._in_between = self._queued + self._in_between, 0
         if self._in_between:
             tally = self._accesses.get(self._first) or self._new_access_tally(self._accesses)
             tally.calls += self._in_between
@@ -161,6 +168,9 @@ class Admission:
             tally = self._cuts.get(self._first) or self._new_access_tally(self._cuts)
             tally.calls += self._queued
             tally.accesses += 1
+            if self._is_native and tally.accesses == _ACCESSES_IN_A_LOOP:
+                self._take_in_gates()
+                self._last_access = tally
         self._end_stretch()
 
     def _new_access_tally(self, known: dict[Call | None, _Tally]) -> _Tally:
