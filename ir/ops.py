@@ -432,6 +432,8 @@ class View(_OnTarget):
     other side, whether or not the array is periodic."""
     written_at: Site | None = None
     """The last line that was seen to store through it. A held view then has that as its `site`."""
+    first_change: Region = EMPTY
+    """Where one op stands for all of a loop's steps: the cells that changed first, if few."""
     spares_ghosts: bool = False
     """Whether the script is known not to have stored into a ghost cell since the allocation."""
 

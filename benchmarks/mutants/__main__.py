@@ -89,7 +89,7 @@ def outcomes(script, on_gpu, checked):
 
 
 def study(name, path, on_gpu, folder):
-    """Gives (mutant, whether it is harmful, the codes found) for those that run."""
+    """Gives (mutant, how much its result changes, the codes found) for those that run."""
     tree = ast.parse(path.read_text())
     found = mutants(tree)
     if not on_gpu:  # A transfer does nothing there.
@@ -101,8 +101,14 @@ def study(name, path, on_gpu, folder):
     if codes[None]:
         raise AssertionError(f"{name} itself gets {codes[None]}")
     for number in sorted(results.keys() - {None}):
-        harmful = not np.array_equal(results[number], results[None], equal_nan=True)
-        yield found[number], harmful, codes[number]
+        yield found[number], change(results[number], results[None]), codes[number]
+
+
+def change(result, right):
+    """The largest difference, as a share of the largest value. It is 0 only for equal results."""
+    if result.shape != right.shape or not np.isfinite(result).all():
+        return np.inf
+    return abs(result - right).max() / abs(right).max()
 
 
 def main(wanted):
@@ -115,10 +121,13 @@ def main(wanted):
         for name, path, on_gpu in subjects():
             if wanted and not any(part in name for part in wanted):
                 continue
-            for mutant, harmful, codes in study(name, path, on_gpu, Path(folder)):
+            for mutant, size, codes in study(name, path, on_gpu, Path(folder)):
+                harmful = bool(size)
                 tally.update([(mutant.kind, harmful, bool(codes)), ("all", harmful, bool(codes))])
                 if harmful != bool(codes):
-                    verdict = "missed" if harmful else f"alarm ({', '.join(sorted(codes))})"
+                    verdict = (
+                        f"missed ({size:.0e})" if harmful else f"alarm ({', '.join(sorted(codes))})"
+                    )
                     print(
                         f"{verdict}: {name}, line {mutant.line}: {mutant.description}", flush=True
                     )

@@ -75,6 +75,12 @@ def _compared(now: HostArray, before: HostArray, buffer: Buffer) -> tuple[Region
     return changed, Region.union(mirrored)
 
 
+def few_changes(now: HostArray, before: HostArray, buffer: Buffer) -> Region:
+    """The cells that differ, unless those are more than an eighth."""
+    differ = _components_first((now != before) & ((now == now) | (before == before)), buffer)
+    return _region(differ) if 8 * np.count_nonzero(differ) < differ.size else EMPTY
+
+
 def matching(memory: BufferMemory, other: BufferMemory, *, partly: bool) -> Region:
     """The cells that have the same values on both sides: all or none, unless `partly`."""
     ours, theirs = _bits(memory), _bits(other)

@@ -20,8 +20,10 @@ from graphdh.ir.ops import Launch, Site, View
 from graphdh.ir.region import EMPTY
 from graphdh.recording.array_table import ArrayTable
 from graphdh.recording.call import Call
+from graphdh.recording.evidence import few_changes
 from graphdh.recording.foreign import Part, whole_of
 from graphdh.recording.hand_wraps import HandWraps, changed_parts, equal_parts, unequal_parts
+from graphdh.recording.stores import StoreLog
 
 _LEAST_SHARE = 1 / 8
 """A smaller part of a buffer, such as one step of a history, is not worth comparing all of it."""
@@ -74,7 +76,7 @@ class ForeignWrites:
             now, copy = on_host(wholes[buffer]), self._copies_of(buffer).get(buffer)
             if op.changed is not None and buffer in self._met and not _is_same(now, copy):
                 if in_loop:
-                    view.op = replace(op, held=False, changed=None)
+                    view.op = _once_written(op, wholes[buffer], copy)
                 else:
                     set_up.append(self._table.call(View(buffer, buffer.cells, mirrored_along=())))
             if ghosts := self._ghost_layers(buffer, now, copy):
@@ -114,6 +116,17 @@ def _wholes(arrays: Mapping[Part, Array]) -> dict[Buffer, Array]:
         for part, array in arrays.items()
         if math.prod(array.shape) * array.dtype.itemsize >= _LEAST_SHARE * part.buffer.nbytes
     }
+
+
+def _once_written(view: View, whole: Array, copy: HostArray | None) -> View:
+    """The view of a loop in which the script has just changed the array for the first time."""
+    view, buffer = replace(view, held=False, changed=None), view.effects[0].buffer
+    if copy is None or buffer.members or copy.shape != buffer.shape + buffer.value_shape:
+        return view
+    stores = StoreLog(buffer, whole)
+    stores.look_back()
+    cells = few_changes(on_host(whole), copy, buffer)
+    return replace(view, first_change=cells, written_at=stores.written_at if cells else None)
 
 
 def _is_same(now: HostArray, copy: HostArray | None) -> bool:

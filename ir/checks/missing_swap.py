@@ -74,7 +74,9 @@ def missing_swap(events: Sequence[Event], history: History) -> Iterator[Candidat
         calls.is_read |= calls.written.reads > 0
     for calls in flow.calls.values():
         source_shown, result_shown = (flow.is_shown(u, calls) for u in (calls.source, calls.result))
-        anything_shown = any(flow.is_shown(use, calls) for use in calls.event.uses)
+        anything_shown = any(
+            flow.is_shown(u, calls) or u.buffer in flow.held for u in calls.event.uses
+        )
         repeats = calls.repeats >= max(_LEAST_REPEATS, calls.count / 2) and calls.advances < 2
         unread = not (calls.is_read or calls.result.buffer in flow.held)
         stands_still = calls.streams or (source_shown and calls.source_advances < 2)
@@ -129,6 +131,8 @@ class _Flow:
         op, effect = event.op, use.effect
         if isinstance(op, ops.View) and op.held:
             self.held.add(use.buffer)
+            if op.wraps:  # an exchange by hand
+                self._last_boundary = event.position
         elif effect.may_read:
             self._version(use).reads += 1
             self._shown[use.buffer.handling, use.array] = event.position

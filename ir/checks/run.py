@@ -46,6 +46,7 @@ from graphdh.ir.checks.waste import REPEATED_WORK, WASTE, waste
 from graphdh.ir.checks.wording import describe_handlings
 from graphdh.ir.checks.wrapping import never_wrapped
 from graphdh.ir.checks.write_across_swap import write_across_swap
+from graphdh.ir.checks.write_to_old_array import write_to_old_array
 from graphdh.ir.checks.wrong_parity import wrong_parity
 from graphdh.ir.checks.wrong_side_swap import wrong_side_swap
 from graphdh.ir.errors import GraphdhError
@@ -70,6 +71,7 @@ CHECKS = (
     lost_write,
     uninitialized_read,
     write_across_swap,
+    write_to_old_array,
     parallel_race,
     non_finite,
     missing_swap,

@@ -41,8 +41,13 @@ class _Write:
     is_read: bool = False
 
     @property
-    def is_kept(self) -> bool:
+    def is_held(self) -> bool:
         return isinstance(self.event.op, ops.View) and self.event.op.held
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether a swap came between taking the array and writing it."""
+        return self.is_held and self.event.uses[0].array != self.meant
 
 
 class _Attention(NamedTuple):
@@ -51,6 +56,7 @@ class _Attention(NamedTuple):
     stored: Region = EMPTY
     """The cells into which the script may have stored."""
     is_taken: bool = False
+    """Whether the script has had it, or read it."""
     kernel: str | None = None
     """The last that filled it."""
 
@@ -69,19 +75,10 @@ def write_across_swap(events: Sequence[Event], history: History) -> Iterator[Can
         writes.step(event)
     losses = [loss for loss in writes.losses if not loss.write.is_read]
     # A script that loses its writes under the right name too does not count on them.
-    careless = {
-        loss.use.buffer.handling
-        for loss in losses
-        if loss.write.is_kept and loss.write.event.uses[0].array == loss.write.meant
-    }
-    for loss in losses:
-        write, buffer = loss.write, loss.use.buffer
-        if loss.is_renamed and not (write.is_kept and buffer.handling in careless):
-            yield _in_container(loss, history)
-        elif buffer.origin is Origin.FOREIGN and writes.is_read_at_times(write, buffer):
-            cause = "the line always writes this array, which the kernel reads only in some steps"
-            remedy = "write through the variable that holds the kernel's input in this step"
-            yield _candidate(loss, cause, remedy, loss.overwriter.op)
+    careless = {e.use.buffer.handling for e in losses if e.write.is_held and not e.is_renamed}
+    for loss in (each for each in losses if each.is_renamed):
+        if not (loss.write.is_held and loss.use.buffer.handling in careless):
+            yield _candidate(loss, history)
 
 
 class _Writes:
@@ -89,18 +86,10 @@ class _Writes:
 
     def __init__(self) -> None:
         self.losses: list[_Loss] = []
-        self._read: dict[tuple[ops.Site | None, Buffer], Region] = {}
         self._names = Names()
         self._pending: dict[Buffer, _Write] = {}
         self._taken: dict[Buffer, tuple[str, ops.Op]] = {}
         self._attention: dict[Buffer, _Attention] = {}
-
-    def is_read_at_times(self, write: _Write, buffer: Buffer) -> bool:
-        """Whether its line, in other steps, writes the same few cells and those are read."""
-        op = write.event.op
-        read = self._read.get((op.site, buffer), EMPTY)
-        is_few = 8 * write.cells.size < buffer.inner.size
-        return isinstance(op, ops.View) and is_few and write.cells <= read
 
     def step(self, event: Event) -> None:
         op = event.op
@@ -117,7 +106,9 @@ class _Writes:
                 write = self._pending.get(use.buffer)
                 if write and (op.unseen or write.cells & use.effect.may_read):
                     write.is_read = True
-                    self._read[write.event.op.site, use.buffer] = write.cells
+                if isinstance(op, ops.HostCall):
+                    known = self._attention.get(use.buffer, _Attention())
+                    self._attention[use.buffer] = known._replace(is_taken=True)
             for use in (each for each in event.uses if each.effect.may_write):
                 self._overwrite(event, use)
         self._names.apply(op)
@@ -129,10 +120,10 @@ class _Writes:
             write.is_read = True
         if view.writable and not (view.held and buffer in self._taken):
             self._taken[buffer] = use.array, view
-        stored, is_taken, kernel = self._attention.get(buffer, _Attention())
+        stored, _, kernel = self._attention.get(buffer, _Attention())
         unchanged_store = view.unseen or (view.stored is not ops.Stored.UNKNOWN and not changed)
         stored = buffer.cells if unchanged_store else stored | changed
-        self._attention[buffer] = _Attention(stored, is_taken or not view.held, kernel)
+        self._attention[buffer] = _Attention(stored, True, kernel)
         if changed:
             self._pending[buffer] = _Write(event, changed, *self._taken[buffer])
 
@@ -163,7 +154,7 @@ class _Writes:
             self.losses.append(_Loss(write, event, use, is_renamed=True))
 
 
-def _in_container(loss: _Loss, history: History) -> Candidate:
+def _candidate(loss: _Loss, history: History) -> Candidate:
     write, swap = loss.write, history.last_swap(loss.use, loss.overwriter)
     blamed = swap.op if swap else None
     renamed = f"the swap {at(blamed)} has made that array {loss.use.array!r}"
@@ -173,18 +164,14 @@ def _in_container(loss: _Loss, history: History) -> Candidate:
     else:
         cause = f"before anything reads it, {renamed}"
         remedy = f"swap {just_after(loss.overwriter.op)} instead, before any further write"
-    return _candidate(loss, cause, remedy, blamed)
-
-
-def _candidate(loss: _Loss, cause: str, remedy: str, caused_by: ops.Op | None) -> Candidate:
-    write, kernel = loss.write, loss.overwriter.op
+    kernel = loss.overwriter.op
     finding = write.event.finding(
-        "lost-write" if write.is_kept or not loss.is_renamed else "missing-swap",
+        "lost-write" if write.is_kept else "missing-swap",
         write.meant,
         f"what {actor(write.event.op)} writes for {write.meant!r} is overwritten unread, by "
         f"{actor(kernel)} {at(kernel)}",
         cause=cause,
-        caused_by=caused_by,
+        caused_by=blamed,
         cells=f"cells lost: {describe_cells(write.cells, loss.use.buffer)}",
         help=remedy,
     )

@@ -39,6 +39,8 @@ def test_a_fault_gives_its_marked_finding_alone_and_its_fix_gives_none(script, r
     marks = [(n, re.search(r"# finding: (\S+) (\S+)", line)) for n, line in lines]
     expected = [(*mark.groups(), str(script), n) for n, mark in marks if mark]
 
+    if script.stem == "view_across_swap" and sys.version_info < (3, 12):
+        pytest.skip("only the line watcher tells which line writes a kept array")
     found = record(script).check().at_least("warning")
     assert [(e.code, e.file, e.line) for e in found] == [(c, *at) for c, _, *at in expected]
     for finding, (_, arrays, *_) in zip(found, expected, strict=True):

@@ -1,5 +1,6 @@
 """missing-swap, and lost-write across a swap."""
 
+import sys
 import time
 import timeit
 from functools import cache
@@ -177,6 +178,44 @@ def test_a_kept_array_is_the_spare_after_an_odd_number_of_swaps(steps, expected)
     field[4, 3] += 1.0
     step(dh)
     assert found(dh) == expected
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the line watcher needs Python 3.12")
+def test_a_write_through_a_kept_array_is_reported_at_its_own_line():
+    dh = start()
+    field = dh.cpu_arrays["u"]
+    for _ in range(10):
+        field[4, 3] += 1.0
+        dh.run_kernel(kernel("smooth"))
+        dh.swap("u", "v")
+    (error,) = dh.graph().check().errors
+    assert (error.site.text, error.count) == ("field[4, 3] += 1.0", 5)
+    assert error.cells == "cells lost: inner cells [4:5, 3:4]"
+
+
+@pytest.mark.parametrize("follows", [False, True])
+def test_a_variable_that_does_not_follow_the_swap_of_bare_arrays_loses_its_writes(follows):
+    a, b, smooth = np.ones((10, 8)), np.ones((10, 8)), kernel("smooth")
+    field = a
+    with graphdh.trace(check=True) as trace:
+        for _ in range(10):
+            if follows:
+                field = a
+            field[4, 3] += 1.0
+            smooth(u=a, v=b)
+            a, b = b, a
+    errors = [(each.code, each.site.text) for each in trace.graph().check().errors]
+    assert errors == [("lost-write", "field[4, 3] += 1.0")] * (not follows)
+
+
+def test_a_fixed_value_may_be_written_into_both_bare_arrays():
+    a, b = np.ones((10, 8)), np.ones((10, 8))
+    with graphdh.trace(check=True) as trace:
+        for _ in range(10):
+            a[4, 3] = b[4, 3] = 9.0
+            kernel("smooth")(u=a, v=b)
+            a, b = b, a
+    assert found(trace) == []
 
 
 def test_a_source_that_is_added_between_the_kernel_and_the_swap_is_lost():
