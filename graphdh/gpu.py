@@ -14,6 +14,7 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
+from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,11 +34,13 @@ OPEN_CAPTURES: set[int] = set()
 @lru_cache(maxsize=256)
 def _cupy_for(kind: type) -> Cupy | None:
     """The module whose arrays are of this class, if that is CuPy."""
-    for each in kind.__mro__:
-        module = sys.modules.get(each.__module__)
-        if module and vars(module).get("ndarray") is each and "cuda" in vars(module):
-            return module
-    return None
+    return next(filter(None, map(_defining, kind.__mro__)), None)
+
+
+def _defining(kind: type) -> Cupy | None:
+    module = sys.modules.get(kind.__module__)
+    names = vars(module) if isinstance(module, ModuleType) else {}
+    return module if names.get("ndarray") is kind and "cuda" in names else None
 
 
 class Gpu(NamedTuple):
@@ -69,6 +72,17 @@ class Gpu(NamedTuple):
 def is_on_gpu(value: object) -> bool:
     """Whether it is an array of CuPy's."""
     return _cupy(value) is not None
+
+
+def is_plain(value: object) -> bool:
+    """Whether it is an array of CuPy's, and of no subclass. It keeps no other class alive."""
+    return _defining(type(value)) is not None
+
+
+def is_in_own_memory(array: GpuArray) -> bool:
+    """Whether CuPy has allocated it, and not borrowed it by address or through DLPack."""
+    kind, borrowed = type(array.data.mem), _cupy(array).cuda.UnownedMemory
+    return kind is not borrowed and kind.__module__ == borrowed.__module__
 
 
 def gpu_of(array: GpuArray) -> Gpu | None:

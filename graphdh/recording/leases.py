@@ -189,7 +189,7 @@ class Leases:
         opposite = [*map(self._buffers.on_other_side, touched)] if check else []
         quiet = self._quiet.arrays
         if unproven := [each for each in touched if each in self.open and not quiet.get(each)]:
-            if any(in_host_memory(e.array) is not None and not e.is_private for e in unproven):
+            if not all(each.is_private for each in unproven):
                 WATCHER.stop()  # It may be a quiet array under another name.
                 quiet, watch = self._quiet.arrays, False
         elif not self._due and all(each in quiet or each not in self.open for each in opposite):

@@ -80,9 +80,7 @@ class BufferMemory:
     @property
     def is_private(self) -> bool:
         """Whether only the script's own statements can reach it, and no other buffer shares it."""
-        if not self.exposed:
-            return isinstance(self.array, np.ndarray)
-        return is_private(self.array) and len(self._on_same_root) == 1
+        return not self.exposed or (is_private(self.array) and len(self._on_same_root) == 1)
 
     @property
     def oldest_lease(self) -> Taken | None:
@@ -167,7 +165,9 @@ BARE_ROOTS: WeakValueDictionary[int, object] = WeakValueDictionary()
 
 
 def is_private(array: Array) -> bool:
-    """Whether it is an ordinary array in NumPy's own memory: not mapped, shared or borrowed."""
+    """Whether it is an ordinary array in its library's memory: not mapped, shared or borrowed."""
+    if gpu.is_plain(array):
+        return gpu.is_in_own_memory(array)
     root = root_of(array)
     own = isinstance(root, np.ndarray) and root.flags.owndata
     return own and type(array) is np.ndarray and array.flags.writeable

@@ -22,7 +22,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Protocol, TypeVar
 from weakref import WeakSet
 
-from graphdh.arrays import Array, in_host_memory
+from graphdh.arrays import Array
 from graphdh.gpu import catching_up
 from graphdh.ir.buffer import Buffer, Operand
 from graphdh.ir.observations import Observations
@@ -326,8 +326,7 @@ class Recorder:
             return False
         for part, array in arrays.items():
             if not self.foreign.is_private(array, part):
-                if in_host_memory(array) is not None:
-                    WATCHER.stop()  # It may be a quiet array under another name.
+                WATCHER.stop()  # It may be a quiet array under another name.
                 return False
         return self.quiet.watch()
 

@@ -40,7 +40,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Cells:
-    """A NumPy array that may be held. Without `dimensions`, it may be a copy or a number too."""
+    """An array that may be held. Without `dimensions`, it may be a copy or a number too."""
 
     dimensions: int | None
 

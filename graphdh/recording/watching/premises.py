@@ -30,6 +30,7 @@ from weakref import proxy, ref
 
 import numpy as np
 
+from graphdh import gpu
 from graphdh.recording.gates.shortcuts import ungated
 from graphdh.recording.memory import is_apart_from_kernels
 from graphdh.recording.watching.kinds import (
@@ -152,6 +153,8 @@ def shape_of(value: Any) -> object:
         if value.dtype.hasobject:
             return UNKNOWN
         return PLAIN if is_apart_from_kernels(value) else _cells(value.ndim)
+    if gpu.is_plain(value):
+        return _cells(None)  # Even one cell of it is a view.
     if kind is slice:
         parts = value.start, value.stop, value.step
         return SLICE if all(type(each) in SIMPLE_TYPES for each in parts) else UNKNOWN

@@ -24,6 +24,7 @@ import graphdh
 from graphdh.codegen.cuda import units
 from graphdh.codegen.cuda.grids import grid_for_box
 from graphdh.device.work import CARDS
+from graphdh.recording.watching.watcher import WATCHER
 from graphdh.runtime.backends.cuda import self_check
 from graphdh.runtime.backends.cuda.graphs import Launcher
 
@@ -47,6 +48,11 @@ def graphs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Launcher, "_captured", lambda it: found.append(it._rounds[0]) or capture(it))
         yield found
+
+
+def adding_one():
+    u, v = ps.fields("u, v: double[2D]")
+    return ps.create_kernel(ps.Assignment(v.center, u.center + 1), target=GPU).compile()
 
 
 def strategies(trace):
@@ -204,6 +210,40 @@ def test_bare_arrays_views_and_every_reduction_run_as_a_graph(gpu):
     with gpu.stock():
         np.testing.assert_allclose(ours, run(), rtol=1e-3)
     assert executed(trace)["native_kernel_calls"] >= 22
+
+
+@pytest.mark.skipif(not WATCHER.is_possible, reason="needs sys.monitoring")
+@pytest.mark.parametrize("how", ["bare", "held", "passed"])
+def test_a_plain_loop_waits_until_the_script_uses_its_arrays(gpu, how):
+    with gpu.fast() as trace:
+        dh, kernel, seen = GpuCounting().dh, adding_one(), []
+        u, v = (gpu.cupy.zeros((10, 10)) if how == "bare" else dh.gpu_arrays[n] for n in "uv")
+        cell = u[4, 4]
+        for step in range(1, 241):
+            if how == "held":
+                dh.run_kernel(kernel)
+                dh.swap("u", "v")
+            else:
+                kernel(u=u, v=v)
+            u, v = v, u
+            if step % 80 == 0:
+                seen.append(float(cell))
+                u[...] = 0
+    assert seen == [80, 80, 80]
+    assert executed(trace)["native_kernel_calls"] >= 230 > 3 * executed(trace)["device_launches"]
+
+
+def test_a_borrowed_alias_sees_each_call_on_a_bare_array(gpu):
+    with gpu.fast():
+        kernel, cupy = adding_one(), gpu.cupy
+        u, v, w = (cupy.zeros((10, 10)) for _ in "uvw")
+        memory = cupy.cuda.UnownedMemory(u.data.ptr, u.nbytes, None)
+        alias = cupy.ndarray(u.shape, u.dtype, cupy.cuda.MemoryPointer(memory, 0))
+        for _ in range(20):
+            kernel(u=u, v=v)
+            kernel(u=v, v=u)
+            kernel(u=alias, v=w)
+        assert float(w[4, 4]) == 41
 
 
 @needs_flow

@@ -6,6 +6,8 @@ import pytest
 from support.devices import gpu  # noqa: F401
 from support.simulations import GpuCounting, executed, fallbacks
 
+from graphdh.recording.watching.watcher import WATCHER
+
 # ruff: noqa: F811
 MODES = pytest.mark.parametrize(
     "options", [{}, {"check": True}, {"fast": True}, {"fast": True, "compile": "always"}], ids=str
@@ -33,7 +35,7 @@ def test_the_script_captures_steps_into_a_graph_of_its_own(gpu, options, time_lo
     assert not trace.graph().check().at_least("warning")
 
 
-def test_a_graph_of_the_scripts_is_named_as_the_reason_why_calls_run_at_once(gpu):
+def test_calls_run_before_a_graph_of_the_scripts_or_else_it_is_named_as_the_reason(gpu):
     with gpu.trace(fast=True) as trace, gpu.cupy.cuda.Stream() as stream:
         grid = GpuCounting()
         stream.begin_capture()
@@ -43,7 +45,7 @@ def test_a_graph_of_the_scripts_is_named_as_the_reason_why_calls_run_at_once(gpu
             grid.run(2)
             graph.launch()
         assert grid.count() == 80
-    assert "CUDA graph of the script's" in fallbacks(trace)[0]
+    assert WATCHER.is_possible or "CUDA graph of the script's" in fallbacks(trace)[0]
 
 
 def test_a_graph_of_cupys_own_operations_on_a_view_keeps_its_place_among_the_calls(gpu):
