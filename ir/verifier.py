@@ -174,6 +174,9 @@ def _launch_fault(op: ops.Launch) -> str | None:
         return "visits a negative number of cells"
     if len(space) > MAX_AXES or any(a.step > 1 and len(a) > MAX_STRIDED_CELLS for a in space):
         return f"sweeps past the limit of {MAX_AXES} axes, or of 2**22 cells on one with a step"
+    for each in filter(None, (*op.boundaries, op.applies)):
+        if each.cells and any(len(step) != each.cells.dimensions for step in each.directions):
+            return "has boundaries whose directions do not fit their cells"
     for window in (argument.window for argument in op.arguments if argument.window):
         if len(window.shape) != len(window.strides) or min(window.shape, default=0) < 0:
             return "is given a view whose shape is negative or does not match its strides"

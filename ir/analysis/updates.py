@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from graphdh.ir.analysis.sweep import Points, points, reached, reaching
 from graphdh.ir.body.tree import Body
 from graphdh.ir.buffer import Buffer, Origin
+from graphdh.ir.errors import Unanalysable
 from graphdh.ir.indexing.grid import Grid
 from graphdh.ir.indexing.terms import FALSE, UNKNOWN, Term, all_of, component, number
 from graphdh.ir.indexing.touches import Location, Touches, touches
@@ -148,8 +149,11 @@ class _Call(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _from_body(body: Body, call: _Call) -> tuple[tuple[Update, ...], tuple[Choice, ...]]:
-    visits = _Visits(_touches(body), call, {each.result for each in body.reductions})
-    return tuple(visits.updates()), tuple(visits.choices())
+    try:
+        visits = _Visits(_touches(body), call, {each.result for each in body.reductions})
+        return tuple(visits.updates()), tuple(visits.choices())
+    except (Unanalysable, LookupError, ValueError, RecursionError):
+        return (), ()  # A saved trace's body may not fit its arguments. The footprint still holds.
 
 
 _touches = lru_cache(maxsize=256)(touches)

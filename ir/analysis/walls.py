@@ -1,13 +1,8 @@
-"""Which wall cells hold what their boundaries would store in them now.
+"""Finds the kernels that read wall cells which lack their boundary's values.
 
 A *wall kernel* is one that writes for no cell of the domain: only ghost cells, obstacles, or slots
-of populations that come from outside. What it stored is a `Setting`, which goes out of date when
-the cells that it was computed from change. A constant has no such cells.
-
-                               wall   domain
-    u[0] = u[1]                 a     a b c d        a setting of u[0], from u[1]
-    a sweep writes u            a     e f g h        the setting is stale, and u[0] is *behind*
-    v[0,0] = u[-1,0] + ...                           a `Lapse`
+of populations that come from outside. `wall_state` follows what such kernels have set, and to read
+a setting that is out of date is a `Lapse`.
 
 Where no boundary has run there is no setting, only cells that are behind. To read those is a lapse
 if a boundary handling was told to set them, or if populations stream in from them. Otherwise they
@@ -22,54 +17,24 @@ from typing import NamedTuple
 
 from graphdh.ir import ops
 from graphdh.ir.analysis import sweep
-from graphdh.ir.analysis.halo import carried, halo_of
-from graphdh.ir.analysis.populations import layout_of, outside, slots_of, streaming_reach
-from graphdh.ir.analysis.updates import computed_from, updates
-from graphdh.ir.body.expressions import Type
+from graphdh.ir.analysis.halo import halo_of
+from graphdh.ir.analysis.populations import outside, slots_of, streaming_reach
+from graphdh.ir.analysis.wall_state import (
+    Setting,
+    WallState,
+    after_exchange,
+    after_sweep,
+    after_wall_kernel,
+    after_write,
+    has_conditions,
+    reads_flags,
+    with_setting,
+)
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.program import walk
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.renaming import renamed
 from graphdh.ir.resolve import Names
-
-
-class Setting(NamedTuple):
-    """The wall cells that one op was the last to set."""
-
-    by: ops.Op
-    current: Region
-    sources: tuple[tuple[int, int], ...] = ()
-    """For a kernel that computed them from the same buffer: the arguments read and written."""
-    stale: Region = EMPTY
-    stale_by: ops.Op | None = None
-
-    @property
-    def boundaries(self) -> ops.Boundaries | None:
-        return self.by.applies if isinstance(self.by, ops.Launch) else None
-
-    def computed_from(self, cells: Region) -> Region:
-        if not isinstance(launch := self.by, ops.Launch):
-            return EMPTY
-        return Region.union(computed_from(launch, read, cells, to) for read, to in self.sources)
-
-
-class WallState(NamedTuple):
-    """What is known of one buffer."""
-
-    settings: tuple[Setting, ...] = ()
-    applied: frozenset[ops.Boundaries] = frozenset()
-    """The boundary handlings that have run on it."""
-    behind: Region = EMPTY
-    """What the last write of the domain left out, and nothing has written since."""
-    behind_by: ops.Op | None = None
-    layout: sweep.Points = ()
-    """The slots in which that write left the populations."""
-    evolved: bool = False
-    """Whether its values come from a stencil, and so are no initial state."""
-
-    @property
-    def held(self) -> Region:
-        return Region.union(each.current for each in self.settings)
 
 
 class Lapse(NamedTuple):
@@ -98,7 +63,6 @@ class WallFacts(NamedTuple):
 
 
 _NOTHING_KNOWN = WallState()
-_FLAG_TYPES = {each.value for each in Type if each.is_integer or each is Type.BOOL}
 
 
 class Walls:
@@ -121,7 +85,7 @@ class Walls:
             source, target = (effect.buffer for effect in op.effects)
             self._states[target] = states[0] if source.cells is target.cells else _NOTHING_KNOWN
         elif isinstance(op, ops.Exchange):
-            self._states[op.effects[0].buffer] = _exchanged(op, states[0])
+            self._states[op.effects[0].buffer] = after_exchange(op, states[0])
         else:
             for effect in op.effects:
                 self._store(op, effect)
@@ -141,11 +105,11 @@ class Walls:
         for index, buffer in written:
             effect = launch.effects[index]
             if sets_walls:
-                self._states[buffer] = _set(launch, index, self[buffer])
+                self._states[buffer] = after_wall_kernel(launch, index, self[buffer])
             elif _sweeps(launch, effect, self[buffer]):
-                self._states[buffer] = _swept(launch, index, states)
+                self._states[buffer] = after_sweep(launch, index, states)
             else:
-                self._states[buffer] = _changed(
+                self._states[buffer] = after_write(
                     self[buffer], launch, effect.must_write, effect.may_write
                 )
         return WallFacts(states, lapses, sets_walls)
@@ -158,7 +122,7 @@ class Walls:
             may = buffer.cells if op.overwrites(buffer.cells) else op.changed
         if not may:
             return
-        state = _changed(self[buffer], op, must, may)
+        state = after_write(self[buffer], op, must, may)
         anew = 2 * may.size > buffer.cells.size and not op.unseen
         if anew:
             applied = state.applied if state.settings else frozenset()
@@ -167,7 +131,7 @@ class Walls:
         if stored is ops.Stored.ALL_WITH_WALLS or not (anew or stored is ops.Stored.ALL):
             # A store apart from that of the whole domain gives ghost cells values of their own.
             own = may - buffer.inner - buffer.borrowed - halo_of(buffer.mirrors).ghosts
-            state = _with_setting(state, Setting(op, own)) if own else state
+            state = with_setting(state, Setting(op, own)) if own else state
         if isinstance(op, ops.Launch) and op.applies:
             state = state._replace(applied=state.applied | {op.applies})
         awaits_boundaries = buffer in self._arrays and not state.applied
@@ -181,7 +145,7 @@ class Walls:
         buffer, reads = argument.effect.buffer, sweep.points(launch, argument, write=False)
         read = argument.effect.must_read if state.behind or state.settings else EMPTY
         visited = sweep.visited(launch, argument) if read and launch.obstacles else None
-        if visited and not _has_conditions(launch):
+        if visited and not has_conditions(launch):
             read &= sweep.reached(reads, visited - sweep.obstacles(launch, argument).at(0))
         missing = state.behind & read
         for setting in state.settings:
@@ -195,7 +159,12 @@ class Walls:
         for each in launch.boundaries:
             # A kernel that reads the flags may do the boundary's work itself.
             looks = any(effect.buffer.array == each.flags for effect in launch.effects)
-            if each.array in self._arrays.get(buffer, ()) and (reach or each not in state.applied):
+            is_its = each.array in self._arrays.get(buffer, ())
+            if (
+                is_its
+                and each.cells.dimensions == len(buffer.shape)
+                and (reach or each not in state.applied)
+            ):
                 linked = _linked(each, buffer.inner.at(0))
                 if not looks and (cells := missing & slots_of(linked, state.layout, buffer)):
                     yield Lapse(cells, state.behind_by, boundaries=each)
@@ -208,7 +177,7 @@ class Walls:
     def _reads_mask(self, launch: ops.Launch) -> bool:
         """Whether one of its inputs may mark solid cells, at which it turns populations back."""
         scalars = (e.buffer for e in launch.effects if e.may_read and e.buffer.components == 1)
-        return _reads_flags(launch) or any(not self[each].evolved for each in scalars)
+        return reads_flags(launch) or any(not self[each].evolved for each in scalars)
 
 
 def _handled_arrays(body: Iterable[ops.Node]) -> dict[Buffer, set[str]]:
@@ -244,127 +213,13 @@ def _sweeps(launch: ops.Launch, effect: ops.Effect, state: WallState) -> bool:
     return is_large and (not state.layout or len(components) == effect.buffer.components)
 
 
-def _set(launch: ops.Launch, index: int, state: WallState) -> WallState:
-    """After a wall kernel."""
-    effect, given = launch.effects[index], launch.applies
-    cells, applied, settings = effect.may_write, state.applied, state.settings
-    sources = [n for n, each in enumerate(launch.effects) if each.buffer == effect.buffer]
-    if given:
-        # What the handling set before its boundaries moved is part of the domain again.
-        former = {
-            each for each in applied if each.array == given.array and each.flags == given.flags
-        }
-        former.discard(given)
-        applied = applied - former | {given}
-        settings = tuple(each for each in settings if each.boundaries not in former)
-    else:
-        cells -= halo_of(effect.buffer.mirrors).ghosts  # `Validity` keeps track of those
-        if any(set(each.reads[index]) & set(each.writes[index]) for each in updates(launch)):
-            sources = []  # It advances the wall in time, as a radiating boundary does.
-    state = state._replace(
-        settings=settings, applied=applied, behind=state.behind - effect.may_write
-    )
-    return _with_setting(state, Setting(launch, cells, tuple((n, index) for n in sources)))
-
-
-def _swept(launch: ops.Launch, index: int, states: tuple[WallState, ...]) -> WallState:
-    """After a kernel that computes the domain. It may visit obstacles and ghost cells as well."""
-    argument, state = launch.arguments[index], states[index]
-    effect, buffer = argument.effect, argument.effect.buffer
-    layout, pointwise = layout_of(launch, argument), sweep.is_pointwise(launch)
-    inputs = [n for n, each in enumerate(launch.effects) if each.may_read]
-    evolved = any(
-        states[n].evolved or _moves_values(launch, launch.arguments[n], layout, buffer)
-        for n in inputs
-    )
-    # The wall cells that it overwrites with what is no wall value, and those that it passes on.
-    ruined = passed = EMPTY
-    if evolved and pointwise:
-        walls = effect.must_write - slots_of(sweep.domain(launch, argument), (), buffer)
-        ruined = walls
-        if any(states[n].settings for n in inputs):
-            unset = ((n, launch.effects[n].must_read - states[n].held) for n in inputs)
-            ruined &= Region.union(computed_from(launch, n, cells, index) for n, cells in unset)
-        passed = walls - ruined
-    elif evolved:
-        obstacles = sweep.obstacles(launch, argument).at(0)
-        ruined = effect.must_write & slots_of(obstacles, layout, buffer)
-
-    # A pointwise kernel may add zero to a constant, and one with a mask may leave it alone.
-    spares_constants = pointwise or _reads_flags(launch) or _has_conditions(launch)
-    changed, renewed = effect.must_write, effect.may_write - ruined
-    state = _changed(state, launch, changed, renewed, EMPTY if spares_constants else ruined)
-    state = state._replace(
-        behind=buffer.cells - renewed, behind_by=launch, layout=layout, evolved=evolved
-    )
-    return _with_setting(state, Setting(launch, passed)) if passed else state
-
-
-def _changed(
-    state: WallState, op: ops.Op, changed: Region, renewed: Region, ruined: Region = EMPTY
-) -> WallState:
-    """`changed` certainly has new values, and no fault is to be found with those of `renewed`."""
-    settings = []
-    for each in state.settings:
-        outdated = (each.current & (each.computed_from(changed) | ruined)) - renewed
-        current, stale = each.current - outdated - renewed, (each.stale - renewed) | outdated
-        by = op if outdated else each.stale_by
-        settings.append(each._replace(current=current, stale=stale, stale_by=by))
-    return state._replace(settings=_not_empty(settings), behind=state.behind - renewed)
-
-
-def _with_setting(state: WallState, new: Setting) -> WallState:
-    earlier = (
-        each._replace(current=each.current - new.current, stale=each.stale - new.current)
-        for each in state.settings
-    )
-    return state._replace(settings=_not_empty([*earlier, new]))
-
-
-def _exchanged(op: ops.Exchange, state: WallState) -> WallState:
-    """An exchange undoes a boundary handling's work unless it copies wall values over it."""
-    written, settings = op.effects[0].may_write, []
-    # What another rank sends may be a wall value.
-    received = Region.union(copy.destination for copy in op.copies if copy.peer is not None)
-    for each in state.settings:
-        lost = each.current & written if each.boundaries else EMPTY
-        lost = lost and lost - carried(op.copies, state.held) - received
-        stale, by = (each.stale - written) | lost, op if lost else each.stale_by
-        settings.append(each._replace(current=each.current - lost, stale=stale, stale_by=by))
-    return state._replace(settings=_not_empty(settings), behind=state.behind - written)
-
-
-def _not_empty(settings: Iterable[Setting]) -> tuple[Setting, ...]:
-    return tuple(each for each in settings if each.current or each.stale)
-
-
-def _moves_values(
-    launch: ops.Launch, source: ops.Argument, layout: sweep.Points, target: Buffer
-) -> bool:
-    """Whether the kernel reads a neighbour in `source`, or pushes its populations to one."""
-    if layout and source.effect.buffer.components == target.components:
-        return True
-    reads = (a for a in launch.kernel.stencil if a.field == source.field and not a.write)
-    return any(access.offset and any(access.offset) for access in reads)
-
-
 def _writes_populations(launch: ops.Launch, buffer: Buffer) -> bool:
     return any(e.may_write and e.buffer.components == buffer.components for e in launch.effects)
-
-
-def _reads_flags(launch: ops.Launch) -> bool:
-    return any(each.may_read and each.buffer.dtype in _FLAG_TYPES for each in launch.effects)
-
-
-def _has_conditions(launch: ops.Launch) -> bool:
-    return not all(access.certain for access in launch.kernel.stencil)
 
 
 @lru_cache(maxsize=64)
 def _linked(boundaries: ops.Boundaries, inner: Region) -> Region:
     """The boundaries' cells that lie next to a cell of the domain."""
-    if boundaries.cells.dimensions != inner.dimensions:
-        return EMPTY
     domain = inner - boundaries.cells
     return Region.union(boundaries.cells & domain.shifted(each) for each in boundaries.directions)
 

@@ -14,7 +14,8 @@ from graphdh.ir.analysis.sweep import is_pointwise, reached, reaching
 from graphdh.ir.analysis.taint import Taint, Taints
 from graphdh.ir.analysis.updates import unplaced, updates
 from graphdh.ir.analysis.validity import Validity
-from graphdh.ir.analysis.walls import Lapse, WallFacts, Walls, WallState
+from graphdh.ir.analysis.wall_state import WallState
+from graphdh.ir.analysis.walls import Lapse, WallFacts, Walls
 from graphdh.ir.buffer import Buffer
 from graphdh.ir.checks.finding import Finding
 from graphdh.ir.dependences.liveness import Live, Liveness
