@@ -128,7 +128,7 @@ class LaneUse:
                 return operator in _JOINING
             case ex.Select(Type.BOOL):
                 return False
-        return not isinstance(node, ex.Place | ex.Table | ex.OpaqueValue)
+        return isinstance(node, ex.Binary | ex.Unary | ex.Math | ex.Select | ex.Cast | ex.Counter)
 
 
 def _is_condition(part: st.Part) -> bool:

@@ -19,13 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphdh.codegen.cpp.cells import (
-    c_type,
-    combiner,
-    counter_name,
-    neutral,
-    total_name,
-)
+from graphdh.codegen.cpp.cells import c_type, combiner, counter_name, neutral, total_name
 from graphdh.codegen.cpp.elements import Element
 from graphdh.codegen.cpp.lane_use import LaneUse
 from graphdh.codegen.cpp.lanes import LanePrinter, Row
@@ -55,6 +49,7 @@ class Sweep(NamedTuple):
     scattered: frozenset[str]
     """The fields whose rows are not contiguous."""
     padded: bool
+    """Whether rows start on a cache line anyway."""
 
 
 class Nest:
@@ -83,12 +78,9 @@ class Nest:
         yield f"int64_t {counter} = _start_{self._slow};"
         are_neighbours = self._sweep.counters[self._slow].step == 1
         shared = len(self._shared(2))
-        if (
-            self._light
-            and are_neighbours
-            and (shared or self._use.reductions)
-            and shared <= _MOST_SHARED
-        ):
+        # Two rows also gather a reduction in two chains, which hides the latency of one.
+        gains = (shared or self._use.reductions) and shared <= _MOST_SHARED
+        if self._light and are_neighbours and gains:
             yield from block(f"for (; {counter} + 1 < {stop}; {counter} += 2)", self._slabs(2))
         loop = f"for (; {counter} < {stop}; {counter} += _step_{self._slow})"
         yield from block(loop, self._slabs(1))

@@ -94,7 +94,8 @@ def _stay_within(op: Launch, elements: Iterable[Element]) -> bool:
     arguments = {argument.field: argument for argument in op.arguments}
     for field, at in elements:
         buffer, first = arguments[field].effect.buffer, arguments[field].first_cell
-        for axis, (by, length) in enumerate(zip(at, (*buffer.shape, *buffer.value_shape, 1))):  # noqa: B905
+        lengths = (*buffer.shape, *buffer.value_shape, 1)
+        for axis, (by, length) in enumerate(zip(at, lengths, strict=False)):
             cells = op.counters[axis] if axis < len(op.counters) else range(1)
             start = by + sum(first[axis : axis + 1])
             if cells and not 0 <= start + cells[0] <= start + cells[-1] < length:
