@@ -273,6 +273,7 @@ def lbmpy_run_10(size, openmp):
 def measure(name, options, openmp, args):
     """The seconds of a step, and the final state."""
     clock = time.thread_time if args.cpu_time else time.perf_counter
+    kernel.cache_clear()  # A script makes its kernels while it is traced.
     with nullcontext() if options is None else graphdh.trace(**options):
         advance, state = SCRIPTS[name](args.size, openmp)
         seconds = []

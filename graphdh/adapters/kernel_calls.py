@@ -28,6 +28,7 @@ from graphdh.arrays import Array, is_array, overlap
 from graphdh.gpu import gpu_of
 from graphdh.ir.buffer import Buffer, Name, Origin
 from graphdh.ir.ops import Exchange, Launch, View, Window
+from graphdh.recording.array_table import Reduction
 from graphdh.recording.call import Call, Scalars, Stock
 from graphdh.recording.foreign import whole_of
 from graphdh.recording.gaps import note_unrecorded_calls
@@ -96,6 +97,7 @@ def call_kernel(
             invoke(**{field: memory.array for field, memory in names.items()} | keywords)
 
     with container.lock:
+        by_fields_names = named is None
         if named is None:
             named = {field: container.name(field, kernel.side) for field in kernel.arrays}
         names = {
@@ -134,6 +136,9 @@ def call_kernel(
             recorder.submit(call, given, views)
             return call if recorder.captured is None else None
         if plain and not reason and _are_whole_and_own(given, bound):
+            if by_fields_names and not recorder.agree:
+                parts = {field: recorder.foreign.known(array) for field, array in given.items()}
+                container.remember(wrapper, Reduction(call, views, parts))
             recorder.submit_reduction(call, given, views)
             return None
         recorder.perform(call, partial(as_written, call.stock.kernel), views=views, reason=reason)

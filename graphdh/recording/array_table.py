@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from sys import _getframe
 from threading import get_ident
-from typing import ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar, cast
 from weakref import finalize
+
+import numpy as np
 
 from graphdh.arrays import Array, is_array, root_of
 from graphdh.gpu import Gpu, gpu_of
@@ -19,7 +21,7 @@ from graphdh.recording import ghost_marks
 from graphdh.recording.buffers import Names
 from graphdh.recording.call import PLAIN, Call, Stock
 from graphdh.recording.compiled_gates.running import LESSON
-from graphdh.recording.foreign import IndexList
+from graphdh.recording.foreign import IndexList, Part
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.memory import (
     BufferMemory,
@@ -38,6 +40,14 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class Reduction(NamedTuple):
+    """A kernel call that puts its results into whole arrays of the script's."""
+
+    call: Call
+    views: Sequence[Call]
+    results: Mapping[str, Part | None]
+
+
 class ArrayTable:
     """It lives as long as anything can reach the arrays by name. The trace does not keep it.
 
@@ -51,7 +61,7 @@ class ArrayTable:
         with self.lock:
             self.number = recorder.buffers.add_container(fields)
         self.names: dict[Side, Names] = {s: recorder.buffers.names(self.number, s) for s in Side}
-        self._last_calls: InstructionCache[Call] = InstructionCache(recorder.epoch)
+        self._last_calls: InstructionCache[Call | Reduction] = InstructionCache(recorder.epoch)
         self._direct_thread: int | None = None
         finalize(self, recorder.drop_container, self.number).atexit = False
 
@@ -89,6 +99,8 @@ class ArrayTable:
             call = calls.at(frame, subject) if is_users(frame) else calls.get(subject)
             if call is None:
                 return False
+            if isinstance(call, Reduction):
+                return keywords is not None and self._reduce_again(call, keywords)
             if call.keywords != keywords:
                 return keywords is not None and self.submit_again(call, keywords)
             self.recorder.submit(call)
@@ -103,12 +115,29 @@ class ArrayTable:
         self.recorder.submit(call)
         return True
 
+    def _reduce_again(self, last: Reduction, keywords: Mapping[str, object]) -> bool:
+        recorder, others, results = self.recorder, dict(keywords), {}
+        for field, part in last.results.items():
+            array = results[field] = cast("Array", others.pop(field, None))
+            if (
+                type(array) is not np.ndarray
+                or not part
+                or recorder.foreign.known(array) is not part
+            ):
+                return False
+        if recorder.captured is not None or (scalars := last.call.scalars_in(others)) is None:
+            return False
+        if scalars is not last.call.scalars:
+            recorder.assign(last.call, scalars)
+        recorder.submit_reduction(last.call, results, last.views)
+        return True
+
     def submit(self, subject: Hashable, make: Callable[[], Call]) -> None:
         """Submit a call that depends on nothing but `subject`, and cache it for `resubmit`."""
         with self.lock:
-            self.recorder.submit(self._last_calls.get_or_make(subject, make))
+            self.recorder.submit(cast("Call", self._last_calls.get_or_make(subject, make)))
 
-    def remember(self, subject: Hashable, call: Call) -> None:
+    def remember(self, subject: Hashable, call: Call | Reduction) -> None:
         """Cache a call for `resubmit`."""
         self._last_calls.put(subject, call)
 

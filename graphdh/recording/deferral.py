@@ -12,7 +12,7 @@ stock kernels until that has forgone about as much as handing it to the driver c
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from time import perf_counter
 from weakref import ref
@@ -128,10 +128,10 @@ class Deferral:
         """These join the queue, but have run already."""
         self._already_run.update(calls)
 
-    def expect_rest(self, first: Call, may_wait: Callable[[Sequence[Call]], bool]) -> None:
+    def expect_rest(self, first: Call, may_wait: Callable[[Collection[Call]], bool]) -> None:
         """The queue has just begun. Expect the calls that followed `first` last time."""
         queue = self._begun_by.get(first)
-        if queue is None or not may_wait(queue.lap.calls):
+        if queue is None or not may_wait(queue.lap.times):
             return
         if queue.lists or queue.bare:  # The calls that are only counted will not bring these.
             owners = [owner for weak in queue.lists if (owner := weak())]

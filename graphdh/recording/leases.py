@@ -15,7 +15,7 @@ Where it can, a held buffer gets one `View` after each access, and is quiet unti
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -273,7 +273,7 @@ class Leases:
             if leased := self.open.get(memory):
                 leased.copy_values()
 
-    def are_clear_of(self, calls: Sequence[Call]) -> bool:
+    def are_clear_of(self, calls: Collection[Call]) -> bool:
         """Whether the calls, however often repeated, touch nothing that the script can use."""
         quiet = self._quiet.arrays
         if not all(each in quiet for call in calls for each in call.stock.waits_on or ()):
