@@ -59,6 +59,8 @@ class _Tally:
     cause: Fallback
     calls: int = 0
     accesses: int = 0
+    stretch: int = 1
+    """The most calls between two accesses."""
     reported: bool = False
 
 
@@ -133,7 +135,7 @@ class Admission:
         """Charge the calls that they have run to what last made calls run at once."""
         if tally := self.disorder or self._last_access:
             calls = int(self._accounts[CALLS])
-            tally.accesses += calls * tally.accesses // max(tally.calls, 1)
+            tally.accesses += calls // tally.stretch
             tally.calls += calls
         self._accounts[CALLS] = 0
 
@@ -157,27 +159,23 @@ class Admission:
         if self._is_native:
             self._queued, self._in_between = self._queued + self._in_between, 0
         if self._in_between:
-            tally = self._accesses.get(self._first) or self._new_access_tally(self._accesses)
-            tally.calls += self._in_between
-            tally.accesses += 1
-            if tally.accesses == _ACCESSES_IN_A_LOOP:
-                self._take_in_gates()
-                self._last_access = tally
-                self._report(tally)
+            self._charge(self._accesses, self._in_between, ran_at_once=True)
         elif 0 < self._queued <= _FEW_CALLS:
-            tally = self._cuts.get(self._first) or self._new_access_tally(self._cuts)
-            tally.calls += self._queued
-            tally.accesses += 1
-            if self._is_native and tally.accesses == _ACCESSES_IN_A_LOOP:
-                self._take_in_gates()
-                self._last_access = tally
+            self._charge(self._cuts, self._queued, ran_at_once=self._is_native)
         self._end_stretch()
 
-    def _new_access_tally(self, known: dict[Call | None, _Tally]) -> _Tally:
-        cause = Fallback(_FREQUENT_ACCESS, site := current_site())
-        is_fallback = known is self._accesses
-        known[self._first] = self._tally(site, lambda: cause) if is_fallback else _Tally(cause)
-        return known[self._first]
+    def _charge(self, known: dict[Call | None, _Tally], calls: int, ran_at_once: bool) -> None:
+        """The script's present line has ended a stretch of so many calls."""
+        if (tally := known.get(self._first)) is None:
+            cause = Fallback(_FREQUENT_ACCESS, site := current_site())
+            tally = self._tally(site, lambda: cause) if known is self._accesses else _Tally(cause)
+            known[self._first] = tally
+        tally.calls += calls
+        tally.accesses += 1
+        tally.stretch = max(tally.stretch, calls)
+        if ran_at_once and tally.accesses > _PATIENCE and tally is not self._last_access:
+            self._take_in_gates()
+            self._last_access = tally
 
     @property
     def interruption(self) -> Interruption | None:
@@ -211,6 +209,9 @@ class Admission:
         """Hand the account so far to the driver's fallbacks."""
         fallbacks = self._driver.fallbacks
         self._take_in_gates()
+        for tally in self._accesses.values():
+            if tally.accesses >= _ACCESSES_IN_A_LOOP:
+                fallbacks.report(tally.cause, strict=False)
         for call, tally in self._beside.items():
             if reports_beside and call.count > _IN_A_LOOP:
                 fallbacks.report(tally.cause, strict=False)
