@@ -79,11 +79,11 @@ class _Connector:
         if self._excerpt.figure.hide:
             arrows = {a: None for a in arrows if not self._excerpt.is_hidden(a.name.array)}
         # What a loop itself writes comes in at its top, and needs no second card.
-        for arrow in arrows:
-            if self._excerpt.step or arrow.loop is not None:
-                inputs.pop(self._key(arrow.name), None)
-        for readers in inputs.values():
-            arrows.update(dict.fromkeys(self._from_before(list(readers))))
+        passing = (a.name for a in arrows if self._excerpt.step or a.loop is not None)
+        written = {(self._key(name), name.handling) for name in passing}
+        for key, readers in inputs.items():
+            if others := [each for each in readers if (key, each[1].handling) not in written]:
+                arrows.update(dict.fromkeys(self._from_before(others)))
         return _without_implied(self._through_the_tops(list(arrows)), self._items, self._key)
 
     def _key(self, name: Name) -> Hashable:

@@ -149,6 +149,8 @@ class Flows(Cursor):
         for swap, new in filter(None, since):
             earlier = [self._name_before(*each) for each in (*kept, (swap, new))]
             kept = kept[: earlier.index(new)] if new in earlier else [*kept, (swap, new)]
+        if len(kept) == 1 and (first := since[0]) and first[1] == kept[0][1]:
+            kept = [first]  # Of three that come to one, the last two cancel.
         return [each for each in kept if each[0].index not in self._hidden]
 
     def _name_before(self, run: _Run, new: Name) -> Name:

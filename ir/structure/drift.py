@@ -12,10 +12,13 @@ from graphdh.ir.program import walk
 
 class Drift:
     """A kept view has the site at which it was taken. A signal handler or another thread has
-    callers of its own, and shows by making its calls in the middle of a busier chain's loop."""
+    callers of its own, and shows by making its calls in the middle of a busier chain's loop. An
+    op that a pass has added may have no way at all, among others that have theirs."""
 
     def __init__(self, body: Sequence[Node]) -> None:
-        sites = [(op.site, times) for op, times in walk(body) if op.site and not _is_kept(op)]
+        placed = ((op.site, times) for op, times in walk(body) if not _is_kept(op))
+        sites = [(site, times) for site, times in placed if site and site.has_way]
+        self._has_ways = bool(sites)
         executions: Counter[tuple[str, str]] = Counter()
         for site, times in sites:
             executions[_origin(site)] += times
@@ -28,8 +31,9 @@ class Drift:
         }
 
     def __call__(self, op: Op) -> bool:
-        interrupts = self._interrupting and op.site and _origin(op.site) in self._interrupting
-        return _is_kept(op) or bool(interrupts)
+        if not (op.site and op.site.has_way):
+            return self._has_ways or _is_kept(op)
+        return _is_kept(op) or bool(self._interrupting and _origin(op.site) in self._interrupting)
 
 
 def _is_kept(op: Op) -> bool:

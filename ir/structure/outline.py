@@ -134,9 +134,14 @@ class Outline:
     def _is_sure_view(self, place: Place, loop: Place) -> bool:
         """A view that is in no branch is taken in each iteration, though it may not be logged:
         it joins the next view of its array, and waits for the next op."""
-        if not place.ops or self.places.adrift[place.first]:
+        view = self.ops[place.first] if place.ops else None
+        if not isinstance(view, View):
             return False
-        return isinstance(self.ops[place.first], View) and place in certain(loop)
+        if view.held:  # Its first use is logged with its taking, before the loop.
+            presence = self._counts.presence[loop, place]
+            missed = self._counts.iterations(loop) - presence.iterations
+            return missed == presence.firsts[1] == 1
+        return place in certain(loop)
 
     def _is_on_the_way_in(self, place: Place, around: _Around) -> bool:
         """Whether it is or has a loop whose iterations the loop around has counted."""

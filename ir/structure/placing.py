@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 
 from graphdh.ir.ops import Allocate, Exchange, Launch, Node, Op, Transfer, View
 from graphdh.ir.program import walk
@@ -133,8 +132,9 @@ class Places:
     def _finish(self, place: Place) -> None:
         for child in place.children:
             self._finish(child)
-        if place.in_loop:
-            place.children.sort(key=attrgetter("line"))
+        if place.in_loop and not place.leg.lacks_source:
+            # What is adrift has the line of the op that it precedes.
+            place.children.sort(key=lambda each: (each.line, not self._precedes(each)))
         if not place.leg.is_loop:
             return
         self._find_seldom(place)
@@ -146,6 +146,9 @@ class Places:
             place.seldom, inner.seldom = place.seldom + inner.seldom, []
         else:
             place.witnesses = list(filter(self._bears_witness, sure))
+
+    def _precedes(self, place: Place) -> bool:
+        return bool(place.ops and place.line and self.adrift[place.first])
 
     def _find_seldom(self, loop: Place) -> None:
         leaves = [(each, self.ops[each.ops[0]]) for each in certain(loop) if each.ops]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
+from graphdh.ir.ops import Swap
 from graphdh.ir.structure.items import Box, BoxKind, Item, entries_in
 from graphdh.ir.structure.likeness import is_bookkeeping
 from graphdh.ir.structure.outline import Outline
@@ -46,8 +47,9 @@ def _boxes(items: Iterable[Item]) -> Iterator[Box]:
 
 
 def _contents(outline: Outline, box: Box) -> Iterator[Hashable]:
-    """A time loop's ops all have the line that runs it, which is no part of what it does."""
+    """A time loop's ops all have the line that runs it, which is no part of what it does. Nor is
+    the swap with which lbmpy ends an odd number of steps."""
     for entry in entries_in(box.items):
-        leg = entry.place.leg
-        if not is_bookkeeping(outline.ops[entry.ops[0]]):
+        leg, op = entry.place.leg, outline.ops[entry.ops[0]]
+        if not (is_bookkeeping(op) or (isinstance(op, Swap) and op.site and op.site.via)):
             yield leg.what if leg.site == box.site and box.is_time_loop else leg.key

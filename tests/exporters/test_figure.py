@@ -156,6 +156,17 @@ def test_a_write_in_one_step_does_not_hide_the_way_that_the_others_take():
     assert ("swap u, v", "u") in arrows(sim.dh.graph().program)
 
 
+def test_a_write_through_a_kept_array_stands_before_the_kernel_that_reads_it():
+    sim = Counting(shape=(4, 4), check=True)
+    kept = sim.dh.cpu_arrays["u"]
+    for step in range(9):
+        kept[...] = step + 1
+        sim.dh.run_kernel(sim.kernel, gain=1.0)
+        sim.dh.max("v")
+    *_, written, kernel, _ = diagram_of(sim.dh.graph().program, Figure("step")).captions.values()
+    assert (written.title, kernel.lines[0].split(" ·")[0]) == ("script writes u", "16 cells")
+
+
 def test_a_finding_is_marked_on_its_op_and_listed():
     program = sketches.two_levels((1, 0))
     (error,) = graphdh.Graph(program).check().errors

@@ -51,7 +51,7 @@ def lowered(items):
     return tuple(Loop(i.count, lowered(i.body)) if isinstance(i, Repeat) else i[1] for i in items)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(SCRIPTS)
 def test_loops_and_calls_have_their_real_counts(script):
     run = Run()

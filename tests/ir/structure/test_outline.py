@@ -243,6 +243,15 @@ def test_what_the_optimiser_moves_out_of_a_loop_stands_outside_it(sim):
     assert story(sim.dh.graph().optimize().program) == ["exchange", {"20": STEP}]
 
 
+def test_an_op_that_a_pass_adds_without_a_site_does_not_break_the_loop(sim):
+    for _ in range(20):
+        sim.step()
+    *setup, loop = sim.dh.graph().program.body
+    added = replace(loop, body=(sketches.gather(sketches.host("u")), *loop.body))
+    expected = {"20": [{"Counting.step": ["gather_array", *STEP]}]}
+    assert story(Program((*setup, added))) == [expected]
+
+
 def test_without_callers_the_loops_are_those_of_the_ir():
     assert story(sketches.with_output()) == [{"20": [{"100": STEP}, "gather_array"]}]
 
