@@ -42,7 +42,7 @@ from graphdh.recording.watching.watcher import WATCHER
 _MISSING = cast("Array", None)
 _NO_SCALARS: Scalars = {}
 _MOST_STEADY = 64
-_PATIENCE, _REST, _SHORT_SECONDS = 6, 128, 2e-4
+_PATIENCE, _LONGEST_REST, _SHORT_SECONDS = 6, 1024, 2e-4
 _INTERRUPTIONS = 2
 """Once an access has come between so many of a line's calls in a row, they go beside a container's
 queue. In it, they would have that run at each access."""
@@ -94,10 +94,10 @@ class BareArrays(Container):
         """
         with self.lock:
             line = self._lines.get(wrapper) or self._lines.put(wrapper, _Line(wrapper))
-            key = line, *map(id, map(keywords.get, line.grids))
-            if (steady := self._steady.get(key)) and self._repeat(line, steady, keywords):
+            key = None if self._rest else (line, *map(id, map(keywords.get, line.grids)))
+            if key and (steady := self._steady.get(key)) and self._repeat(line, steady, keywords):
                 return True
-            return self._run_anew(wrapper, line, keywords, key)
+            return self._run_anew(wrapper, line, keywords)
 
     def _repeat(self, line: _Line, steady: _Steady, keywords: Mapping[str, object]) -> bool:
         recorder, (call, passed, wholes) = self.recorder, steady
@@ -115,7 +115,7 @@ class BareArrays(Container):
         return True
 
     def _run_anew(
-        self, wrapper: KernelWrapper, line: _Line, keywords: Mapping[str, object], objects: Hashable
+        self, wrapper: KernelWrapper, line: _Line, keywords: Mapping[str, object]
     ) -> bool:
         recorder, arrays = self.recorder, cast("Mapping[str, Array]", keywords)
         kernel, known = line.kernel, recorder.foreign.known
@@ -144,6 +144,11 @@ class BareArrays(Container):
         if calls is None:
             calls = line.calls[key] = self._recognise(wrapper, keywords, given, fixed)
 
+        if self._rest and not WATCHER.holds:
+            self._rest -= 1
+            _assign(recorder, calls[-1], scalars)
+            recorder.run_beside_queue(calls, line.invoke, keywords, ON_BARE_ARRAYS)
+            return True
         *views, call = calls
         is_quiet = is_plain and self._is_worth_watching(call) and recorder.may_quieten(given)
         if is_quiet and (quiet := recorder.quiet.arrays):
@@ -152,9 +157,7 @@ class BareArrays(Container):
             views = [*self._writes.compare((*views, call), given), *views]
         wholes = self._make_quiet(line, given) if is_quiet else None
         call = recorder.calls.waiting(call) if wholes else call
-        # `==` takes -0.0 for 0.0.
-        if scalars and (scalars != call.scalars or 0 in scalars.values()):
-            recorder.assign(call, scalars)
+        _assign(recorder, call, scalars)
         passed = arrays_among(wrapper, keywords) if is_quiet else NO_ARRAYS
         if wholes:
             recorder.submit_on_quiet(call, passed, views, wholes)
@@ -163,8 +166,11 @@ class BareArrays(Container):
         if self._writes and not is_quiet:
             self._writes.copy(given)
         is_settled = wholes or not recorder.lets_calls_wait
+        self._rest *= not is_quiet
         if is_quiet and is_settled and not kernel.index_lists and len(self._steady) < _MOST_STEADY:
-            self._steady[objects] = _Steady(call, passed, wholes)
+            self._steady[line, *map(id, map(keywords.get, line.grids))] = _Steady(
+                call, passed, wholes
+            )
         return True
 
     def _is_worth_watching(self, call: Call) -> bool:
@@ -172,15 +178,12 @@ class BareArrays(Container):
 
         The watcher is then asked only now and then, for two calls in a row.
         """
-        if self._rest:
-            self._rest -= 1
-            return WATCHER.holds
         is_alone = self._accesses != WATCHER.accesses or not WATCHER.holds
         self._alone, self._accesses = self._alone + 1 if is_alone else 0, WATCHER.accesses
         if self._alone > _PATIENCE and call.cost < _SHORT_SECONDS and not self._writes:
             options = self.recorder.options
             if not (options.strict or options.compile == "always" or self.recorder.quiet.may_wait):
-                self._alone, self._rest = _PATIENCE - 2, _REST
+                self._alone, self._rest = _PATIENCE - 2, min(call.count, _LONGEST_REST)
                 WATCHER.stop()
                 return False
         return True
@@ -220,6 +223,12 @@ class BareArrays(Container):
         if self._writes:
             return *self._writes.views(found.call, parts), found.call
         return *found.views, found.call
+
+
+def _assign(recorder: Recorder, call: Call, scalars: Scalars) -> None:
+    # `==` takes -0.0 for 0.0.
+    if scalars and (scalars != call.scalars or 0 in scalars.values()):
+        recorder.assign(call, scalars)
 
 
 class Guard(Protocol):

@@ -181,9 +181,8 @@ def is_near_container(array: Array) -> bool:
 def is_apart_from_kernels(array: HostArray) -> bool:
     """Whether no recorded call has used its memory, so that none on it can be waiting."""
     root = array if array.base is None else root_of(array)
-    key = id(root)
-    known = key in BARE_ROOTS or key in _BY_ROOT
-    return not known and type(root) is np.ndarray and root.flags.owndata
+    is_own = type(root) is np.ndarray and root.flags.owndata
+    return is_own and id(root) not in BARE_ROOTS and id(root) not in _BY_ROOT
 
 
 def locate(array: Array) -> Place | None:

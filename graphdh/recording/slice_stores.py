@@ -56,6 +56,8 @@ class SliceStores:
         self._recorder = recorder
         self._calls: InstructionCache[Call] = InstructionCache(recorder.epoch)
         self._places: Counter[Hashable] = Counter()
+        self._quiet_places: dict[Hashable, _Place] = {}
+        """By a view's address and layout, until the next access."""
         recorder.quiet.offer_stores_to(self._take)
 
     def _take(self, frame: FrameType) -> bool:
@@ -88,6 +90,14 @@ class SliceStores:
 
     def _place(self, view: HostArray) -> _Place | None:
         """Of a writable view of a quiet array."""
+        key = address_of(view), view.shape, view.strides, view.dtype
+        if (place := self._quiet_places.get(key)) is None and (place := self._find(view)):
+            if len(self._quiet_places) < _MOST_PLACES**2:
+                self._quiet_places[key] = place
+            self._recorder.quiet.arrays[self] = self._quiet_places.clear
+        return place if view.flags.writeable else None
+
+    def _find(self, view: HostArray) -> _Place | None:
         recorder, memory = self._recorder, None
         if found := locate(view):
             memory, buffer, window = found.memory, found.memory.buffer, found.window
@@ -95,7 +105,7 @@ class SliceStores:
             buffer, window = part.buffer, part.window
         else:
             return None
-        fits = window and view.flags.writeable and str(view.dtype) == buffer.dtype
+        fits = window and str(view.dtype) == buffer.dtype
         is_quiet = (memory or buffer) in recorder.quiet.arrays
         return _Place(buffer, window, memory) if window and fits and is_quiet else None
 
@@ -106,7 +116,7 @@ class SliceStores:
             is_alike = (value.shape, value.strides) == (target.shape, target.strides)
             if not (source and source.buffer == to.buffer and is_alike):
                 return None
-            shift = address_of(value) - address_of(target)
+            shift = source.window.offset - to.window.offset
         elif (
             type(value) not in (float, int, np.float64)
             or target.dtype != np.float64

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dis
 from bisect import bisect_right
-from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
@@ -82,10 +81,14 @@ def effect(instruction: dis.Instruction, jump: bool = False) -> int:
     return dis.stack_effect(instruction.opcode, instruction.arg, jump=jump)
 
 
+_LISTINGS: dict[int, Listing] = {}
+"""By id, since code is slow to hash, and equal code objects have separate events."""
+_MOST_LISTINGS = 256
+
+
 def listing_of(code: CodeType) -> Listing:
-    return _listing(id(code), code)  # Equal code objects have separate events.
-
-
-@lru_cache(maxsize=256)
-def _listing(_: int, code: CodeType) -> Listing:
-    return Listing(code)
+    if id(code) not in _LISTINGS:
+        if len(_LISTINGS) >= _MOST_LISTINGS:
+            _LISTINGS.clear()
+        _LISTINGS[id(code)] = Listing(code)
+    return _LISTINGS[id(code)]

@@ -172,7 +172,8 @@ def shape_of(value: Any) -> object:
 
 def field(owner: object, name: str) -> object:
     """An attribute of one of Python's own objects."""
-    return ungated(getattr(owner, name))
+    found = getattr(owner, name)
+    return ungated(found) if name == "__func__" else found
 
 
 def length(container: list[object], _: None) -> int:

@@ -22,6 +22,7 @@ from graphdh.recording.watching import premises as steps
 from graphdh.recording.watching.callables import Callables, Callee, suspends
 from graphdh.recording.watching.kinds import (
     PLAIN,
+    SIMPLE_TYPES,
     UNKNOWN,
     UNSET,
     Kind,
@@ -275,4 +276,5 @@ def _variables(frame: FrameType, _: str) -> dict[str, object]:
 
 
 def _with_finalisers(variables: dict[str, object], _: None) -> tuple[str, ...]:
-    return tuple([name for name, value in variables.items() if steps.has_finaliser(value)])
+    others = [item for item in variables.items() if type(item[1]) not in SIMPLE_TYPES]
+    return tuple([name for name, value in others if steps.has_finaliser(value)])
