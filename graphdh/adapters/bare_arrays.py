@@ -43,6 +43,10 @@ _MISSING = cast("Array", None)
 _NO_SCALARS: Scalars = {}
 _MOST_STEADY = 64
 _PATIENCE, _LONGEST_REST, _SHORT_SECONDS = 6, 1024, 2e-4
+_USED_OFTEN = (
+    "the script may use its own arrays between any two of these short calls, so they run at once: "
+    "use the arrays only every twenty steps or more"
+)
 _INTERRUPTIONS = 2
 """Once an access has come between so many of a line's calls in a row, they go beside a container's
 queue. In it, they would have that run at each access."""
@@ -147,7 +151,7 @@ class BareArrays(Container):
         if self._rest and not WATCHER.holds:
             self._rest -= 1
             _assign(recorder, calls[-1], scalars)
-            recorder.run_beside_queue(calls, line.invoke, keywords, ON_BARE_ARRAYS)
+            recorder.run_beside_queue(calls, line.invoke, keywords, _USED_OFTEN)
             return True
         *views, call = calls
         is_quiet = is_plain and self._is_worth_watching(call) and recorder.may_quieten(given)
@@ -162,7 +166,8 @@ class BareArrays(Container):
         if wholes:
             recorder.submit_on_quiet(call, passed, views, wholes)
         else:
-            recorder.run_beside_queue((*views, call), line.invoke, keywords, ON_BARE_ARRAYS)
+            reason = _USED_OFTEN if self._rest else ON_BARE_ARRAYS
+            recorder.run_beside_queue((*views, call), line.invoke, keywords, reason)
         if self._writes and not is_quiet:
             self._writes.copy(given)
         is_settled = wholes or not recorder.lets_calls_wait

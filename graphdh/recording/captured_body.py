@@ -15,7 +15,7 @@ from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import Call, KnownCalls, Scalars
 from graphdh.recording.foreign import IndexList, whole_of
 from graphdh.recording.fragment import names_used
-from graphdh.recording.memory import BufferMemory, geometry
+from graphdh.recording.memory import BufferMemory, geometry, is_borrowed
 
 
 class CapturedCall(NamedTuple):
@@ -103,6 +103,13 @@ class CapturedBody:
         held = [each.buffer.array for each in written if each.leased]
         changed = {e.operand for call in calls for e in call.op.effects if e.may_write}
         held += (b.array for b in self.foreign if b in changed and b.origin is Origin.FOREIGN)
+        outputs = {each.buffer for each in written} | changed
+        for buffer in (b for b, array in arrays.items() if b in outputs and is_borrowed(array)):
+            yield Fallback(
+                f"{buffer.array!r} is in mapped or shared memory, where another process must see "
+                "each step: run the loop on a copy",
+                site,
+            )
         if beside_threads and held:
             yield Fallback(
                 f"another thread runs while the script holds {held[0]!r}, and must see each "

@@ -173,6 +173,11 @@ def is_private(array: Array) -> bool:
     return own and type(array) is np.ndarray and array.flags.writeable
 
 
+def is_borrowed(array: Array) -> bool:
+    """Whether it is a NumPy array on memory that another process may see, such as a file's."""
+    return isinstance(array, np.ndarray) and not isinstance(root_of(array), np.ndarray | Lease)
+
+
 def is_near_container(array: Array) -> bool:
     """Whether it has the same owner as an array of a container."""
     return bool(_BY_ROOT.get(id(root_of(array))))

@@ -15,7 +15,7 @@ from support.simulations import diffusion, executed
 import graphdh
 
 SET_UP = """
-import collections, contextlib, functools, itertools, math, signal, threading, types, weakref
+import collections, contextlib, functools, itertools, math, signal, sys, threading, types
 import numpy as np
 import pystencils as ps
 
@@ -210,6 +210,7 @@ REACH = [
     "vars(box)['item'] = odd\nturn()\nx = 1 + box.item\nbox.item = 1.0",
     "other = things\nturn()\nother.append(@)\nstep()\nx = things[-1] + 1\nsee(x)\n"
     "x = things.pop().size",
+    "out, tap = sys.stdout, Spy(@)\nturn()\nsys.stdout = tap\nprint(n)\nsys.stdout = out",
     "sim.total",
     "sim.limit = 1",
     "sim.hook = spying(sim.old)",

@@ -173,7 +173,8 @@ class Callables:
             each = operations.elements(arguments[0])
             return Steps(Items((INTEGER, each)) if function is enumerate else each)
         if function is print:
-            require("file" not in callee.keywords and self._premises.fact(_prints_plainly, 0))
+            require("file" not in callee.keywords and "stdout" not in operations.assigned)
+            require(self._premises.fact(_prints_plainly, 0))
             operations.use(*given)
         elif id(function) in _READING and arguments:
             require(all(map(is_plain, given[1:])))

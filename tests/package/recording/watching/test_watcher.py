@@ -9,6 +9,7 @@ import time
 import numpy as np
 import pystencils as ps
 import pytest
+from pystencils.timeloop import TimeLoop
 from support import held_scripts
 from support.held_scripts import ARRAYS, REACH, compare, run
 from support.simulations import Counting, Heat, assert_same, diffusion, executed
@@ -181,10 +182,14 @@ def test_another_thread_sees_each_step():
 
 def test_a_mapped_array_is_written_at_once(tmp_path):
     old = np.asfortranarray(np.random.default_rng(0).random((9, 8)))
+    kernel = diffusion()
     new = np.asarray(np.memmap(tmp_path / "cells", float, "w+", shape=(9, 8), order="F"))
     with graphdh.trace(**NATIVE) as trace:
         for _ in range(30):
-            diffusion()(u=old, v=new, rate=0.1)
+            kernel(u=old, v=new, rate=0.1)
+        loop = TimeLoop(steps=1)
+        loop.add_call(kernel, {"u": old, "v": new, "rate": 0.1})
+        loop.run(30)
     assert not executed(trace)["native_kernel_calls"] and new.any()
 
 
