@@ -124,3 +124,4 @@ def test_a_lattice_whose_periodic_stream_stops_reads_stale_populations():
     (error,) = findings(lambda: Channel().run(1).run(8, wraps=False))[:1]
     assert (error.code, error.array, error.count) == ("stale-ghost", "f", 7)
     assert "call 'handle_x_periodicity'" in error.help
+    assert f"last written at patches.py:{error.line} " in error.cause  # not by a wall's kernel

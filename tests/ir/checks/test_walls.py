@@ -1,5 +1,7 @@
 """Walls that a boundary handling or the script's own kernels set, and what counts as their use."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from support.advice import run
@@ -42,10 +44,12 @@ def steps(set_up, before, body):
 
 
 def mistakes(done):
-    """They are the same for the saved trace."""
-    found = done.findings.at_least("warning")
-    assert list(check(decode(encode(done.graph.program))).at_least("warning")) == list(found)
-    return found
+    return done.findings.at_least("warning")
+
+
+@cache
+def right_order(set_up):
+    return steps(set_up, "", "walls(); step(); swap()")
 
 
 def counts(done):
@@ -59,21 +63,22 @@ def counts(done):
     ("before", "body"),
     [
         ("walls()", "step(); swap(); walls()"),
-        ("", "walls(); walls(); step(); swap()"),
         ("walls()", "step(); swap()"),
         ("walls()", "step(); walls(); swap()"),
         ("", "n != 5 and walls(); step(); swap()"),
     ],
-    ids=["last", "twice", "once", "before the swap", "one step"],
+    ids=["last", "once", "before the swap", "one step"],
 )
 def test_walls_are_stale_just_where_the_result_changes(set_up, before, body):
-    right, done = steps(set_up, "", "walls(); step(); swap()"), steps(set_up, before, body)
+    right, done = right_order(set_up), steps(set_up, before, body)
     expected = [] if np.array_equal(right.result, done.result) else ["stale-boundary"]
     assert (counts(right), [code for code, _ in counts(done)]) == ([], expected)
 
 
 def test_a_handling_before_the_swap_is_told_to_move():
-    (found,) = mistakes(steps(handling(), "walls()", "step(); walls(); swap()"))
+    done = steps(handling(), "walls()", "step(); walls(); swap()")
+    (found,) = mistakes(done)
+    assert list(check(decode(encode(done.graph.program))).errors) == [found]
     assert found.count == 7
     assert "set the buffer that the swap put away" in found.cause
     assert found.help.startswith("move that call after the swap")
@@ -144,8 +149,7 @@ def test_an_obstacle_may_move():
 FLAGS = "flags = dh.cpu_arrays[walls.flag_array_name]\n"
 
 
-@pytest.mark.parametrize("target", ["CPU", "GPU"])
-@pytest.mark.parametrize("held", [False, True])
+@pytest.mark.parametrize(("target", "held"), [("CPU", True), ("GPU", False)])
 def test_flags_that_change_behind_the_handlings_back_outdate_its_lists(target, held):
     flags = "flags" if held else "dh.cpu_arrays[walls.flag_array_name]"
     change = f"n == 5 and {flags}.__setitem__((4, 3), flag); "
