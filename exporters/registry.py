@@ -72,7 +72,8 @@ def exporter_for(path: str | os.PathLike[str], figure: Figure = WHOLE_RUN) -> Ex
         exporter: Callable[..., bytes | str] = entry.load()
     except (ImportError, AttributeError) as error:
         raise GraphdhError(f"cannot load {entry.value}, which writes {name!r}: {error}") from error
-    return partial(exporter, figure=figure) if entry.name in _FIGURES else exporter
+    chooses = entry.name in _FIGURES and figure != WHOLE_RUN
+    return partial(exporter, figure=figure) if chooses else exporter
 
 
 def require_figure(paths: Iterable[str | os.PathLike[str]], figure: Figure) -> None:

@@ -109,7 +109,8 @@ def diagram_of(
     """
     excerpt = Excerpt(program, figure)
     flows = Flows(excerpt.outline.places, excerpt.hidden)
-    repeats = repeated_boxes(excerpt.outline, excerpt.items) if max_cards else {}
+    faulty = {op for each in figure.findings if each.severity != "note" for op in each.ops}
+    repeats = repeated_boxes(excerpt.outline, excerpt.items, faulty) if max_cards else {}
     budget = max_cards
     while True:
         items = deal(excerpt, repeats)

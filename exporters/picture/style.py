@@ -9,16 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphdh.exporters.picture.cards import (
-    ARRAYS,
-    CALL,
-    CARRIED,
-    FOLD,
-    INPUT,
-    QUIET,
-    RECURSION,
-    Card,
-)
+from graphdh.exporters.picture import cards
 
 PAPER, INK, FAINT, RULE = "#ffffff", "#1c2128", "#57606a", "#c4cad1"
 STRETCH, LOOP, LOOP_RULE = "#f7f8fa", "#fdfcf5", "#3d444d"
@@ -46,7 +37,7 @@ def line_colour(side: str) -> str:
     return HOST if side == "host" else DEVICE
 
 
-def appearance(card: Card) -> Appearance:
+def appearance(card: cards.Card) -> Appearance:
     line = line_colour(card.side)
     solid, tint, ink = (
         (HOST_SOLID, HOST_TINT, ON_HOST)
@@ -59,13 +50,13 @@ def appearance(card: Card) -> Appearance:
         return Appearance("transfer", TRANSFER_TINT, TRANSFER, rounded=True, width=2)
     if card.kind in ("exchange", "fill", "swap"):
         return Appearance(f"other {card.side} op", tint, line)
-    if card.kind in (CARRIED, INPUT):
+    if card.kind in (cards.CARRIED, cards.INPUT):
         return Appearance("array", PAPER, line, rounded=True)
-    if card.kind in (ARRAYS, QUIET):
+    if card.kind in (cards.ARRAYS, cards.QUIET):
         return Appearance("", PAPER, RULE, FAINT)
-    if card.kind in (CALL, RECURSION):
+    if card.kind in (cards.CALL, cards.RECURSION):
         return frame_appearance(card.boxes[0].kind.replace("recursion", "function"))
-    if card.kind == FOLD:
+    if card.kind == cards.FOLD:
         return Appearance("", STRETCH, FAINT)
     return Appearance("script", PAPER, line, dashed=True)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Set
 
 from graphdh.ir.ops import Swap
 from graphdh.ir.structure.items import Box, BoxKind, Item, entries_in
@@ -11,16 +11,24 @@ from graphdh.ir.structure.likeness import is_bookkeeping
 from graphdh.ir.structure.outline import Outline
 
 
-def repeated_boxes(outline: Outline, items: list[Item]) -> dict[Box, Box]:
+def repeated_boxes(
+    outline: Outline, items: list[Item], faulty: Set[int] = frozenset()
+) -> dict[Box, Box]:
     """For each such box among the items, the one that stands for it.
 
     That is the busiest among the calls of one function, or among time loops, that make the same
-    calls. No box is busier than one around it, so none is found inside a box that is not drawn.
+    calls, unless another has ops at the positions `faulty`. No box outranks one around it, so none
+    is found inside a box that is not drawn.
     """
+
+    def rank(box: Box) -> tuple[bool, tuple[int, int]]:
+        is_sound = all(faulty.isdisjoint(entry.ops) for entry in entries_in(box.items))
+        return not is_sound, outline.work(box.items)
+
     repeats: dict[Box, Box] = {}
     drawn: defaultdict[Hashable, list[tuple[set[Hashable], Box]]] = defaultdict(list)
     skipped: set[Box] = set()
-    for box in sorted(_boxes(items), key=lambda each: outline.work(each.items), reverse=True):
+    for box in sorted(_boxes(items), key=rank, reverse=True):
         if box in skipped or box.place is None:
             continue
         contents = set(_contents(outline, box))

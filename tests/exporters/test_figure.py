@@ -179,6 +179,26 @@ def test_a_finding_is_marked_on_its_op_and_listed():
     )
 
 
+def test_of_two_calls_of_a_function_the_one_with_an_error_is_drawn():
+    sim = Counting(shape=(4, 4), check=True)
+
+    def advance(steps, exchanges):
+        for _ in range(steps):
+            if exchanges:
+                sim.exchange()
+            sim.dh.run_kernel(sim.kernel, gain=1.0)
+            sim.dh.swap("u", "v")
+
+    advance(50, True)
+    advance(2, False)
+    graph = sim.dh.graph()
+    drawing = diagram_of(graph.program, Figure(findings=graph.check().errors))
+    marked = [
+        card for card in drawing.captions if any(not m.is_cause for m in drawing.marks.on(card))
+    ]
+    assert [card.kind for card in marked] == ["kernel"]
+
+
 @pytest.fixture
 def trace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
