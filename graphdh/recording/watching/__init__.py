@@ -27,7 +27,8 @@ stop anything may happen, so the next call checks the premises again, or makes a
 
     kinds         what is known of a value            listing      a function's bytecode
     premises      reading the script's objects        callables    what a call may do
-    operations    attributes, items and operators     prover       the walk over instructions
+    operations    attributes, items and operators     machine      one instruction, on kinds
+    operands      the values that a store will get    prover       the walk over instructions
 
 Bytecode serves better than source text here. It is there for a notebook's cell and for `exec`, it
 cannot be out of date, and its events separate the two halves of `log.append((step(), a[3, 3]))`.
