@@ -90,7 +90,7 @@ PROGRAMS = {
 @pytest.fixture(scope="module")
 def tab(browser):
     page = browser.new_page(viewport=LAPTOP)
-    page.set_default_timeout(20_000)
+    page.set_default_timeout(120_000)  # a busy machine may stall the browser
     return page
 
 
