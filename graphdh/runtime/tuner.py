@@ -21,6 +21,7 @@ from graphdh.runtime.cache import readable_folders, writable_folder
 
 _TRIAL_SECONDS = 0.006
 _MARGIN = 0.97
+_ROUT = 3.0
 _USUAL_BANDWIDTH = 2e10
 _FIRST_TOUCH_BANDWIDTH = 2e9
 _FOR_NEW_CHALLENGERS = 0.05
@@ -33,7 +34,9 @@ _EXPECTED_LOSS = 0.3
 
 
 class Tuner:
-    def __init__(self, name: str, choices: Choices, cells: int) -> None:
+    def __init__(self, name: str, choices: Choices, cells: int, is_lone: bool = False) -> None:
+        """A run that `is_lone` sweeps its arrays only once or twice."""
+        self._usual_threads = choices.guess().threads if is_lone else 0
         self._name, self._choices = name + ".json", choices
         self.best, self._beaten = self._recall() or (choices.guess(), [])
         self.rate = max(choices.nbytes / cells, 1) / _USUAL_BANDWIDTH
@@ -83,11 +86,21 @@ class Tuner:
         while True:
             before = yield self.best
             if challenger := self._challenger():
-                won = (yield challenger) < _MARGIN * before
+                won = (yield challenger) < self._margin(challenger) * before
                 if won:
                     between = yield self.best
-                    won = (yield challenger) < _MARGIN * between
+                    won = (yield challenger) < self._margin(challenger) * between
                 self._settle(challenger, won)
+
+    def _margin(self, challenger: Strategy) -> float:
+        """A lone run finds its rows in the caches of the threads that other plans gave them to.
+
+        Whichever count those use would win a fair match, so only a rout moves it from the usual.
+        """
+        best, other = self.best.threads, challenger.threads
+        if best < other <= self._usual_threads:
+            return _ROUT
+        return 1 / _ROUT if other < best <= self._usual_threads else _MARGIN
 
     def _challenger(self) -> Strategy | None:
         around = [each for each in self._around(self.best) if each not in self._unusable]

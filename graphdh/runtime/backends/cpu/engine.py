@@ -105,7 +105,7 @@ class TunedEngine(Engine):
         super().__init__(graph, compiler)
         self._least_rounds, self._all_tuners = least_rounds, tuning.tuners
         self._workspace, self._forced = tuning.workspace, tuning.forced
-        self._tuners: dict[tuple[int, bool, int], Tuner] = {}
+        self._tuners: dict[tuple[int, bool, int, bool], Tuner] = {}
         self._written = {buffer for stage in graph.stages for buffer in stage.written}
         self._padding_failed = False
         self._last = _NO_RUN
@@ -210,13 +210,14 @@ class TunedEngine(Engine):
         """Brief runs, and runs of few steps, have other best strategies than long ones."""
         steps = max(n for n in (0, *STEPS_TO_PAD) if work >= n * self._graph.heaviest.work)
         brief = work < _BRIEF
-        key = 0 if brief else steps, brief, threads
+        is_lone = not brief and work < 3 * self._graph.heaviest.work
+        key = 0 if brief else steps, brief, threads, is_lone
         if key not in self._tuners:
             choices = choices_for(self._graph, threads, caches(), key[0])
             main = (self._graph.stages[call.stage] for call in self._graph.busiest)
             kernels = (self._plain.name_of(stage) for stage in main if stage.source)
-            name = entry_name(*sorted(set(kernels)), repr(choices), str(brief))
+            name = entry_name(*sorted(set(kernels)), repr(choices), str(brief), *["lone"] * is_lone)
             if name not in self._all_tuners:
-                self._all_tuners[name] = Tuner(name, choices, self._graph.heaviest.work)
+                self._all_tuners[name] = Tuner(name, choices, self._graph.heaviest.work, is_lone)
             self._tuners[key] = self._all_tuners[name]
         return self._tuners[key]
