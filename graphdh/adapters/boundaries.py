@@ -40,6 +40,8 @@ from graphdh.recording.gates.shortcuts import Conditions, allow_gate, may_be_gat
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.recorder import Recorder
 from graphdh.recording.sites import current_site
+from graphdh.recording.watching.callables import uses_no_held_array
+from graphdh.recording.watching.watcher import WATCHER
 
 _PRIVATE = (
     "_boundary_object_to_boundary_info",
@@ -88,7 +90,7 @@ def lbmpy_boundary_patches() -> Iterator[Patch]:
 
     def gated(stock: Callable[..., None]) -> Callable[..., None]:
         call = wraps(stock)(lambda *arguments, **keywords: stock(*arguments, **keywords))
-        return allow_gate(owner, "__call__", call, conditions)
+        return allow_gate(owner, "__call__", uses_no_held_array(call), conditions)
 
     yield Patch(owner, "__call__", gated, "its calls are recognised in Python")
 
@@ -200,10 +202,12 @@ _LAST_CALLS: WeakKeyDictionary[Container, InstructionCache[_LastCall | None]] = 
 
 
 def _calling_by_name(stock: Callable[..., None]) -> Callable[..., None]:
+    @uses_no_held_array
     @wraps(stock)
     def call(handling: BoundaryHandling, /, **keywords: object) -> None:
         container = container_of(handling.data_handling)
         if container is None:
+            WATCHER.stop()
             stock(handling, **keywords)
             return
         recorder = container.recorder
@@ -234,6 +238,7 @@ def _launch_all(
     kernels, recorder = _named_kernels(handling), container.recorder
     layers = handling.data_handling.default_ghost_layers
     if not all(_gets_whole_arrays(container, kernel, shared, layers) for kernel, _ in kernels):
+        WATCHER.stop()
         stock(handling, **keywords)
         return None
     if recorder.captured:

@@ -15,10 +15,13 @@ from graphdh.adapters.patches import Patch
 from graphdh.recording.gates.shortcuts import Conditions, allow_gate
 from graphdh.recording.memory import locate
 from graphdh.recording.recorder import NotCapturable, is_capturing
+from graphdh.recording.watching.callables import uses_no_held_array
+from graphdh.recording.watching.watcher import WATCHER
 
 
 def direct_call_patch() -> Patch:
     def wrap(stock: Callable[..., None]) -> Callable[..., None]:
+        @uses_no_held_array
         @wraps(stock)
         def call(wrapper: KernelWrapper, /, **keywords: object) -> None:
             if not (BARE_CALLS and BARE_CALLS[-1].repeat(wrapper, keywords)):
@@ -46,6 +49,7 @@ def _call_directly(wrapper: KernelWrapper, keywords: dict[str, object]) -> None:
             return
         if is_capturing():
             raise NotCapturable(NOT_IN_CAPTURE)
+        WATCHER.stop()  # No one records it, but a container's call on these arrays may be waiting.
     action: Callable[[], object] = partial(compiled(wrapper).invoke(wrapper), **keywords)
     if not any(recorder.is_running_op_on(memories) for recorder in containers):
         for container in containers.values():

@@ -14,6 +14,7 @@ from graphdh.adapters.patches import Patch
 from graphdh.ir.buffer import Side
 from graphdh.recording.movement import GhostExchange
 from graphdh.recording.watching.callables import uses_no_held_array
+from graphdh.recording.watching.watcher import WATCHER
 
 if TYPE_CHECKING:
     from lbmpy.advanced_streaming import LBMPeriodicityHandling, Timestep
@@ -46,6 +47,7 @@ def _exchanging(side: Side, stock: Callable[..., None]) -> Callable[..., None]:
     def handle(handling: LBMPeriodicityHandling, prev_timestep: Timestep) -> None:
         container = container_of(handling.dh)
         if container is None:
+            WATCHER.stop()
             stock(handling, prev_timestep)
             return
         known, parity = _EXCHANGES.setdefault(handling, {}), prev_timestep.idx

@@ -8,6 +8,7 @@ from typing import Protocol, Self
 from graphdh.adapters.container import Container
 from graphdh.recording.gates.shortcuts import allow_gate
 from graphdh.recording.movement import GhostExchange
+from graphdh.recording.watching.callables import uses_no_held_array
 
 
 class _Handling(Protocol):
@@ -30,6 +31,7 @@ class Synchronization:
     def container(self) -> Container:
         return self._handling._table
 
+    @uses_no_held_array
     def __call__(self) -> None:
         container = self._handling._table
         for each in self._exchanges:

@@ -135,6 +135,10 @@ class ForeignArrays:
             passed[0] if passed and passed[1] == (array.shape, array.strides, array.dtype) else None
         )
 
+    def shares_root_with(self, array: Array) -> bool:
+        """Whether any of these arrays has the same owner."""
+        return id(_outermost(array)) in self._roots
+
     def forget_objects(self) -> None:
         """A container has taken in an array of the script's, which may be one of these."""
         self._passed.clear()

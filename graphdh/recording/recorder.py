@@ -324,9 +324,12 @@ class Recorder:
         """Whether a proof holds from this call on, that covers these arrays of the script's."""
         if self.agree or not WATCHER.is_possible:
             return False
+        is_alone = len(_RECORDING) == self.is_recording
+        others = () if is_alone else [each.foreign for each in all_recorders() if each is not self]
         for part, array in arrays.items():
-            if not self.foreign.is_private(array, part):
-                WATCHER.stop()  # It may be a quiet array under another name.
+            is_shared = others and any(each.shares_root_with(array) for each in others)
+            if is_shared or not self.foreign.is_private(array, part):
+                WATCHER.stop()  # It may be a quiet array under another name, or in another queue.
                 return False
         return self.quiet.watch()
 

@@ -86,6 +86,12 @@ def guarded(array):
     step()
     turn()
 
+def output(first=None, second=None):
+    if first is not None:
+        seen.append(first[1].sum())
+    if second is not None:
+        seen.append(second[1].sum())
+
 def fails(array):
     step()
     turn()
@@ -245,6 +251,9 @@ REACH = [
     "a = a.copy(order='F')",
     "see(dh.gather_array('u'))",
     "see(eval('@'))",
+    "for each in (None, sim):\n    step()\n    turn()\nseen.append(a[3, 3] + kept[3, 3])",
+    "for _ in range(3):\n    turn()\n    output(first=a)\n    turn()\n    output(second=a)",
+    "for each in dh.gather_array('u')[:4, 2]:\n    seen.append(each)\n    step(times=2)",
 ]
 BLOCKS = [
     "for i{d} in range({count}):\n{body}",

@@ -36,6 +36,7 @@ from graphdh.recording.call_queue import CallQueue
 from graphdh.recording.capture import CapturedStep
 from graphdh.recording.gates.shortcuts import allow_gate
 from graphdh.recording.movement import GhostExchange
+from graphdh.recording.watching.watcher import WATCHER
 from graphdh.runtime.resources import ArrayHandler
 
 H = TypeVar("H", bound="GraphDataHandling")
@@ -167,6 +168,7 @@ class GraphDataHandling(HostMethods):
             if is_kernel(kernel_function):
                 call_kernel(self._table, kernel_function, kwargs)
             else:
+                WATCHER.stop()
                 super().run_kernel(kernel_function, **kwargs)
 
     def get_kernel_kwargs(

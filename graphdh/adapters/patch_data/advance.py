@@ -16,6 +16,7 @@ from pystencils.grids import PatchData
 from graphdh.adapters.patch_data.entries import entries_of
 from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.recording.watching.callables import uses_no_held_array
+from graphdh.recording.watching.watcher import WATCHER
 
 if TYPE_CHECKING:
     from lbmpy.lattice import Advance
@@ -33,6 +34,7 @@ def _remembering(stock: Callable[..., None]) -> Callable[..., None]:
         entries = entries_of(pdata) if type(pdata) is PatchData else None
         entry = None if entries is None else entries.find(streaming._lattice.t)
         if entries is None or entry is None:
+            WATCHER.stop()
             stock(streaming, pdata)
             return
         with entries.table.lock:

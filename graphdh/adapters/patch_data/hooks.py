@@ -17,6 +17,8 @@ from graphdh.adapters.scope import OPEN
 from graphdh.ir.ops import Effect, HostCall
 from graphdh.recording import movement
 from graphdh.recording.gates.shortcuts import Conditions, allow_gate
+from graphdh.recording.watching.callables import uses_no_held_array
+from graphdh.recording.watching.watcher import WATCHER
 
 
 def patch_data_patches() -> Iterator[Patch]:
@@ -74,10 +76,12 @@ def _allocating(
 
 
 def _swapping(stock: Callable[..., None]) -> Callable[..., None]:
+    @uses_no_held_array
     @wraps(stock)
     def swap(data: PatchData, k0: object, k1: object) -> None:
         entries = entries_of(data)
         if entries is None:
+            WATCHER.stop()
             stock(data, k0, k1)
             return
         table = entries.table

@@ -23,6 +23,7 @@ from graphdh.ir.buffer import Name
 from graphdh.recording.call import Call
 from graphdh.recording.gates.shortcuts import Conditions, allow_gate
 from graphdh.recording.instructions import InstructionCache
+from graphdh.recording.watching.callables import uses_no_held_array
 from graphdh.recording.watching.watcher import WATCHER
 
 
@@ -60,6 +61,7 @@ _KNOWN: WeakKeyDictionary[PatchTable, InstructionCache[_Arguments]] = WeakKeyDic
 
 
 def recording_operator(stock: Callable[..., None]) -> Callable[..., None]:
+    @uses_no_held_array
     @wraps(stock)
     def call(operator: Operator, /, *containers: PatchData, **keywords: object) -> None:
         if operator._func is None:

@@ -16,7 +16,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from graphdh.recording.gates.shortcuts import may_be_gated
 from graphdh.recording.watching import premises as steps
 from graphdh.recording.watching.kinds import (
     INTEGER,
@@ -68,7 +67,7 @@ _RECORDING: set[CodeType] = set()
 
 def uses_no_held_array(function: F) -> F:
     """Declare that a function of graphdh's returns a plain value, and uses arrays and calls back
-    only by way of a recorder. A method that may get a gate need not say so."""
+    only by way of a recorder. It must stop the watcher before it leaves a call to other code."""
     _RECORDING.add(function.__code__)
     return function
 
@@ -124,7 +123,7 @@ class Callables:
         owners = callee.arguments[:1]
         objects = (self._operations.each(each) for each in owners if isinstance(each, Objects))
         classes = (kind for found in objects for _, each in found for kind in type(each).__mro__)
-        return (function.__code__ in _RECORDING or may_be_gated(function)) and all(
+        return function.__code__ in _RECORDING and all(
             kind.__module__.partition(".")[0] in _LIBRARIES for kind in classes
         )
 

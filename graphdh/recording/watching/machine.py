@@ -150,7 +150,9 @@ class Machine:
             case _ if name in _COMPUTING:
                 operations.use(*pop(1 - effect(instruction)))
                 push(PLAIN)
-            case "IS_OP" | "POP_TOP" | "END_FOR" | "POP_JUMP_IF_NONE" | "POP_JUMP_IF_NOT_NONE":
+            case "END_FOR":  # Python jumps over it, so a stop here would never be reported.
+                pop(-effect(instruction))
+            case "IS_OP" | "POP_TOP" | "POP_JUMP_IF_NONE" | "POP_JUMP_IF_NOT_NONE":
                 # What was on the stack before the proof began may have a finaliser.
                 require(UNKNOWN not in pop((name == "IS_OP") - effect(instruction)))
                 state.stack += [PLAIN] * (name == "IS_OP")

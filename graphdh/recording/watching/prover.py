@@ -46,6 +46,8 @@ _MOST_INSTRUCTIONS = 5000
 _MOST_PASSES = 8
 _DEEPEST = 12
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+_UNREPORTED = ("MAKE_CELL", "COPY_FREE_VARS", "RESUME", "END_FOR", "POP_TOP")
+"""These may pass without an event, so a pass that has gone on too long stops after them."""
 
 
 @dataclass
@@ -191,7 +193,7 @@ class _Pass:
             self._left -= 1
             operations.touches = False
             try:
-                require(self._left > 0)
+                require(self._left > 0 or instruction.opname in _UNREPORTED)
                 machine.step(index, state)
             except Unproven:
                 events.stops.add(instruction.offset)
@@ -243,7 +245,7 @@ class _Pass:
         code = function.__code__
         require(not suspends(code) and not code.co_filename.startswith(OWN_FOLDER))
         variables = self._callables.parameters(callee, code)
-        key = callee.number, *variables.values()
+        key = callee.number, *variables.items()
         if key in self._running:
             self._running[key] = True
             return PLAIN  # which is checked below

@@ -5,10 +5,14 @@ import signal
 import sys
 import threading
 import time
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pystencils as ps
 import pytest
+from lbmpy import LBStencil, Stencil
+from lbmpy.advanced_streaming import LBMPeriodicityHandling
 from pystencils.timeloop import TimeLoop
 from support import held_scripts
 from support.held_scripts import ARRAYS, REACH, compare, run
@@ -17,6 +21,7 @@ from support.simulations import Counting, Heat, assert_same, diffusion, executed
 import graphdh
 from graphdh.ir.ops import Exchange, View
 from graphdh.ir.program import walk
+from graphdh.recording.watching import prover
 
 watched = pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring")
 NATIVE = {"fast": True, "compile": "always"}
@@ -204,6 +209,58 @@ def test_a_second_handling_on_the_same_memory_finds_it_up_to_date():
         return second
 
     assert_same(solve(graphdh.create_data_handling, **NATIVE), solve(ps.create_data_handling))
+
+
+@pytest.mark.parametrize("reader", ["no one", "a second handling", "a trace"])
+def test_an_array_passed_to_a_handling_is_up_to_date_for_calls_that_others_record(reader):
+    def solve(create, **options):
+        first, second, kernel = Heat(create, **options), Heat(create, **options), diffusion()
+        shared, result = (np.array(first.dh.cpu_arrays["u"], order="F") for _ in range(2))
+        read = partial(second.dh.run_kernel, kernel) if reader == "a second handling" else kernel
+        with graphdh.trace(**options) if options and reader == "a trace" else nullcontext():
+            for step in range(12):
+                first.dh.run_kernel(kernel, v=shared, rate=0.01 * step)
+                read(u=shared, v=result, rate=0.1)
+                read(u=result, v=shared, rate=0.1)
+        return np.stack([shared, result])
+
+    mine = solve(graphdh.create_data_handling, **NATIVE)
+    np.testing.assert_allclose(mine, solve(ps.create_data_handling), rtol=1e-12)
+
+
+def test_lbmpys_exchange_on_a_stock_handling_finds_the_arrays_up_to_date():
+    def solve(trace):
+        dh, kernel = ps.create_data_handling((7, 5), periodicity=True), diffusion()
+        dh.add_array("f", 9, layout="fzyx")
+        cells = dh.cpu_arrays["f"]
+        cells[...] = np.random.default_rng(0).random(cells.shape)
+        exchange = LBMPeriodicityHandling(LBStencil(Stencil.D2Q9), dh, "f")
+        with trace:
+            for _ in range(12):
+                kernel(u=cells[:, :, 1], v=cells[:, :, 3], rate=0.1)
+                kernel(u=cells[:, :, 3], v=cells[:, :, 1], rate=0.1)
+                exchange()
+        return cells
+
+    stock = solve(nullcontext())
+    np.testing.assert_allclose(solve(graphdh.trace(**NATIVE)), stock, rtol=1e-12)
+
+
+@watched
+def test_a_proof_that_is_cut_short_anywhere_still_ends_in_time(monkeypatch):
+    def look(array):
+        for _ in (0,):
+            pass
+        return array[3, 3]
+
+    kernel, (old, new) = diffusion(), (np.zeros((9, 7), order="F") for _ in range(2))
+    with graphdh.trace(**NATIVE):
+        for most in range(1, 24):
+            monkeypatch.setattr(prover, "_MOST_INSTRUCTIONS", most)
+            old.fill(most)
+            names = {"kernel": kernel, "old": old, "new": new, "look": look}
+            exec("kernel(u=old, v=new, rate=0.1)\nseen = look(new)", names)
+            assert names["seen"] == pytest.approx(most)
 
 
 def test_a_debugger_sees_each_step_and_leaves_the_watcher_working():
