@@ -72,3 +72,13 @@ def test_no_more_threads_are_tried_than_allowed(threads):
     tuned(20, lambda strategy: tried.add(strategy) or cost(strategy), choices)
     assert max(each.threads for each in tried) == threads
     assert not any(each.padded for each in tried)
+
+
+@pytest.mark.parametrize(("slowdown", "keeps_threads"), [(1.5, True), (8, False)])
+def test_a_lone_run_gives_up_threads_only_if_that_wins_by_far(slowdown, keeps_threads):
+    tuner, usual = Tuner("lone", CHOICES, 256**3, is_lone=True), CHOICES.guess().threads
+    for _ in range(2000):
+        work, threads = tuner.budget, tuner.strategy.threads
+        seconds = 1e-9 * work * (slowdown if threads == usual else 1)
+        tuner.report(work, seconds, seconds * threads)
+    assert (tuner.best.threads == usual) == keeps_threads
