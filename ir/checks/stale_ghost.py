@@ -148,13 +148,16 @@ def _explained(read: Read, by: ops.Op | None, history: History) -> tuple[str, st
         since = f"the periodic copies {at(own.op)} leave these cells out" if own else None
         since = since or "its periodic copies have not been made since"
         return f"{cause} and {since}", wrap_again(event, use, cells, history), None
-    if own and written:
+    if own and writer and written:
         exchanged = own.uses[0]
         if written.effect.must_write & exchanged.effect.must_write - buffer.inner:
             cause += f" and the exchange {at(own.op)} then overwrote its new ghost cells"
             if cells & buffer.inner or use.effect.must_read & exchanged.state.stale:
                 return cause, _copy_inward(f"in place of the exchange {at(own.op)}"), None
-            return cause, f"drop the exchange of {exchanged.array!r} {at(own.op)}", None
+            exchange = f"the exchange of {exchanged.array!r} {at(own.op)}"
+            if history.calls(own.op) > history.calls(writer.op):  # Other writes may need it.
+                return cause, f"skip {exchange} only where it follows that write", None
+            return cause, f"drop {exchange}", None
 
     side = buffer.side
     there = f" on the {side}" if buffer.handling in history.on_device else ""

@@ -434,6 +434,27 @@ def test_an_exchange_that_undoes_a_write_is_named_and_dropped():
     assert (mended.result == 1).all()
 
 
+WRITES_GHOSTS_ONCE = """
+dh = grid()
+dh.run_kernel(kernel(u[-1, 0], 1.0))
+for step in range(4):
+    dh.synchronization_function(["u"])()  # wrong
+    dh.run_kernel(kernel(v.center, u[-1, 0]))
+    dh.swap("u", "v")
+result = dh.gather_array("u")
+"""
+
+
+def test_an_exchange_that_undoes_only_the_initial_values_is_kept_for_later_steps():
+    wrong = faulty(WRITES_GHOSTS_ONCE)
+    (error,) = wrong.findings.errors
+    exchange = wrong.line_of("synchronization")
+    assert error.help == f"skip the exchange of 'u' at {exchange} only where it follows that write"
+    mended = run(WRITES_GHOSTS_ONCE.replace("dh.sync", "if step: dh.sync"))
+    assert not mended.findings.errors
+    assert (mended.result == 1).all()
+
+
 @pytest.mark.parametrize("exchange", ['dh.synchronization_function(["u"])()', "pass"])
 def test_values_that_went_to_the_ghost_layers_are_copied_inward(exchange):
     script = f"""

@@ -26,7 +26,10 @@ def test_the_page_has_an_example_for_every_code():
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_gives_its_finding_alone_and_its_fix_gives_none(code, tmp_path, device):
+def test_an_example_gives_its_finding_alone_and_its_fix_gives_none(
+    code, tmp_path, device, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     found = findings_of(code, "+", tmp_path / "faulty.py", device.simulated)
     (finding,) = found if code in NOTES else found.at_least("warning")
     assert finding.code == code
