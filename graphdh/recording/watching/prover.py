@@ -46,8 +46,8 @@ _MOST_INSTRUCTIONS = 5000
 _MOST_PASSES = 8
 _DEEPEST = 12
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
-_UNREPORTED = ("MAKE_CELL", "COPY_FREE_VARS", "RESUME", "END_FOR", "POP_TOP")
-"""These may pass without an event, so a pass that has gone on too long stops after them."""
+_UNREPORTED = ("END_FOR", "POP_TOP")
+"""Python may jump over these, so a pass that has gone on too long stops after them."""
 
 
 @dataclass

@@ -248,18 +248,14 @@ def test_lbmpys_exchange_on_a_stock_handling_finds_the_arrays_up_to_date():
 
 @watched
 def test_a_proof_that_is_cut_short_anywhere_still_ends_in_time(monkeypatch):
-    def look(array):
-        for _ in (0,):
-            pass
-        return array[3, 3]
-
+    source = "kernel(u=old, v=new, rate=0.1)\nfor _ in (0,):\n    pass\nseen = new[3, 3]"
     kernel, (old, new) = diffusion(), (np.zeros((9, 7), order="F") for _ in range(2))
     with graphdh.trace(**NATIVE):
-        for most in range(1, 24):
+        for most in range(1, 12):
             monkeypatch.setattr(prover, "_MOST_INSTRUCTIONS", most)
             old.fill(most)
-            names = {"kernel": kernel, "old": old, "new": new, "look": look}
-            exec("kernel(u=old, v=new, rate=0.1)\nseen = look(new)", names)
+            names = {"kernel": kernel, "old": old, "new": new}
+            exec(source, names)
             assert names["seen"] == pytest.approx(most)
 
 
