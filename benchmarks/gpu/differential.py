@@ -26,7 +26,7 @@ GRIDS = [
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("--simulate-gpu", action="store_true")
-parser.add_argument("--programs", type=int, default=100)
+parser.add_argument("--programs", type=int, default=20, help="each takes some seconds")
 parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
 
