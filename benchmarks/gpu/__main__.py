@@ -103,7 +103,8 @@ def measure(case, device_flags, rounds, bandwidth):
             for name, flags in contenders.items():
                 short, *_ = one_run(case, flags, case.steps, Path(folder))
                 long, states[name], report = one_run(case, flags, 3 * case.steps, Path(folder))
-                slopes[name].append((long - short) / (2 * case.steps))
+                slope, mean = (long - short) / (2 * case.steps), long / (3 * case.steps)
+                slopes[name].append(slope if slope > 0 else mean)  # Noise can outweigh it.
     stock, fast = (statistics.median(slopes[name]) for name in contenders)
     ran = report["executed"]
     return {

@@ -33,7 +33,8 @@ def kernels(device, dim, layout, dtype):
 
     numbers, draw = Philox("noise", dtype, dim).get_random_vector(step)
     corner = (-1, 1, 1)[:dim]
-    every_other = (slice(1, -1, 2), *(slice(1, -1),) * (dim - 1))
+    stride = 1 if ps.__version__.startswith("2.0") else 2  # 2.0 cannot size that launch.
+    every_other = (slice(1, -1, stride), *(slice(1, -1),) * (dim - 1))
     spread = [a(n) + rate * (around(a, n) - 2 * dim * a(n)) / dim for n in range(2)]
     blend = [sp.Max(b(1), c(0)) / 2 + b[corner](0) / 4, sp.sqrt(sp.Abs(b(0) * c(1))) + rate / 8]
     return {
