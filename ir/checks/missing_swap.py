@@ -54,6 +54,8 @@ class _Calls:
     repeats: int = 0
     """The calls that did what the last one had done, with its result unread."""
     is_read: bool = False
+    turns: int = 0
+    """How often the line's next call had the result for its source."""
     advances: int = 0
     """How often another kernel, or the script through an array that it keeps, changed an input."""
     source_advances: int = 0
@@ -82,6 +84,9 @@ def missing_swap(events: Sequence[Event], history: History) -> Iterator[Candidat
         stands_still = calls.streams or (source_shown and calls.source_advances < 2)
         if not (repeats or (unread and stands_still and calls.count > _LEAST_REPEATS)):
             continue
+        # The swap is there, and something overwrites the result, as a full relaxation does.
+        if 2 * calls.turns > calls.count:
+            continue
         site = calls.event.op.site
         is_warm_up = calls.is_alone and useful.get(_kernel(calls), {site}) != {site}
         is_benchmark = site in history.observed.timed and (calls.is_alone or not anything_shown)
@@ -103,6 +108,8 @@ class _Flow:
         self._shown: dict[tuple[int, str], int] = {}
         """Where the script last looked at each array."""
         self._last_boundary = -1
+        self._latest: dict[Hashable, _Calls] = {}
+        """For each result of each line's kernel."""
 
     def is_shown(self, use: Use, calls: _Calls) -> bool:
         return self._shown.get((use.buffer.handling, use.array), -1) > calls.event.position
@@ -151,13 +158,16 @@ class _Flow:
             )
             versions[use.buffer].reads += not touches_up
         recipe = launch.kernel.name, launch.effects, launch.scalars, *versions.values()
-        for use in (each for each in event.uses if each.effect.may_write):
+        for index, use in enumerate(each for each in event.uses if each.effect.may_write):
             before = self._version(use)
             self._write(use, launch, recipe)
             key = launch.site, launch.kernel.name, launch.effects, use.buffer
             if calls := self.calls.get(key) or _new_calls(event, launch, use):
                 self.calls[key] = calls
                 self._count(calls, event, versions, before is self._version(use))
+                latest = self._latest.get((_line(launch), index), calls)
+                latest.turns += event.times * (latest.result.buffer == calls.source.buffer)
+                self._latest[_line(launch), index] = calls
 
     def _count(
         self, calls: _Calls, event: Event, versions: Mapping[Buffer, _Version], is_same: bool

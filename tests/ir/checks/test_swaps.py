@@ -65,6 +65,16 @@ def test_the_warning_counts_the_calls_and_says_how_to_swap():
     assert warning.help.startswith('call grid.swap("u", "v") just after test_swaps.py')
 
 
+def test_no_swap_is_missing_where_the_swapped_result_is_overwritten():
+    dh = start()
+    for step in range(10):
+        dh.fill("u", 1.0 + step)
+        dh.run_kernel(kernel("smooth"))
+        dh.swap("u", "v")
+    dh.max("u")
+    assert found(dh) == []
+
+
 def test_a_swap_in_the_outer_loop_is_missing_from_the_inner_one():
     dh = start()
     for _ in range(4):
