@@ -12,6 +12,8 @@ import sympy as sp
 from support.devices import device  # noqa: F401
 
 import graphdh
+from graphdh.cli import main
+from graphdh.testing import assert_clean
 
 CPU, GPU = ps.Target.CPU, ps.Target.CUDA
 u, v = ps.fields("u, v: double[2D]")
@@ -73,6 +75,20 @@ def test_no_swap_is_missing_where_the_swapped_result_is_overwritten():
         dh.swap("u", "v")
     dh.max("u")
     assert found(dh) == []
+
+
+def test_a_warning_fails_a_run_or_a_test_only_on_request(tmp_path, capsys):
+    dh = start()
+    for _ in range(10):
+        dh.run_kernel(kernel("smooth"))
+    dh.graph().export(path := str(tmp_path / "run.json"))
+    assert [main(["check", path, *more]) for more in ([], ["--fail-on", "warning"])] == [0, 1]
+    assert "0 errors, 1 warning, " in capsys.readouterr().out
+    assert main(["run", "--fail-on", "warning", __file__]) == 2  # It needs --check.
+    assert dh.graph().report()["findings"][0]["severity"] == "warning"
+    assert_clean(dh)
+    with pytest.raises(AssertionError, match=r"warning\[missing-swap\]"):
+        assert_clean(dh, warnings=True)
 
 
 def test_a_swap_in_the_outer_loop_is_missing_from_the_inner_one():
