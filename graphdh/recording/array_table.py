@@ -201,7 +201,7 @@ class ArrayTable:
             if may_move and recorder.options.fast:
                 array = staggered(array, len(self.names[name.side]), buffer)
             self._bind(name, memory := self._new_memory(buffer, array))
-            if may_move and recorder.options.check:
+            if may_move and recorder.options.check and not buffer.patch:  # Its zeros are specified.
                 ghost_marks.mark(memory)
             recorder.log.append(self.call(Allocate(name, buffer)))
 

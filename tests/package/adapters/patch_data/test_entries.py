@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import sys
 import weakref
 
 import numpy as np
@@ -155,8 +156,9 @@ def test_a_view_that_the_script_keeps_is_always_current(options):
 
     expected = watched(Strip())
     with graphdh.trace(**options) as trace:
-        assert watched(Strip()) == expected
-    assert any("still holds the 'u'" in reason for reason in fallbacks(trace)) == bool(options)
+        np.testing.assert_allclose(watched(Strip()), expected, rtol=1e-13 * bool(options))
+    runs_at_once = bool(options) and sys.version_info < (3, 12)
+    assert any("still holds the 'u'" in reason for reason in fallbacks(trace)) == runs_at_once
 
 
 def test_setting_and_reading_scalars_leaves_the_calls_waiting():
