@@ -108,23 +108,23 @@ def boundary_array(handling: BoundaryHandling) -> tuple[str, Side]:
     return handling._field_name, Side.DEVICE if handling._target.is_gpu() else Side.HOST
 
 
-def index_lists(custom_data: object) -> list[tuple[str, Array]]:
+def index_lists(data: object) -> list[tuple[str, Array]]:
     """Each boundary's name and index list, if this is a boundary handling's custom data."""
-    return [(_name(boundary), entries) for boundary, entries in lists_in(custom_data).items()]
+    return [(_name(boundary), entries) for boundary, entries in lists_in(data).items()]
 
 
 def _name(boundary: Boundary) -> str:
     return str(getattr(boundary, "name", None) or type(boundary).__name__)
 
 
-def _custom_data(handling: BoundaryHandling) -> CustomData:
+def custom_data(handling: BoundaryHandling) -> CustomData:
     dh = handling.data_handling
     data = dh.custom_data_gpu if handling._target.is_gpu() else dh.custom_data_cpu
     return data[handling._index_array_name]
 
 
 def _lists(handling: BoundaryHandling) -> dict[Boundary, Array]:
-    return lists_in(_custom_data(handling))
+    return lists_in(custom_data(handling))
 
 
 def current_lists(handling: BoundaryHandling) -> list[Array]:
@@ -233,7 +233,7 @@ def _launch_all(
 ) -> _LastCall | None:
     """Call each boundary's kernel. Gives the calls, if they can be submitted again."""
     handling.prepare()
-    _keep_state_private(container, handling)
+    keep_state_private(container, handling)
     shared = {name: value for name, value in keywords.items() if name != handling._field_name}
     kernels, recorder = _named_kernels(handling), container.recorder
     layers = handling.data_handling.default_ghost_layers
@@ -258,13 +258,23 @@ def _launch_all(
     )
 
 
-def _keep_state_private(container: Container, handling: BoundaryHandling) -> None:
-    """Let the kernels that write their index lists wait, where the script cannot tell."""
-    data = _custom_data(handling)
-    for boundary in list(lists_in(data)):
+def open_state(container: Container, handling: BoundaryHandling) -> list[Boundary]:
+    """The boundaries whose index lists would gain by being private, and are not."""
+    found = []
+    for boundary, entries in _lists(handling).items():
         kernel = handling._boundary_object_to_boundary_info[boundary].kernel
-        gains = is_kernel(kernel) and (compiled(kernel).keeps_state or handling._target.is_gpu())
-        if gains and is_out_of_reach(data, boundary):
+        if is_kernel(kernel) and (compiled(kernel).keeps_state or handling._target.is_gpu()):
+            known = container.recorder.foreign.known_list(entries)
+            found += [] if known and known.is_private else [boundary]
+    return found
+
+
+def keep_state_private(container: Container, handling: BoundaryHandling) -> None:
+    """Let the kernels that write their index lists wait, where the script cannot tell."""
+    data = custom_data(handling)
+    for boundary in open_state(container, handling):
+        if is_out_of_reach(data, boundary):
+            kernel = handling._boundary_object_to_boundary_info[boundary].kernel
             name = compiled(kernel).settle_name(kernel, _name(boundary)) or _LIST_FIELD
             known = container.index_list(lists_in(data)[boundary], name, compiled(kernel).side)
             make_private(data, known, container.recorder)

@@ -2,7 +2,7 @@
 
 Building and capturing that loop takes as long as tens of steps on a small grid. So a script that
 calls `run` again and again gets loops with the entries of an earlier one, for as long as all that
-went into those stays the same.
+went into those stays the same. The script never gets such a loop, so its index lists stay private.
 """
 
 from __future__ import annotations
@@ -15,8 +15,16 @@ from weakref import finalize
 
 from pystencils.timeloop import TimeLoop
 
-from graphdh.adapters.boundaries import container_of_boundaries, current_lists
+from graphdh.adapters.boundaries import (
+    container_of_boundaries,
+    current_lists,
+    custom_data,
+    keep_state_private,
+    open_state,
+)
+from graphdh.adapters.container import Container
 from graphdh.adapters.patches import Patch
+from graphdh.adapters.private_lists import kept_private
 from graphdh.adapters.time_loop import Memo, memo_of
 from graphdh.recording.gates.shortcuts import is_immutable
 
@@ -40,9 +48,10 @@ class _Built(NamedTuple):
 
 class _Runs:
     def __init__(self) -> None:
-        self.count = 0
+        self.epoch, self.count = -1, 0
+        """The runs are counted since the epoch began."""
         self.built: dict[Hashable, _Built] = {}
-        """By the epoch and the arrays. An odd number of steps leaves those swapped."""
+        """By the arrays. An odd number of steps leaves those swapped."""
 
 
 _RUNS: dict[int, _Runs] = {}
@@ -60,16 +69,27 @@ def _reusing(owner: type, stock: Callable[..., TimeLoop]) -> Callable[..., TimeL
     def get_time_loop(step: LatticeBoltzmannStep) -> TimeLoop:
         # Any other caller may change the loop that it gets.
         is_for_run = sys._getframe(1).f_globals.get("__name__") == owner.__module__
-        if not (is_for_run and (made_of := _made_of(step))):
+        if not (is_for_run and (container := _container_of(step))):
             return stock(step)
         if id(step) not in _RUNS:
             finalize(step, _RUNS.pop, id(step))
-        runs, (key, parts) = _RUNS.setdefault(id(step), _Runs()), made_of
-        runs.count += 1
+        runs, walls = _RUNS.setdefault(id(step), _Runs()), step._boundary_handling
+        with container.lock:
+            if runs.epoch != (epoch := container.recorder.epoch.number):
+                runs.epoch, runs.count, runs.built = epoch, 0, {}
+            runs.count += 1
+            if runs.count.bit_count() == 1 and open_state(container, walls):  # ever more seldom
+                runs.built.clear()  # Their entries hold the lists too.
+                keep_state_private(container, walls)
+            key, parts = _made_of(step, container)
         built = runs.built.get(key)
         if built and list(map(id, built.parts)) == list(map(id, parts)):
             return _like(built, step)
-        loop = stock(step)
+        if type(step) is owner:
+            with container.lock, kept_private(custom_data(walls)):
+                loop = container.recorder.lock.lend(partial(stock, step))
+        else:
+            loop = stock(step)
         if runs.count >= _RUNS_BEFORE:
             runs.built = dict(list(runs.built.items())[-1:])
             runs.built[key] = _Built(parts, loop._call_data, memo_of(loop))
@@ -78,11 +98,11 @@ def _reusing(owner: type, stock: Callable[..., TimeLoop]) -> Callable[..., TimeL
     return get_time_loop
 
 
-def _made_of(step: LatticeBoltzmannStep) -> tuple[Hashable, list[object]] | None:
-    """None if the loop may depend on anything else."""
-    walls, given = step._boundary_handling, step.kernel_params
+def _container_of(step: LatticeBoltzmannStep) -> Container | None:
+    """None if the loop may depend on more than `_made_of` gives."""
+    walls = step._boundary_handling
     container = container_of_boundaries(walls)
-    if not container or walls._dirty or not all(map(is_immutable, given.values())):
+    if not container or walls._dirty or not all(map(is_immutable, step.kernel_params.values())):
         return None
     recorder = container.recorder
     is_stock = type(walls).__module__.startswith("lbmpy.")
@@ -92,11 +112,15 @@ def _made_of(step: LatticeBoltzmannStep) -> tuple[Hashable, list[object]] | None
         or step._timeloop_creation_function is not TimeLoop
     ):
         return None
-    with container.lock:
-        arrays = [each.identity for names in container.names.values() for each in names.values()]
+    return container
+
+
+def _made_of(step: LatticeBoltzmannStep, container: Container) -> tuple[Hashable, list[object]]:
+    """The arrays, and the other parts."""
+    walls, given = step._boundary_handling, step.kernel_params
+    arrays = [each.identity for names in container.names.values() for each in names.values()]
     own = walls, step._sync_src, step._sync_tmp
-    parts = [*own, *step._lbmKernels, *current_lists(walls), *given, *given.values()]
-    return (recorder.epoch.number, *arrays), parts
+    return tuple(arrays), [*own, *step._lbmKernels, *current_lists(walls), *given, *given.values()]
 
 
 def _like(built: _Built, step: LatticeBoltzmannStep) -> TimeLoop:

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
@@ -71,6 +72,16 @@ def is_out_of_reach(data: CustomData, boundary: Boundary) -> bool:
 def make_private(data: CustomData, index_list: IndexList, recorder: Recorder) -> None:
     _PRIVATE.setdefault(data, {})[index_list] = recorder
     index_list.set_private(True)
+
+
+@contextmanager
+def kept_private(data: CustomData) -> Iterator[None]:
+    """For library code that passes the lists to kernels, and to nothing that the script gets."""
+    private = _PRIVATE.pop(data, {})
+    try:
+        yield
+    finally:
+        _PRIVATE[data] = private
 
 
 def _holders(table: Mapping[K, object], key: K) -> int:
