@@ -120,8 +120,22 @@ def iterations_of(loop: Box) -> str:
 
 def calls_of(function: Box) -> str:
     """Such as "40 calls, 5 levels deep"."""
-    calls = counted(function.counts[0], "call")
+    calls = counted(function.counts[0], "call") + " or more" * function.at_least
     return calls + f", {function.levels} levels deep" * (function.levels > 1)
+
+
+def other_counts(calls: list[Box], drawn: Box) -> Iterator[str]:
+    """Those of their loops, where they differ from the ones that are drawn."""
+    own = [iterations_of(loop) for call in calls for loop in _loops_in(call)]
+    if own and own != list(map(iterations_of, _loops_in(drawn))) * len(calls):
+        yield f"loop{'s' * (len(set(own)) > 1)} × {', '.join(dict.fromkeys(own))}"
+
+
+def _loops_in(box: Box) -> Iterator[Box]:
+    for item in box.items:
+        if isinstance(item, Box):
+            yield from (item,) if item.kind is BoxKind.LOOP else ()
+            yield from _loops_in(item)
 
 
 def line_of(site: Site, said: Site | None = None) -> str:

@@ -28,6 +28,8 @@ class Figure:
     """Whether to say which lines of the script made each part."""
     findings: Sequence[Finding] = ()
     """To be marked on their ops."""
+    ignore: Sequence[str] = ()
+    """The findings that the viewer, which makes its own check, is to leave out."""
 
     def __post_init__(self) -> None:
         if self.view not in VIEWS:

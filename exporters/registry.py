@@ -62,7 +62,7 @@ def _entry_for(path: str | os.PathLike[str]) -> EntryPoint:
 
 
 def exporter_for(path: str | os.PathLike[str], figure: Figure = WHOLE_RUN) -> Exporter:
-    """Only pictures and the listing go by the `figure`."""
+    """Only pictures and the listing go by the `figure`, and the viewer by its `ignore`."""
     entry, name = _entry_for(path), Path(path).name
     if entry.name in _DRAWN_BY_GRAPHVIZ:  # known now, rather than after a long run
         from graphdh.exporters.picture.render import require_graphviz  # slow to import
@@ -72,7 +72,7 @@ def exporter_for(path: str | os.PathLike[str], figure: Figure = WHOLE_RUN) -> Ex
         exporter: Callable[..., bytes | str] = entry.load()
     except (ImportError, AttributeError) as error:
         raise GraphdhError(f"cannot load {entry.value}, which writes {name!r}: {error}") from error
-    chooses = entry.name in _FIGURES and figure != WHOLE_RUN
+    chooses = entry.name in (*_FIGURES, ".html") and figure != WHOLE_RUN
     return partial(exporter, figure=figure) if chooses else exporter
 
 

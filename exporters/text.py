@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from graphdh.exporters.excerpt import Excerpt, arrays_of, calls_of, iterations_of
+from graphdh.exporters.excerpt import Excerpt, arrays_of, calls_of, iterations_of, other_counts
 from graphdh.exporters.figure import WHOLE_RUN, Figure
 from graphdh.ir.column import Column, Scalar
 from graphdh.ir.ops import Site
@@ -43,7 +43,8 @@ class _Listing:
             header = item.text if item.kind is BoxKind.LOOP else ""
             if same := self._repeats.get(item):
                 where = "above" if same in self._listed else "below"
-                yield self._line(f"{text}, as {where}", item.site, around)
+                text = ", ".join([text, f"as {where}", *other_counts([item], same)])
+                yield self._line(text, item.site, around)
             else:
                 self._listed.add(item)
                 yield self._line(text + ":" * bool(item.items), item.site, around, header)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphdh.exporters import registry
-from graphdh.exporters.figure import Figure
+from graphdh.exporters.figure import WHOLE_RUN, Figure
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.printer import format_program
 from graphdh.ir.program import Program
@@ -151,11 +151,11 @@ def load(path: str | os.PathLike[str]) -> Graph:
     return Graph(trace_file.load(path))
 
 
-def listing(program: Program, most: int = 40) -> str:
+def listing(program: Program, figure: Figure = WHOLE_RUN, most: int = 40) -> str:
     """The `.txt` export, with its middle left out if it is long."""
     from graphdh.exporters import text
 
-    lines = text.export(program).strip("\n").splitlines() or ["no calls"]
+    lines = text.export(program, figure).strip("\n").splitlines() or ["no calls"]
     if len(lines) > most:
         lines[most // 4 : -(3 * most // 4)] = [f"... {len(lines) - most:,} more lines ..."]
     return "\n".join(lines)

@@ -42,7 +42,7 @@ class Coverage:
         reasons = [
             reason_for(Unrecorded(gap, None, n or None)) for gap, n in self._by_gap().items()
         ]
-        return "; ".join(reasons) or "this process called no kernel"
+        return "; ".join(reasons) or "no kernel was called"
 
     def _by_gap(self) -> Counter[Gap]:
         calls: Counter[Gap] = Counter()

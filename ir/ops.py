@@ -79,6 +79,10 @@ class Construct:
     """Of the branches that have the same `line`, at most one runs."""
     trips: int | None = field(default=None, compare=False, repr=False)
     """For a `for`, the length of what it draws on, if that was plain at the first call in it."""
+    runs_out: bool = field(default=False, compare=False, repr=False)
+    """Whether it is a `for` that nothing but an exception can end early."""
+    is_literal: bool = field(default=False, compare=False, repr=False)
+    """Whether its source alone says `trips`, which is then the same in every run."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,14 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from graphdh.exporters.excerpt import Excerpt, arrays_of, calls_of, iterations_of, line_of
+from graphdh.exporters.excerpt import (
+    Excerpt,
+    arrays_of,
+    calls_of,
+    iterations_of,
+    line_of,
+    other_counts,
+)
 from graphdh.exporters.picture.cards import ARRAYS, CALL, FOLD, QUIET, RECURSION, Card, Frame
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Side
@@ -102,7 +109,7 @@ class Captions:
         if card.same_as:
             facts = ["as above" if card.same_as in self._drawn else "as below"]
             if whole.kind is BoxKind.FUNCTION:
-                facts += [_calls(whole), *_other_counts(boxes, card.same_as)]
+                facts += [_calls(whole), *other_counts(boxes, card.same_as)]
             elif len(boxes) > 1:
                 facts.append(counted(len(boxes), "run"))
         lines = _joined(facts, [where, self._lines([box.site for box in boxes], around)])
@@ -202,20 +209,6 @@ def _together(boxes: list[Box]) -> Box:
     if boxes[0].kind is BoxKind.LOOP:
         return replace(boxes[0], counts=(min(counts), max(counts)))
     return replace(boxes[0], counts=(sum(counts) // 2,) * 2)
-
-
-def _other_counts(calls: list[Box], drawn: Box) -> Iterator[str]:
-    """Those of their loops, where they differ from the ones that are drawn."""
-    own = [iterations_of(loop) for call in calls for loop in _loops_in(call)]
-    if own and own != list(map(iterations_of, _loops_in(drawn))) * len(calls):
-        yield f"loop{'s' * (len(set(own)) > 1)} × {listed(own)}"
-
-
-def _loops_in(box: Box) -> Iterator[Box]:
-    for item in box.items:
-        if isinstance(item, Box):
-            yield from (item,) if item.kind is BoxKind.LOOP else ()
-            yield from _loops_in(item)
 
 
 def _kinds(made: list[ops.Op]) -> list[list[str]]:

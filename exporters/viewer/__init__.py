@@ -23,6 +23,7 @@ from importlib.resources import files
 from itertools import accumulate
 
 from graphdh.exporters import gantt
+from graphdh.exporters.figure import WHOLE_RUN, Figure
 from graphdh.exporters.picture import style
 from graphdh.exporters.picture.diagram import diagram_of
 from graphdh.exporters.review import reviewing
@@ -30,6 +31,7 @@ from graphdh.exporters.viewer.board import board
 from graphdh.exporters.viewer.catalogue import Catalogue, Entry
 from graphdh.exporters.viewer.listing import Listing
 from graphdh.exporters.viewer.remarks import Remarks, totals_compared
+from graphdh.ir.checks.run import is_silenced
 from graphdh.ir.collector import without_collection
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.program import Program, numbered, walk
@@ -47,7 +49,7 @@ _SCRIPTS = (
 
 
 @without_collection()
-def export(program: Program) -> str:
+def export(program: Program, figure: Figure = WHOLE_RUN) -> str:
     """The page. Where checking, optimising or scheduling is refused, it says why in that place."""
     program = numbered(program)
     catalogue = Catalogue(program)
@@ -73,7 +75,9 @@ def export(program: Program) -> str:
     if isinstance(findings, str):
         refused["findings"] = findings
     else:
-        data["findings"] = list(map(remarks.finding, findings))
+        data["findings"] = [
+            remarks.finding(each) for each in findings if not is_silenced(each, list(figure.ignore))
+        ]
     data.update(
         ranking=list(map(remarks.rank, ranking(program))),
         simulated=program.simulated,

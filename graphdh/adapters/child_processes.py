@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import pty
+import sys
 from collections.abc import Callable
 from functools import wraps
 from multiprocessing.process import BaseProcess
@@ -20,9 +22,15 @@ def _noting_child(stock: Callable[[BaseProcess], None]) -> Callable[[BaseProcess
     return start
 
 
+def _note_fork() -> None:
+    """A child on a terminal of its own is a shell command, such as a notebook's `!ls`."""
+    if sys._getframe(1).f_code is not pty.fork.__code__:
+        note_child_process()
+
+
 # The pools of multiprocessing, concurrent.futures and joblib all start their workers this way,
 # whether they fork or spawn. `subprocess`, which runs the compiler, reaches neither hook.
 CHILD_PROCESSES = PatchSet(
     lambda: [Patch(BaseProcess, "start", _noting_child, "child processes go unmentioned")]
 )
-os.register_at_fork(after_in_parent=note_child_process)
+os.register_at_fork(after_in_parent=_note_fork)

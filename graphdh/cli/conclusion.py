@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from argparse import Namespace
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from graphdh.cli.messages import say
@@ -37,6 +38,7 @@ class Conclusion:
             from graphdh.ir.checks.run import validate_ignore
 
             validate_ignore(arguments.ignore)
+            self._outputs.figure = replace(self._outputs.figure, ignore=arguments.ignore)
 
     def draw(self, program: Program, replay: Replay | None, remarks: Iterable[str] = ()) -> int:
         """Print and write all of it, with `remarks` after the summary. Gives the exit status."""

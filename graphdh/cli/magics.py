@@ -27,7 +27,7 @@ from graphdh.cli.arguments import magic_parser
 from graphdh.cli.conclusion import Conclusion
 from graphdh.cli.summary import say_findings
 from graphdh.exporters.registry import exporter_for
-from graphdh.graph import Graph
+from graphdh.graph import Graph, listing
 from graphdh.ir.coverage import coverage
 from graphdh.ir.errors import GraphdhError
 from graphdh.options import Options, UsageError
@@ -111,15 +111,15 @@ class Session:
     def _conclude(self, conclusion: Conclusion, which: slice) -> int:
         snapshot = self._joined(which)
         program = snapshot.program()
-        with redirect_stderr(StringIO()) as text:  # which a notebook would show in red
+        with redirect_stderr(StringIO()) as said:  # which a notebook would show in red
             status = conclusion.draw(program, snapshot.replay)
         if program.body:
-            shown = {"text/plain": repr(Graph(program))}
+            shown = {"text/plain": listing(program, conclusion.figure)}
             with suppress(GraphdhError):  # Without Graphviz, the listing stands for the picture.
                 svg = exporter_for(".svg", conclusion.figure)(program)
                 shown["image/svg+xml"] = svg.decode() if isinstance(svg, bytes) else svg
             display(shown, raw=True)
-        print(text.getvalue(), end="")
+        print(said.getvalue(), end="")
         return status
 
     def _report_new_mistakes(self, _: object) -> None:

@@ -85,6 +85,7 @@ class _Source:
 
     def around(self, span: _Span, frame: FrameType, resumes: bool) -> tuple[Construct, ...]:
         found: list[Construct | _Loop] = []
+        tries: list[int] = []
         node: ast.AST = self._tree
         while step := _child_at(node, span):
             part, child = step
@@ -92,11 +93,15 @@ class _Source:
                 found.clear()
             elif isinstance(node, _COMPREHENSIONS) and frame.f_code.co_name in _COMPREHENSION_NAMES:
                 found.clear()  # It has a frame of its own.
+            elif isinstance(node, ast.Try) and part == "body":
+                tries.append(node.lineno)
             found += self._between(node, part, child, resumes)
             node = child
         if resumes and isinstance(node, _Loop):
             found.append(node)
-        return tuple(each if isinstance(each, Construct) else _loop(each, frame) for each in found)
+        return tuple(
+            each if isinstance(each, Construct) else _loop(each, frame, tries) for each in found
+        )
 
     def _between(
         self, node: ast.AST, part: str, child: ast.AST, resumes: bool
@@ -134,12 +139,38 @@ class _Source:
             yield Construct(Syntax.STATEMENT, node.lineno, text)
 
 
-def _loop(node: _Loop, frame: FrameType) -> Construct:
+def _loop(node: _Loop, frame: FrameType, tries: list[int]) -> Construct:
+    """`tries` are the lines of each `try` around the call. One around the loop expects its end."""
     if isinstance(node, ast.While):
         return Construct(Syntax.LOOP, node.lineno, f"while {ast.unparse(node.test)}")
     target = ast.unparse(node.target).removeprefix("(").removesuffix(")")
     header = f"for {target} in {ast.unparse(node.iter)}"
-    return Construct(Syntax.LOOP, node.lineno, header, trips=length_of(node.iter, frame))
+    return Construct(
+        Syntax.LOOP,
+        node.lineno,
+        header,
+        trips=length_of(node.iter, frame),
+        runs_out=all(line > node.lineno for line in tries) and not any(map(_may_end, node.body)),
+        is_literal=_is_literal(node.iter),
+    )
+
+
+def _is_literal(iterable: ast.expr) -> bool:
+    """As `range(3)` and `(u, v)` are."""
+    if isinstance(iterable, ast.Call):
+        return all(isinstance(each, ast.Constant) for each in iterable.args)
+    return isinstance(iterable, ast.Tuple | ast.List)
+
+
+def _may_end(node: ast.AST, in_inner_loop: bool = False) -> bool:
+    """Whether it may end the loop around it. A generator may be dropped at any `yield`."""
+    if isinstance(node, ast.Return | ast.Raise | ast.Yield | ast.YieldFrom):
+        return True
+    if isinstance(node, (ast.Break, *_FUNCTIONS)):
+        return isinstance(node, ast.Break) and not in_inner_loop
+    inner = node.body if isinstance(node, _Loop) else []
+    children = ast.iter_child_nodes(node)
+    return any(_may_end(child, in_inner_loop or child in inner) for child in children)
 
 
 def _child_at(node: ast.AST, span: _Span) -> tuple[str, ast.AST] | None:

@@ -9,6 +9,7 @@ half as many iterations. Pictures and listings are made from an `Outline` instea
     placing     the routes ─► a tree of places; `drift` says which ops have none of their own
     cursor      follows the ops through that tree, and sees where a loop goes round
     counting    how often each place is reached, and in which iterations
+    certainty   which of these counts are sure to be the script's
     frequency   the same in words: "every 250 steps"
     outline     the tree, less all that a reader does not need, as `items`
     repeats     the boxes in it that are copies of another

@@ -22,6 +22,15 @@ def in_iterations(presence: Presence, lengths: Counter[int], noun: str) -> str:
     return pattern or f"in {presence.iterations:,} of {counted(total, noun)}"
 
 
+def in_unseen_iterations(times: int | None, total: int | None, noun: str) -> str:
+    """For a loop whose iterations the ops do not tell apart. What is not known is None."""
+    if times is None:
+        return f"in some {noun}s"
+    if total is None or times > total:
+        return "once" if times == 1 else f"{times:,} times in all"
+    return f"in {times:,} of {counted(total, noun)}" * (times < total)
+
+
 def coarsened(presence: Presence, trips: int) -> Presence:
     """For the loop around one of `trips` iterations, which `presence` has counted instead."""
 

@@ -48,9 +48,9 @@ class Box:
     counts: tuple[int, int] = (1, 1)
     """The fewest and the most iterations in a run of a loop; for a function, its calls."""
     in_all: bool = False
-    """Whether that is of several nested loops together, since no op shows where each ends."""
+    """Whether that is of several runs together, since no op shows where each ends."""
     at_least: bool = False
-    """Whether the loop may have had other iterations too, which made no op."""
+    """Whether there may have been more iterations or calls than the ops show."""
     is_time_loop: bool = False
     noun: str = "step"
     """What an iteration is. A "run" sets up arrays of its own, as in a sweep, and an "iteration"

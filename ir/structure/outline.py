@@ -10,15 +10,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
 from graphdh.ir.buffer import Origin
 from graphdh.ir.ops import Allocate, Launch, View
 from graphdh.ir.program import Program
+from graphdh.ir.structure.certainty import Certainty, Tally
 from graphdh.ir.structure.counting import Counts
-from graphdh.ir.structure.frequency import at_levels, coarsened, in_iterations
+from graphdh.ir.structure.frequency import at_levels, coarsened, in_iterations, in_unseen_iterations
 from graphdh.ir.structure.items import Box, BoxKind, Entry, Item, entries_in
 from graphdh.ir.structure.likeness import is_bookkeeping
 from graphdh.ir.structure.placing import Place, Places, certain
@@ -37,6 +38,11 @@ class _Around(NamedTuple):
     """What they say of when they run."""
     runs: int = 1
     """How often the innermost runs its contents."""
+    is_exact: bool = True
+    total: int | None = None
+    """These two are those of the loop's `Tally`."""
+    innermost: Place | None = None
+    """The last of the loops that its box stands for."""
 
 
 class Outline:
@@ -44,6 +50,7 @@ class Outline:
         self.places = Places(program.body)
         self.ops = self.places.ops
         self._counts = Counts(self.places)
+        self._certainty = Certainty(self.places, self._counts)
         calls = {place for path in self.places.paths for place in path if place.kind is Kind.CALL}
         self._call_places = Counter(place.leg.callee for place in calls)
         self._calls: Counter[tuple[str, str]] = Counter()
@@ -123,9 +130,16 @@ class Outline:
     def _when(self, place: Place, around: _Around) -> Iterator[str]:
         if around.recursion:
             yield at_levels(place.levels, around.recursion.levels)
-        if around.loop and not (
-            self._is_on_the_way_in(place, around) or self._is_sure_view(place, around.loop)
-        ):
+        if not around.loop or self._is_on_the_way_in(place, around):
+            return
+        if self._is_sure_view(place, around.loop):
+            return
+        way = list(takewhile(lambda each: each is not around.loop, _way_up(place)))
+        # One box for nested loops counts the steps of the innermost, which say nothing outside it.
+        if not around.is_exact or around.innermost not in (around.loop, *way):
+            if any(each.leg.branches or (each.leg.is_loop and each is not place) for each in way):
+                yield in_unseen_iterations(self._certainty.visits(place), around.total, around.noun)
+        else:
             presence = coarsened(self._counts.presence[around.loop, place], around.trips)
             runs = self._counts.lengths[around.loop].items()
             lengths = Counter({length // around.trips: times for length, times in runs})
@@ -152,26 +166,25 @@ class Outline:
         counter = place if place.counts else around.loop
         if counter is None:
             return None
-        lengths = self._counts.lengths[counter]
-        fewest, most, trips = min(lengths), max(lengths), 1
-        headers = [place]
-        if place is not counter:  # the inner one of two whose iterations were counted together
-            if around.trips == 1:
-                return None
-            fewest = most = around.trips
-        elif inner_trips := _inner_trips(place, lengths):
-            fewest = most = most // (trips := inner_trips)
-        elif len(place.fused) == 1 and lengths.keys() == {place.fused[0].leg.trips}:
-            headers = place.fused  # as in a generator, whose outer loop goes on in the next call
+        if place is counter:
+            tally = self._certainty.tally(place)
+        elif around.trips > 1:  # the inner one of two whose iterations were counted together
+            tally = Tally((around.trips,) * 2, [place])
+        elif around.total:
+            tally = self._certainty.inner_tally(counter)
         else:
-            headers += place.fused
-        noun = "step" if place.fused and trips == 1 else self._noun(place, trips)
-        runs = self._counts.iterations(counter) // trips
+            return None
+        headers, trips = tally.loops, tally.inner_trips
+        together = len(headers) > 1
+        noun = "step" if together or headers[0] is not place else self._noun(place, trips)
+        runs = tally.total or self._counts.iterations(counter) // trips
         within = _Around(counter, noun, trips, around.recursion, runs=runs)
+        within = within._replace(is_exact=tally.is_exact, total=tally.total, innermost=headers[-1])
         if around.recursion:
             said = at_levels(place.levels, around.recursion.levels)
             within = within._replace(said=frozenset([said]))
         leg, weight = headers[0].leg, headers[-1].leg.weight
+        fewest, most = tally.counts
         return Box(
             BoxKind.LOOP,
             self._inside(place.children, within),
@@ -181,8 +194,8 @@ class Outline:
             else leg.site,
             counter,
             (fewest * weight, most * weight),
-            in_all=len(headers) > 1,
-            at_least=most < (leg.trips or 0) and not any(certain(place)),
+            in_all=tally.in_all,
+            at_least=tally.at_least,
             is_time_loop=any(p.kind is Kind.TIME_LOOP or p.leg.states_steps for p in headers),
             noun=noun,
         )
@@ -237,9 +250,8 @@ class Outline:
         if len(items) == 1 and isinstance(only := items[0], Box) and only.kind is BoxKind.FUNCTION:
             return replace(only, site=place.leg.site)  # This one is a wrapper, as of a decorator.
         levels = len(place.levels) if recurses else 1
-        return Box(
-            BoxKind.FUNCTION, items, name, place.leg.site, place, (calls, calls), levels=levels
-        )
+        box = Box(BoxKind.FUNCTION, items, name, place.leg.site, place, (calls, calls))
+        return replace(box, levels=levels, at_least=self._certainty.visits(place) is None)
 
     def _does_one_thing(self, call: Place) -> bool:
         """Whether all its ops come from one line, and none from a loop that repeats."""
@@ -260,15 +272,13 @@ class Outline:
         return self._does_one_thing(call) and (site.file == script or call.leg.callee[0] != script)
 
 
+def _way_up(place: Place | None) -> Iterator[Place]:
+    while place:
+        yield place
+        place = place.parent
+
+
 def _below(place: Place) -> Iterator[Place]:
     for child in place.children:
         yield child
         yield from _below(child)
-
-
-def _inner_trips(loop: Place, lengths: Counter[int]) -> int | None:
-    """Those of the loop whose iterations it counted, if both loops' own bear out the count."""
-    if len(loop.fused) != 1 or not loop.leg.trips:
-        return None
-    inner = 1 if lengths.keys() == {loop.leg.trips} else loop.fused[0].leg.trips
-    return inner if inner and lengths.keys() == {loop.leg.trips * inner} else None

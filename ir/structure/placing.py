@@ -139,8 +139,9 @@ class Places:
             return
         self._find_seldom(place)
         # In `for i in ...: for j in ...: step()`, no op shows where one `i` ends.
-        sure = [each for each in certain(place) if not self._is_incidental(each)]
-        if len(sure) == 1 and (inner := sure[0]).leg.is_loop:
+        sure = [each for each in certain(place) if not self.is_incidental(each)]
+        only = sure or [each for each in _parts(place) if not self.is_incidental(each)]
+        if len(only) == 1 and (inner := only[0]).leg.is_loop:
             inner.counts = False
             place.fused, place.witnesses = [inner, *inner.fused], inner.witnesses
             place.seldom, inner.seldom = place.seldom + inner.seldom, []
@@ -159,7 +160,7 @@ class Places:
                 for index in leaf.ops:
                     self.adrift[index] = True
 
-    def _is_incidental(self, place: Place) -> bool:
+    def is_incidental(self, place: Place) -> bool:
         """Whether it has only ops that a line makes now and then, though in no branch."""
         firsts = (leaf.ops[0] for leaf in place.leaves())
         return all(self.adrift[index] or is_bookkeeping(self.ops[index]) for index in firsts)
@@ -169,6 +170,12 @@ class Places:
         if place.kind is not Kind.OP:
             return place.leg.lacks_source
         return place.executions > 1 and not isinstance(self.ops[place.ops[0]], View | Allocate)
+
+
+def _parts(place: Place) -> Iterator[Place]:
+    """The ops and loops inside it that are in no other loop."""
+    for child in place.children:
+        yield from _parts(child) if child.kind is Kind.CALL else (child,)
 
 
 def certain(place: Place) -> Iterator[Place]:

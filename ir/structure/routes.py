@@ -50,6 +50,9 @@ class Leg:
     header: str = ""
     trips: int | None = None
     """For a loop: how many iterations one run of it probably has."""
+    runs_out: bool = False
+    is_literal: bool = False
+    """These two are those of a loop's `Construct`."""
     per_step: Counter[Hashable] = field(default_factory=Counter)
     """For a loop without source: how many legs with each key one step has."""
     weight: int = 1
@@ -156,7 +159,9 @@ class _Router:
                     ahead.branches += (each,)
                 elif each.kind is Syntax.LOOP:
                     loop = Leg(Kind.LOOP, each, link, each.line, ahead.branches)
-                    add(replace(loop, header=each.text, trips=each.trips))
+                    loop.header, loop.trips = each.text, each.trips
+                    loop.runs_out, loop.is_literal = each.runs_out, each.is_literal
+                    add(loop)
                     ahead.branches = ()
                 elif each.kind is Syntax.TIME_LOOP:
                     key = Kind.TIME_LOOP, ahead.key

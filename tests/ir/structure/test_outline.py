@@ -115,7 +115,85 @@ def test_iterations_that_make_no_op_are_not_claimed_to_be_absent(sim):
     for step in range(100):
         if step % 10 == 0:
             sim.step()
-    assert story(sim.dh) == [{"10 or more": CALLED}]
+    assert story(sim.dh) == [{"10 or more": [{"10 times in all": CALLED}]}]
+    sim.dh.max("u")  # This shows that no exception ended the loop.
+    assert story(sim.dh) == [{"100": [{"in 10 of 100 steps": CALLED}]}, "max"]
+
+
+def test_two_branches_that_take_turns_do_not_halve_the_count(sim):
+    for step in range(20):
+        if step % 2 == 0:
+            sim.dh.max("u")
+        if step % 2 == 1:
+            sim.dh.min("u")
+    sim.exchange()
+    assert story(sim.dh) == [{"20": [{"in 10 of 20 steps": ["max", "min"]}]}, "exchange"]
+
+
+def test_a_loop_that_may_have_been_left_early_is_not_given_its_range(sim):
+    for step in range(100):
+        if step % 2:
+            sim.dh.max("u")
+        if step == 9:
+            break
+    try:
+        for step in range(100):
+            if step % 2:
+                sim.dh.min("u")
+            1 / (9 - step)
+    except ZeroDivisionError:
+        sim.exchange()
+    hedged = [{"5 or more": [{"5 times in all": [verb]}]} for verb in ("max", "min")]
+    assert story(sim.dh) == [*hedged, "exchange"]
+
+
+def test_a_solver_in_each_step_leaves_the_steps_their_count(sim):
+    for step in range(6):
+        residual = 2 + step
+        while residual := residual - 1:
+            sim.step()
+        if step % 3 == 0:
+            sim.dh.max("u")
+    sim.exchange()
+    inside = [{"21 in all": CALLED}, {"in 2 of 6 iterations": ["max"]}]
+    assert story(sim.dh) == [{"6": inside}, "exchange"]
+
+
+def test_the_stages_of_a_step_do_not_multiply_a_while_loop(sim):
+    step = 0
+    while (step := step + 1) <= 20:
+        for _ in range(3):
+            sim.step()
+        if step % 5 == 0:
+            sim.dh.max("u")
+    assert story(sim.dh) == [{"20": [{"3": CALLED}, {"every 5 iterations": ["max"]}]}]
+
+
+def test_a_call_that_leaves_an_op_out_is_not_said_to_be_like_another(sim):
+    def step(exchanges):
+        if exchanges:
+            sim.exchange()
+        sim.dh.run_kernel(sim.kernel, gain=1.0)
+        sim.dh.swap("u", "v")
+
+    step(True)
+    step(False)
+    assert ", as " not in repr(sim.dh.graph())
+
+
+def test_the_listing_of_a_repeated_function_keeps_its_own_counts_and_marks(sim):
+    def advance(steps, period):
+        for step in range(steps):
+            sim.step()
+            if step % period == 0:
+                sim.dh.max("u")
+
+    advance(40, 5)
+    advance(30, 5)
+    advance(30, 6)
+    listing = repr(sim.dh.graph())
+    assert "advance(), 1 call, as above, loop × 30" in listing
+    assert "every 6 steps" in listing
 
 
 def test_a_loop_over_arrays_is_no_box(sim):

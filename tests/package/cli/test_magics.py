@@ -98,3 +98,20 @@ def test_fail_on_makes_a_faulty_cell_raise(cell):
 def test_a_bad_flag_is_named_and_nothing_runs(cell, source, cause):
     refused = cell(source)
     assert cause in refused.stderr and not refused.stdout
+
+
+def test_a_shell_command_is_not_taken_for_a_worker_process(cell):
+    shown = cell(f"%%graphdh --check\nget_ipython().system_piped('true')\n{FIXED}")
+    assert "9 kernel calls checked" in shown.stdout and "child" not in shown.stdout
+
+
+def test_the_listing_of_a_cell_goes_by_the_picture_options(cell):
+    listing = cell(f"%%graphdh --hide swap --no-lines\n{FIXED}").outputs[0].data["text/plain"]
+    assert "exchange u" in listing and "swap u" not in listing and "cell" not in listing
+
+
+def test_the_viewer_leaves_out_what_the_check_ignores(cell, tmp_path):
+    page = tmp_path / "cell.html"
+    for flag, is_listed in (("", True), ("--ignore stale-ghost:u", False)):
+        cell(f"%%graphdh --check {flag} -o {page}\n{FAULTY}")
+        assert ("stale-ghost" in page.read_text()) == is_listed
