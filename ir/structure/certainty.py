@@ -7,7 +7,7 @@ one from either arm of an `if`. Of any other loop it has only the least that the
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cache
 from math import prod
@@ -90,16 +90,22 @@ class Certainty:
         if len(loop.fused) != 1:
             return None
         lengths, outer, inner = self._counts.lengths[loop], loop.leg.trips, loop.fused[0]
-        trips = inner.leg.trips
+        trips, is_certain = inner.leg.trips, inner in certain(loop)
+        if inner.leg.lacks_source and not is_certain:
+            return None
+        if outer and lengths.keys() == {outer} and is_certain:
+            return 1
         if outer and trips and lengths.keys() == {outer * trips}:
             return trips
-        if outer and trips in (None, 1) and lengths.keys() == {outer} and inner.leg.lacks_source:
+        if not (trips and is_certain and inner.leg.runs_out and inner.witnesses):
+            return None
+        # In `for kernel in kernels`, each iteration has places of its own, and so is not counted.
+        lines = (each.leg.site for each in inner.witnesses)
+        places = Counter(site.place for site in lines if site).values()
+        if all(count == trips for count in places):
             return 1
-        is_fixed = inner.leg.is_literal and inner.leg.runs_out and inner in certain(loop)
-        repeats = trips and max(lengths) > trips
-        if trips and repeats and is_fixed and self._is_marked(inner):
-            return None if any(length % trips for length in lengths) else trips
-        return None
+        divides = max(lengths) > trips and not any(length % trips for length in lengths)
+        return trips if divides and inner.leg.is_literal and 1 in places else None
 
     def _stated_count(self, loop: Place) -> int | None:
         """The length of what a `for` draws on, if it is sure to have gone through all of that."""

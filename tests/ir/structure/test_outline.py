@@ -169,6 +169,17 @@ def test_the_stages_of_a_step_do_not_multiply_a_while_loop(sim):
     assert story(sim.dh) == [{"20": [{"3": CALLED}, {"every 5 iterations": ["max"]}]}]
 
 
+def test_a_loop_over_arrays_does_not_change_the_count_of_the_loop_around_it(sim):
+    for _ in range(6):
+        for name in ("u", "v"):
+            sim.dh.max(name)
+    step = 0
+    while (step := step + 1) <= 8:
+        for name in ("u", "v"):
+            sim.dh.min(name)
+    assert story(sim.dh) == [{"6": ["max", "max"]}, {"8": ["min", "min"]}]
+
+
 def test_a_call_that_leaves_an_op_out_is_not_said_to_be_like_another(sim):
     def step(exchanges):
         if exchanges:
