@@ -32,11 +32,12 @@ from graphdh.adapters.kernels.wrapper import Compiled, compiled
 from graphdh.arrays import Array, is_array
 from graphdh.ir.buffer import Buffer
 from graphdh.recording.call import Call, Scalars
+from graphdh.recording.call_path import NO_ARRAYS, NotCapturable
 from graphdh.recording.foreign import Part, whole_of
 from graphdh.recording.foreign_writes import ForeignWrites
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.memory import locate
-from graphdh.recording.recorder import NO_ARRAYS, NotCapturable, Recorder, is_capturing
+from graphdh.recording.recorder import Recorder, is_capturing
 from graphdh.recording.watching.watcher import WATCHER
 
 _MISSING = cast("Array", None)

@@ -12,9 +12,10 @@ from graphdh.adapters.container import Container
 from graphdh.adapters.kernel_calls import arrays_among, call_kernel
 from graphdh.adapters.kernels.wrapper import compiled
 from graphdh.adapters.patches import Patch
+from graphdh.recording.call_path import NotCapturable
 from graphdh.recording.gates.shortcuts import Conditions, allow_gate
 from graphdh.recording.memory import locate
-from graphdh.recording.recorder import NotCapturable, is_capturing
+from graphdh.recording.recorder import is_capturing
 from graphdh.recording.watching.callables import uses_no_held_array
 from graphdh.recording.watching.watcher import WATCHER
 

@@ -27,17 +27,13 @@ from graphdh.adapters.synchronization import Synchronization
 from graphdh.arrays import is_array
 from graphdh.ir.ops import Within
 from graphdh.ir.program import Fallback
+from graphdh.recording.call_path import NotCapturable
 from graphdh.recording.captured_body import CapturedBody
 from graphdh.recording.gates.shortcuts import is_immutable, ungated
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.lock import CallLock
 from graphdh.recording.loop_runs import loop_run, python_loop
-from graphdh.recording.recorder import (
-    NotCapturable,
-    Recorder,
-    distributed_recorder,
-    recorders_of_this_thread,
-)
+from graphdh.recording.recorder import Recorder, distributed_recorder, recorders_of_this_thread
 from graphdh.recording.repetition import Repetition
 from graphdh.recording.sites import current_site, make_time_steps, makes_calls_within
 from graphdh.recording.watching.callables import uses_no_held_array

@@ -4,7 +4,8 @@ An adapter turns what the script did into an op, and hands that to an `ArrayTabl
 
     array_table, movement, host_calls      the calls that any container can make
                   │
-               recorder ──┬─► leases ────── what the script did through its views
+               recorder                    the options, and the life of a recording
+              call_path ──┬─► leases ────── what the script did through its views
                   │       ├─► held ──────── which arrays it stays off, as `watching/` proves
                   │       ├─► execution ─── run the op now
                   │       ├─► deferral ──── or later, through the runtime's driver

@@ -14,8 +14,8 @@ from graphdh.ir.buffer import Buffer, Copy, Side
 from graphdh.ir.region import Region
 from graphdh.recording.array_table import ArrayTable
 from graphdh.recording.call import PLAIN, Call, Stock
+from graphdh.recording.call_path import NO_ARRAYS
 from graphdh.recording.memory import BufferMemory, geometry
-from graphdh.recording.recorder import NO_ARRAYS
 from graphdh.recording.selection import Index, indexed
 from graphdh.runtime.backends.stock import Action, windowed
 from graphdh.runtime.resources import ArrayHandler

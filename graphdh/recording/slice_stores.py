@@ -29,10 +29,11 @@ from graphdh.ir.ops import Exchange, Fill, Window
 from graphdh.ir.region import Region
 from graphdh.recording.buffers import Buffers
 from graphdh.recording.call import PLAIN, Call, Stock
+from graphdh.recording.call_path import NO_ARRAYS
 from graphdh.recording.foreign import array_of
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.memory import BufferMemory, is_private, locate
-from graphdh.recording.recorder import NO_ARRAYS, Recorder
+from graphdh.recording.recorder import Recorder
 from graphdh.recording.selection import shown
 from graphdh.recording.sites import current_site
 from graphdh.recording.watching.operands import assignment_at

@@ -10,8 +10,8 @@ import numpy as np
 from graphdh.adapters.patch_data.table import PatchTable
 from graphdh.arrays import is_array
 from graphdh.ir.buffer import Name
+from graphdh.recording.call_path import NotCapturable
 from graphdh.recording.gates.shortcuts import allow_gate
-from graphdh.recording.recorder import NotCapturable
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _NO_KEY = object()

@@ -16,7 +16,7 @@ from support.simulations import assert_same, executed, fallbacks
 import graphdh
 from graphdh.ir.ops import Allocate, Fill
 from graphdh.ir.program import walk
-from graphdh.recording.recorder import NotCapturable
+from graphdh.recording.call_path import NotCapturable
 
 
 def outcome(action, strip):
