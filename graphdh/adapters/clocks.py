@@ -60,7 +60,12 @@ def _before_reading(reader: FrameType | None) -> None:
 
 
 class _Members:
-    """The members of a class that is written in C, which Python does not let anyone assign."""
+    """The members of a class that is written in C, which Python does not let anyone assign.
+
+    Putting a subclass in `datetime`'s place would change `isinstance`, pickles and names imported
+    earlier. So the class's own dictionary is changed, and Python is told to drop what it has cached
+    of it. The patch keeps both members alive in between.
+    """
 
     def __init__(self, kind: type) -> None:
         (members,) = gc.get_referents(vars(kind))

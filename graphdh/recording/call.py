@@ -10,7 +10,7 @@ import math
 import statistics
 import sys
 from array import array
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from time import perf_counter
@@ -35,6 +35,8 @@ Scalars: TypeAlias = Mapping[str, int | float]
 
 SAMPLED = 2
 """Executions in a row, where a call is run only to be timed. The first finds cold caches."""
+_SAMPLED_IF_LIGHT = 8
+"""The second execution of a call of some microseconds still takes twice as long as later ones."""
 _SAMPLES = 15
 _HEAVY_SECONDS = 2.5e-4
 _GAIN_ALONE = 4e-5
@@ -244,6 +246,11 @@ class Call:
     def seconds(self) -> float | None:
         """The median of the latest samples, which leaves out warming up and stray delays."""
         return float(f"{statistics.median_low(self._samples):.3g}") if self._samples else None
+
+
+def executions_to_sample(calls: Iterable[Call]) -> int:
+    """How many iterations of a loop of these calls must run on stock kernels, to time them."""
+    return SAMPLED if any(call.is_heavy for call in calls) else _SAMPLED_IF_LIGHT
 
 
 class KnownCalls:

@@ -22,7 +22,7 @@ from graphdh.ir.renaming import Renaming, inverse
 from graphdh.ir.rolling import Repeat, length, split, unroll
 from graphdh.planning.pieces import groups, scattered
 from graphdh.recording.buffers import Buffers, Names
-from graphdh.recording.call import SAMPLED, Call, Items
+from graphdh.recording.call import Call, Items, executions_to_sample
 from graphdh.recording.execution import Execution
 from graphdh.recording.foreign import IndexList
 from graphdh.recording.fragment import as_program, names_used, net_renaming, resources_of
@@ -161,7 +161,7 @@ class KnownQueue:
         index = {call: call.count - behind for call, behind in self._behind.items()}
         varying = {call for call, first in index.items() if not call.is_constant_from(first)}
         passed = {call: self._passed(call, foreign) for call in index}
-        samples = {call: SAMPLED for call in index if call.count >= call.next_sample}
+        samples = {call: self._sampled for call in index if call.count >= call.next_sample}
         run = execution.run
         for call in cast("Iterator[Call]", unroll(self.work)):
             scalars = call.scalars
@@ -175,6 +175,10 @@ class KnownQueue:
                 call.timed(run, call, scalars, passed[call])
             else:
                 run(call, scalars, passed[call])
+
+    @cached_property
+    def _sampled(self) -> int:
+        return executions_to_sample(self.times)
 
     def _passed(self, call: Call, foreign: Foreign) -> dict[str, Array]:
         passed = {}
@@ -201,7 +205,7 @@ class KnownQueue:
         """All up to the first iterations of its longest loop, and the rest."""
         lengths = [length((item,)) for item in self.work]
         loop = self.work[at := lengths.index(max(lengths))]
-        head = SAMPLED * loop.period if isinstance(loop, Repeat) else self.length
+        head = self._sampled * loop.period if isinstance(loop, Repeat) else self.length
         halves: tuple[Items, Items] = split(self.work, sum(lengths[:at]) + head)
         return self._cut(halves)
 

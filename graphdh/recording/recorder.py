@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from graphdh.arrays import Array
@@ -27,9 +26,6 @@ from graphdh.recording.lowering import executions
 from graphdh.recording.memory import BufferMemory
 from graphdh.recording.snapshot import Snapshot, Start
 from graphdh.recording.watching.watcher import WATCHER
-
-if TYPE_CHECKING:
-    pass
 
 
 class Recorder(CallPath):

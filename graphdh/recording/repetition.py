@@ -7,7 +7,7 @@ from time import perf_counter
 
 from graphdh.gpu import OPEN_CAPTURES
 from graphdh.ir.rolling import Repeat
-from graphdh.recording.call import SAMPLED, Symbol
+from graphdh.recording.call import Symbol, executions_to_sample
 from graphdh.recording.captured_body import CapturedBody
 from graphdh.recording.fragment import net_renaming
 from graphdh.recording.lock import SIGNAL_GUARD
@@ -97,10 +97,10 @@ class Repetition:
                 self._record(count)
                 recorder.deferral.run_whole(loop, self._body.foreign)
                 return count
-            if count > SAMPLED and recorder.deferral.wants_samples(
+            if count > (sampled := executions_to_sample(calls)) and recorder.deferral.wants_samples(
                 dict.fromkeys(calls, count), is_counted=False
             ):
-                return self._at_once(SAMPLED)
+                return self._at_once(sampled)
         done = recorder.deferral.repeat(loop, self._body.foreign, self._should_stop)
         recorder.buffers.rename(net_renaming((Repeat(done, calls),)))
         self._record(done)
@@ -111,7 +111,7 @@ class Repetition:
         run, entries, done, begun = self._recorder.execution.run, self._body.entries, 0, 0
         try:
             while done < count and not (done and self._should_stop()):
-                sampled = not done & (done - 1)  # iterations 0, 1, 2, 4, 8 and so on
+                sampled = done < 8 or not done & (done - 1)  # the first, and then ever fewer
                 for call, scalars, passed in entries:
                     if sampled and call.count + done >= call.next_sample:
                         call.timed(run, call, scalars, passed)

@@ -60,7 +60,7 @@ def fast_run(steps, period):
 def test_a_fast_run_is_compared_with_its_stock_kernels_in_python_too():
     trace = fast_run(3000, period=3000)
     replay, text = trace._snapshot().replay, trace.graph().summary()
-    assert "ran natively: 2,998 of 3,000 kernel calls" in text
+    assert "ran natively: 2,992 of 3,000 kernel calls" in text
     assert "in native loops" in text and "on stock kernels (" in text
     assert min(replay.seconds.native, replay.seconds.stock, replay.seconds.graphdh) > 0
 
