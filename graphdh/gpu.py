@@ -3,6 +3,7 @@ keep are kept here:
 
 - An operation runs on the current device and on that device's current stream.
 - While that stream captures, nothing may wait for it, upload or download.
+- The end of `with stream:` forgets a stream that the script made current by `use()`.
 - `set` takes only C's and Fortran's order, and `get` reorders through a copy on the device.
 - `data.ptr` gives an address on ROCm too, which `__cuda_array_interface__` does not.
 """
@@ -51,6 +52,22 @@ class Gpu(NamedTuple):
         """Makes it the current device."""
         device: AbstractContextManager[object] = self.cupy.cuda.Device(self.number)
         return device
+
+    @contextmanager
+    def using(self, stream: Any) -> Iterator[None]:
+        """Makes it the current device, and this its current stream."""
+        with self.entered():
+            outer = self.cupy.cuda.get_current_stream()
+            stream.use()
+            try:
+                yield
+            finally:
+                outer.use()
+
+    def new_stream(self) -> Any:
+        """It waits for no other stream, not even the default one."""
+        with self.entered():
+            return self.cupy.cuda.Stream(non_blocking=True)
 
     def is_capturing(self) -> bool:
         """Whether the work that this thread issues to it goes into a graph."""
@@ -189,10 +206,8 @@ def values(array: GpuArray) -> NDArray[Any]:
     During a capture it is made on another stream, and shows what there was when the capture began.
     """
     gpu, order = Gpu(_cupy(array), array.device.id), _memory_order(array)
-    with gpu.entered():
-        aside = gpu.cupy.cuda.Stream(non_blocking=True) if gpu.is_capturing() else nullcontext()
-        with aside:
-            dense: NDArray[Any] = array.transpose(order).get()
+    with gpu.using(gpu.new_stream()) if gpu.is_capturing() else gpu.entered():
+        dense: NDArray[Any] = array.transpose(order).get()
     return dense.transpose(np.argsort(order))
 
 

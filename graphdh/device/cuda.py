@@ -51,7 +51,7 @@ class MemoryPool:
     def free_bytes(self) -> int:
         return 0
 
-    def free_all_blocks(self) -> None:
+    def free_all_blocks(self, stream: Stream | None = None) -> None:
         """There are none."""
 
     def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:

@@ -23,7 +23,8 @@ class _Current(threading.local):
         self.device = 0
         self.streams: dict[int, Stream] = {}
         self.outer_devices: list[int] = []
-        self.outer_streams: list[tuple[int, Stream]] = []
+        self.entered_streams: list[tuple[int, Stream]] = []
+        """With their devices. As in CuPy, the end of a `with` forgets a stream that was `use`d."""
 
 
 _CURRENT = _Current()
@@ -181,14 +182,13 @@ class Stream:
         return f"<Stream {self.ptr} (device {self.device_id})>"
 
     def __enter__(self) -> Self:
-        outer = _CURRENT.device, get_current_stream()
         self._make_current()
-        _CURRENT.outer_streams.append(outer)
+        _CURRENT.entered_streams.append((_CURRENT.device, self))
         return self
 
     def __exit__(self, *_: object) -> None:
-        device, stream = _CURRENT.outer_streams.pop()
-        _CURRENT.streams[device] = stream
+        device = _CURRENT.entered_streams.pop()[0]
+        _CURRENT.streams[device] = dict(_CURRENT.entered_streams).get(device, Stream.null)
 
     def use(self) -> Self:
         self._make_current()

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from support import nvrtc
@@ -85,7 +87,8 @@ def test_like_nvrtc_it_has_none_of_the_hosts_headers(gpu):
         gpu.cupy.RawKernel(text, "f").compile()
 
 
-@pytest.mark.skipif(not nvrtc.library(), reason="needs nvidia-cuda-nvrtc")
-def test_nvrtc_tells_good_code_from_bad():
+@pytest.mark.skipif(sys.platform != "linux", reason="the test extra has NVRTC on Linux only")
+def test_nvrtc_is_installed_and_tells_good_code_from_bad():
+    assert nvrtc.library(), "without nvidia-cuda-nvrtc, the other tests compile no kernel with it"
     assert not nvrtc.complaints(CODE)
     assert "error" in nvrtc.complaints(CODE.replace("step * j", "std::sqrt(step)"))

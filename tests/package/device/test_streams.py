@@ -168,3 +168,13 @@ def test_elapsed_time_needs_both_events_to_have_happened():
         cupy.cuda.get_elapsed_time(start, end)
     end.synchronize()
     assert cupy.cuda.get_elapsed_time(start, end) > 0
+
+
+def test_the_end_of_a_with_block_forgets_a_stream_that_was_made_current_by_use(gpu):
+    cuda = gpu.cupy.cuda
+    with cuda.Stream() as outer:
+        cuda.Stream().use()
+        with cuda.Stream():
+            pass
+        assert cuda.get_current_stream() == outer
+    assert cuda.get_current_stream() == cuda.Stream.null

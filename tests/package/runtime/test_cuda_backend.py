@@ -23,6 +23,7 @@ from support.spies import spying
 import graphdh
 from graphdh.codegen.cuda import units
 from graphdh.codegen.cuda.grids import grid_for_box
+from graphdh.device.cuda import MemoryPool, Stream
 from graphdh.device.work import CARDS
 from graphdh.recording.watching.watcher import WATCHER
 from graphdh.runtime.backends.cuda import self_check
@@ -301,6 +302,16 @@ def test_code_is_checked_once(gpu, unchecked):
             grid.run(40)
             grid.count()
     assert len(checks) == len(unchecked) == 1
+
+
+def test_the_check_frees_no_block_that_a_graph_of_the_scripts_may_use(unchecked, monkeypatch):
+    freed = []
+    monkeypatch.setattr(MemoryPool, "free_all_blocks", lambda _, stream=None: freed.append(stream))
+    with graphdh.trace(simulate_gpu=True, fast=True, compile="always"), Stream() as own:
+        grid = GpuCounting()
+        grid.run(40)
+        assert grid.count() == 40
+    assert len(freed) == 1 and freed[0] not in (None, own, Stream.null)
 
 
 def test_wrong_code_gives_one_warning_and_stocks_result(gpu, unchecked, monkeypatch):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,6 @@ from graphdh.codegen.cuda.units import ScalarWord, Unit
 from graphdh.ir.buffer import Buffer
 from graphdh.planning.launches import Group
 from graphdh.runtime.backends.cuda.graphs import KernelLaunch, Launches
-
-if TYPE_CHECKING:
-    pass
 
 Words: TypeAlias = NDArray[np.int64]
 

@@ -42,7 +42,7 @@ class Launcher:
     """Its device must be current, and the host must wait for its work before the stream changes."""
 
     def __init__(self, gpu: Gpu, launches: Launches) -> None:
-        self._cupy, self._rounds = gpu.cupy, launches.rounds
+        self._gpu, self._rounds = gpu, launches.rounds
         self._block = gpu.cupy.empty(launches.words, np.int64)
         self._in_block = b""
         self._calls = [[self._call(gpu, each) for each in one] for one in launches.rounds]
@@ -75,7 +75,7 @@ class Launcher:
     def _captured(self) -> Any:
         """None if CUDA refuses. A capture runs nothing, so nothing is lost then."""
         count = 1 + max(launch.stream for launch in self._rounds[0])
-        streams = [self._cupy.cuda.Stream(non_blocking=True) for _ in range(count)]
+        streams = [self._gpu.new_stream() for _ in range(count)]
         try:
             streams[0].begin_capture()
             try:
@@ -98,7 +98,7 @@ class Launcher:
         for other in others:
             other.wait_event(main.record())
         for position, (launch, call) in enumerate(zip(launches, calls, strict=True)):
-            with streams[launch.stream] as stream:
+            with self._gpu.using(stream := streams[launch.stream]):
                 for earlier in launch.waits:
                     stream.wait_event(ends[earlier])
                 call()

@@ -63,9 +63,14 @@ def difference(
         for op in ops:
             with_slot(op, on_copies)()
 
+    # The copies go back to the system, for other programs. CuPy's pool keeps each stream's free
+    # blocks apart, and those of the script's streams may still be in use by a graph of its own.
+    stream = gpu.new_stream()
+    gpu.wait()
     try:
-        expected = _results(run, written, on_stock)
-        return first_difference(_results(run, written, natively), expected)
+        with gpu.using(stream):
+            expected = _results(run, written, on_stock)
+            return first_difference(_results(run, written, natively), expected)
     except MemoryError:
         megabytes = sum(buffer.nbytes for buffer in written) / 1e6
         raise Unfit(
@@ -73,9 +78,9 @@ def difference(
             "do not fit in memory; free that much for one run"
         ) from None
     finally:
-        gpu.wait()
-        with gpu.entered():  # Or other programs could not have the copies' memory.
-            gpu.cupy.get_default_memory_pool().free_all_blocks()
+        with gpu.entered():
+            stream.synchronize()
+            gpu.cupy.get_default_memory_pool().free_all_blocks(stream)
 
 
 def _results(

@@ -128,3 +128,17 @@ def test_a_device_index_list_that_the_script_changes_is_followed(gpu, options):
             for _ in range(10 * x):
                 grid.dh.run_kernel(mark, cells=entries)
         assert grid.dh.gpu_arrays["u"].get()[:5, 2].tolist() == [0, 10, 0, 30, 0]
+
+
+@MODES
+def test_a_stream_that_the_script_made_current_by_use_stays_current(gpu, options):
+    cuda = gpu.cupy.cuda
+    with gpu.trace(**options), cuda.Stream.null:
+        stream = cuda.Stream(non_blocking=True).use()
+        grid = GpuCounting()
+        grid.run(60)
+        assert grid.count() == 60 and cuda.get_current_stream() == stream
+        stream.begin_capture()
+        grid.run(2)
+        stream.end_capture().launch()
+        assert grid.count() == 62 and cuda.get_current_stream() == stream
