@@ -26,12 +26,20 @@ _METHODS = (
 )
 _FUNCTIONS = (
     *("amin", "amax", "moveaxis", "flip", "expand_dims", "broadcast_to", "real", "imag", "roll"),
-    *("concatenate", "stack", "hstack", "vstack", "diff", "tile", "outer", "nan_to_num", "nansum"),
+    *("concatenate", "stack", "hstack", "vstack", "diff", "tile", "outer", "nansum"),
     *("nanmin", "nanmax", "nanmean", "isclose", "ascontiguousarray", "asfortranarray"),
     *("zeros_like", "ones_like", "empty_like", "full_like", "shape", "ndim", "size"),
 )
 _NEVER_WAITING = {getattr(np, name) for name in (*_METHODS, *_FUNCTIONS) if hasattr(np, name)}
 """The shape of any other function's result may depend on values, so it waits for the stream."""
+_BEFORE_OUT = {
+    **dict.fromkeys(("min", "max", "amin", "amax", "nanmin", "nanmax", "argmin", "argmax"), 2),
+    **dict.fromkeys(("all", "any", "dot", "outer", "round", "concatenate", "stack"), 2),
+    **dict.fromkeys(("sum", "prod", "mean", "std", "var", "nansum", "nanmean"), 3),
+    **dict.fromkeys(("cumsum", "cumprod", "clip"), 3),
+    "trace": 5,
+}
+"""For those that do not wait: after so many arguments comes the array to write into."""
 
 
 def _part(name: str) -> Any:
@@ -88,6 +96,9 @@ class DeviceArray(StoredArray, NDArrayOperatorsMixin):
     def fill(self, value: object) -> None:
         self[...] = value
 
+    def sort(self, axis: int = -1) -> None:
+        assign(np.ndarray.sort, self, axis)
+
     def __copy__(self) -> DeviceArray:
         with self.device:
             copy: DeviceArray = compute(np.copy, (self,))
@@ -111,12 +122,14 @@ class DeviceArray(StoredArray, NDArrayOperatorsMixin):
         return call(func, *args, **kwargs)
 
 
-def _method(name: str) -> Callable[..., object]:
-    return lambda *args, **kwargs: compute(getattr(np.ndarray, name), args, kwargs)
+def _method(name: str, waits: bool = False) -> Callable[..., object]:
+    return lambda *args, **kwargs: compute(getattr(np.ndarray, name), args, kwargs, waits)
 
 
 for _name in _METHODS:
     setattr(DeviceArray, _name, _method(_name))
+for _name in ("nonzero", "repeat", "take"):
+    setattr(DeviceArray, _name, _method(_name, waits=True))
 
 
 def call(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
@@ -135,6 +148,10 @@ def compute(
     waits: bool = False,
 ) -> Any:
     """Issue a function that changes nothing but its `out`. One that `waits` may do anything."""
+    before = function.nin if isinstance(function, np.ufunc) else _BEFORE_OUT.get(function.__name__)
+    if before is not None and any(isinstance(each, DeviceArray) for each in args[before:]):
+        args, outs = args[:before], tuple(args[before:])
+        kwargs = {**kwargs, "out": outs[0] if len(outs) == 1 else outs}
     inputs: list[DeviceArray] = []
     named = {name: _operand(value, inputs) for name, value in kwargs.items()}
     run = partial(_quietly, function, *(_operand(each, inputs) for each in args), **named)

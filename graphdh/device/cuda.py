@@ -13,6 +13,7 @@ from graphdh.device.memory import (
     UnownedMemory,
     used_bytes,
 )
+from graphdh.device.missing import NO_SUBMODULES, Incomplete, lacking
 from graphdh.device.streams import (
     Device,
     Event,
@@ -24,11 +25,13 @@ from graphdh.device.streams import (
 )
 
 __all__ = ["Graph", "UnownedMemory", "get_elapsed_time", "runtime"]
+__path__, __getattr__ = NO_SUBMODULES, lacking("cupy.cuda")
 
 compiler = SimpleNamespace(CompileException=errors.CompileException)
 device = SimpleNamespace(Device=Device, get_device_id=get_device_id)
 driver = SimpleNamespace(CUDADriverError=errors.CUDADriverError)
 memory = SimpleNamespace(OutOfMemoryError=errors.OutOfMemoryError)
+nvtx = SimpleNamespace(RangePush=lambda message, id_color=-1: None, RangePop=lambda: None)
 stream = SimpleNamespace(Stream=Stream, Event=Event, get_current_stream=get_current_stream)
 
 
@@ -40,7 +43,7 @@ def alloc(size: int) -> MemoryPointer:
     return MemoryPointer(Allocation(size, get_device_id()), 0)
 
 
-class MemoryPool:
+class MemoryPool(Incomplete):
     """Of the current device. It keeps no memory that is free."""
 
     def used_bytes(self) -> int:
@@ -50,6 +53,8 @@ class MemoryPool:
 
     def free_bytes(self) -> int:
         return 0
+
+    n_free_blocks = free_bytes
 
     def free_all_blocks(self, stream: Stream | None = None) -> None:
         """There are none."""

@@ -10,14 +10,17 @@ import numpy as np
 from graphdh.device import cuda as cuda
 from graphdh.device import kernels, routines
 from graphdh.device.array import DeviceArray
-from graphdh.device.routines import Functions, Random, on_device
+from graphdh.device.missing import NO_SUBMODULES, lacking
+from graphdh.device.routines import Functions, Indexed, Random, on_device
 
 __version__ = "14.0.0+simulated"
+__path__ = NO_SUBMODULES
 
 ndarray, RawKernel, RawModule = DeviceArray, kernels.RawKernel, kernels.RawModule
 array, asarray, asnumpy = routines.array, routines.asarray, routines.asnumpy
 empty, zeros, ones, full = routines.empty, routines.zeros, routines.ones, routines.full
-random, linalg, fft = Random(), Functions(np.linalg), Functions(np.fft)
+random, linalg, fft = Random(), Functions(np.linalg, "linalg"), Functions(np.fft, "fft")
+mgrid, ogrid, r_, c_ = map(Indexed, (np.mgrid, np.ogrid, np.r_, np.c_))
 get_default_memory_pool = get_default_pinned_memory_pool = cuda.MemoryPool
 
 
@@ -32,5 +35,5 @@ def get_array_module(*args: object) -> ModuleType:
 def __getattr__(name: str) -> object:
     found = vars(np).get(name)
     if name.startswith("_") or name not in vars(np) or isinstance(found, ModuleType):
-        raise AttributeError(f"the simulated device has no cupy.{name}")
+        lacking("cupy")(name)
     return on_device(found) if callable(found) and not isinstance(found, type) else found

@@ -1,4 +1,4 @@
-"""Stands in for the module `cupyx`: pinned arrays on the host."""
+"""Stands in for the module `cupyx`: pinned arrays on the host, and the profiler."""
 
 from __future__ import annotations
 
@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from graphdh.device import profiler as profiler
 from graphdh.device.memory import PinnedMemory
+from graphdh.device.missing import NO_SUBMODULES, lacking
+
+__path__, __getattr__ = NO_SUBMODULES, lacking("cupyx")
 
 
 def zeros_pinned(

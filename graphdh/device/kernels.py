@@ -20,6 +20,7 @@ import numpy as np
 from graphdh.device.array import DeviceArray, require_current
 from graphdh.device.errors import CompileException, CUDADriverError, CUDARuntimeError, Status
 from graphdh.device.memory import HOST, Allocation, MemoryPointer, allocation_at
+from graphdh.device.missing import Incomplete
 from graphdh.device.streams import Stream, get_device_id, queue_of
 from graphdh.runtime import libraries
 
@@ -86,7 +87,7 @@ def _compiled(code: str, name: str, options: tuple[str, ...], is_c: bool) -> _Co
     return _Compiled(library.graphdh_launch, parameters, scheduler)
 
 
-class RawKernel:
+class RawKernel(Incomplete):
     """It is compiled at its first call."""
 
     def __init__(
@@ -132,7 +133,7 @@ class RawKernel:
         queue.issue(partial(_run, run, self.name, watched, [each.storage for each in used]))
 
 
-class RawModule:
+class RawModule(Incomplete):
     """Each of its kernels is compiled apart, so they share no global variable."""
 
     def __init__(

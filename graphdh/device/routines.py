@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from graphdh.device.array import DeviceArray, call, compute
+from graphdh.device.missing import lacking
 from graphdh.device.stored_array import Cells, Order
 from graphdh.device.streams import Stream, get_current_stream, get_device_id
+
+_UFUNC_METHODS = ("at", "reduce", "reduceat", "accumulate", "outer")
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike = float, order: Order = "C") -> DeviceArray:
@@ -98,26 +100,39 @@ def _is_on_device(value: object) -> bool:
 
 def on_device(function: Callable[..., object]) -> Callable[..., object]:
     """A function of NumPy's, as `cupy` has it."""
-    return wraps(function)(lambda *args, **kwargs: call(function, *args, **kwargs))
+    ours = wraps(function)(lambda *args, **kwargs: call(function, *args, **kwargs))
+    if isinstance(function, np.ufunc):  # Its methods leave a device array to `__array_ufunc__`.
+        vars(ours).update({name: getattr(function, name) for name in _UFUNC_METHODS})
+    return ours
+
+
+class Indexed:
+    """Makes an array from an index, as `mgrid` does."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+
+    def __getitem__(self, key: object) -> object:
+        return call(self._source.__getitem__, key)
 
 
 class Functions:
     """Has the functions of a NumPy module or random generator, for device arrays."""
 
-    def __init__(self, source: ModuleType | np.random.RandomState | np.random.Generator) -> None:
-        self._source = source
+    def __init__(self, source: object, name: str) -> None:
+        self._source, self.__name__ = source, f"cupy.{name}"
 
     def __getattr__(self, name: str) -> Callable[..., object]:
-        if name.startswith("_"):
-            raise AttributeError(name)
+        if name.startswith("_") or not hasattr(self._source, name):
+            lacking(self.__name__)(name)
         return on_device(getattr(self._source, name))
 
 
 class Random(Functions):
     """`cupy.random`. Drawing on a GPU leaves the host's numbers alone, and differs from them."""
 
-    def __init__(self) -> None:
-        super().__init__(np.random.RandomState())
+    def __init__(self, seed: int | None = None) -> None:
+        super().__init__(np.random.RandomState(seed), "random")
 
     def __getattr__(self, name: str) -> Callable[..., object]:
         draw = super().__getattr__(name)
@@ -129,4 +144,7 @@ class Random(Functions):
         return with_type
 
     def default_rng(self, seed: int | None = None) -> Functions:
-        return Functions(np.random.default_rng(seed))
+        return Functions(np.random.default_rng(seed), "random.Generator")
+
+    def RandomState(self, seed: int | None = None) -> Random:
+        return Random(seed)

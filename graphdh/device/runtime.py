@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from graphdh.device.errors import CUDARuntimeError
+from graphdh.device.missing import lacking
 from graphdh.device.streams import Device, get_device_id, set_device_id
 from graphdh.device.work import CARDS
 
 __all__ = ["CUDARuntimeError"]
+__getattr__ = lacking("cupy.cuda.runtime")
 
 is_hip = False
 streamCaptureModeGlobal, streamCaptureModeThreadLocal, streamCaptureModeRelaxed = range(3)

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from graphdh.device import transfers
 from graphdh.device.errors import RefusedByCupyWarning
 from graphdh.device.memory import Allocation, BaseMemory, MemoryPointer
+from graphdh.device.missing import Incomplete
 from graphdh.device.streams import Device, Stream, get_current_stream, get_device_id, queue_of
 from graphdh.ir.strides import span
 
@@ -34,7 +35,7 @@ def _layout(name: str) -> Any:
     return property(lambda self: getattr(self._cells, name))
 
 
-class StoredArray:
+class StoredArray(Incomplete):
     __slots__ = ("__weakref__", "_cells", "_memory", "_offset", "base")
 
     _cells: Cells

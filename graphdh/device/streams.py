@@ -11,6 +11,7 @@ from typing import ClassVar, Self, SupportsInt
 
 from graphdh.device.errors import CUDARuntimeError, Status
 from graphdh.device.memory import TOTAL_BYTES, used_bytes
+from graphdh.device.missing import Incomplete
 from graphdh.device.work import CARDS, Action, Capture, Queue, Work, nothing
 
 _HANDLES = count(0x1000, 0x10)
@@ -51,7 +52,7 @@ def queue_of(stream: Stream | None = None, device: int | None = None) -> Queue:
     return own or CARDS[_CURRENT.device if device is None else device].default
 
 
-class Device:
+class Device(Incomplete):
     compute_capability = "80"
 
     def __init__(self, device: SupportsInt | None = None) -> None:
@@ -98,7 +99,7 @@ def _poll(work: Work | None) -> bool:
     return not pending
 
 
-class Event:
+class Event(Incomplete):
     def __init__(
         self, block: bool = False, disable_timing: bool = False, interprocess: bool = False
     ) -> None:
@@ -137,7 +138,7 @@ def get_elapsed_time(start_event: Event, end_event: Event) -> float:
     return 1e3 * (end_event._time[0] - start_event._time[0])
 
 
-class Graph:
+class Graph(Incomplete):
     """It refers to memory by address, and keeps none of it allocated."""
 
     def __init__(self, actions: Sequence[Action]) -> None:
@@ -158,7 +159,7 @@ class Graph:
             action()
 
 
-class Stream:
+class Stream(Incomplete):
     null: ClassVar[Stream]
 
     def __init__(

@@ -110,3 +110,26 @@ def test_setting_a_slice_with_gaps_works_with_a_warning_that_cupy_refuses_it():
 def test_what_is_not_simulated_says_so():
     with pytest.raises(AttributeError, match=r"simulated device has no cupy\.ElementwiseKernel"):
         cupy.ElementwiseKernel  # noqa: B018
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda xp, a: xp.multiply(a, 2, a),
+        lambda xp, a: xp.clip(a, 2, 5, a),
+        lambda xp, a: a[::-1].copy().cumsum(0, None, a),
+        lambda xp, a: xp.nan_to_num(a, copy=False),
+        lambda xp, a: xp.add.at(a, xp.r_[xp.zeros(2, int), xp.ones(1, int)], 1),
+        lambda xp, a: a.__iadd__(xp.mgrid[:3, :4][1]),
+        lambda xp, a: a.sort(),
+    ],
+)
+def test_a_function_that_writes_into_an_argument_keeps_its_place_in_the_stream(gpu, write):  # noqa: F811
+    def result(xp):
+        a = xp.asarray(HOST[:, ::-1].copy())
+        a[0, 1] = np.nan
+        a += 1
+        write(xp, a)
+        return a.tolist()
+
+    np.testing.assert_array_equal(result(gpu.cupy), result(np))

@@ -39,9 +39,7 @@ def test_a_module_defines_nothing_that_cupys_lacks(name):
     own = (
         n for n, value in vars(ours).items() if getattr(value, "__module__", "") == ours.__name__
     )
-    assert [
-        n for n in own if n not in ("DeviceArray", "__getattr__") and not hasattr(theirs, n)
-    ] == []
+    assert [n for n in own if n != "DeviceArray" and n[0] != "_" and not hasattr(theirs, n)] == []
 
 
 def test_a_lent_array_and_its_views_keep_their_owner_alive(cupy):
@@ -65,6 +63,24 @@ def test_the_hooks_on_streams_go_in_and_come_out(cupy):
     with patches.held():
         assert cupy.cuda.Stream.begin_capture is not before and not patches.missing
     assert cupy.cuda.Stream.begin_capture is before
+
+
+@pytest.mark.parametrize(
+    "code, name",
+    [
+        ("import cupyx.distributed.array", "cupyx.distributed"),
+        ("from cupy import ElementwiseKernel", "cupy.ElementwiseKernel"),
+        ("from cupy.cuda import nccl", "cuda.nccl"),
+        ("import cupy; cupy.cuda.runtime.memcpy", "cupy.cuda.runtime.memcpy"),
+        ("import cupy.random; cupy.random.XORWOW", "cupy.random.XORWOW"),
+        ("import cupy; cupy.cuda.Device().attributes", "Device.attributes"),
+        ("import cupy; cupy.ones(1).toDlpack", "DeviceArray.toDlpack"),
+    ],
+)
+def test_what_is_missing_is_named_as_missing_from_the_simulation(code, name):
+    with graphdh.trace(simulate_gpu=True), pytest.raises((ImportError, AttributeError)) as raised:
+        exec(code, {})
+    assert str(raised.value) == f"the simulated device has no {name}"
 
 
 def test_the_manuals_example_holds():

@@ -178,3 +178,19 @@ def test_the_end_of_a_with_block_forgets_a_stream_that_was_made_current_by_use(g
             pass
         assert cuda.get_current_stream() == outer
     assert cuda.get_current_stream() == cuda.Stream.null
+
+
+def test_the_profiler_times_each_call_and_waits_for_it(gpu):
+    with gpu.trace():
+        from cupy.linalg import norm
+        from cupyx.profiler import benchmark, time_range
+
+        a = gpu.cupy.zeros(4)
+
+        @time_range("step", sync=True)
+        def step(amount):
+            a[...] += amount
+
+        times = benchmark(step, (0.5,), n_repeat=3, n_warmup=1)
+        assert float(norm(a)) == 4
+    assert times.gpu_times.shape == (1, 3) and times.cpu_times.min() > 0 and "step" in str(times)
