@@ -239,10 +239,11 @@ PyObject *run(PyObject *entry, PyObject *const *values) {
 // The entry whose shortcut applies, or null.
 PyObject *entry_for(PyObject *function, PyObject *const *values, Py_ssize_t count,
                     PyObject *names) {
-    PyFrameObject *frame = PyDict_GET_SIZE(entries) ? PyEval_GetFrame() : nullptr;
-    if (!frame) return nullptr;
-    const auto code = reinterpret_cast<std::uintptr_t>(Reference(PyFrame_GetCode(frame)).object);
-    const Reference instruction = PyLong_FromSize_t(code + PyFrame_GetLasti(frame));
+    if (!PyDict_GET_SIZE(entries)) return nullptr;
+    const Caller caller;
+    if (!caller) return nullptr;
+    const auto code = reinterpret_cast<std::uintptr_t>(caller.code());
+    const Reference instruction = PyLong_FromSize_t(code + caller.offset());
     const Reference known =
         Py_XNewRef(instruction ? PyDict_GetItem(entries, instruction) : nullptr);
     for (Py_ssize_t n = 0; known && !PyErr_Occurred() && n < PyList_GET_SIZE(known.object); ++n) {

@@ -3,6 +3,11 @@
 
 #include <Python.h>
 #include <structmember.h>
+#if PY_VERSION_HEX < 0x030D0000
+#define Py_BUILD_CORE
+#include <internal/pycore_frame.h>
+#undef Py_BUILD_CORE
+#endif
 
 #include <chrono>
 #include <cstdint>
@@ -71,7 +76,7 @@ PyObject *held(PyObject *kept) {
 
 bool is_held(PyObject *kept, PyObject *value) {
     PyObject *object = held(kept);
-    return object && is_same(object, value);
+    return object == value || (object && is_same(object, value));
 }
 
 bool are_same(PyObject *tuple, PyObject *const *values, Py_ssize_t count) {
@@ -81,12 +86,48 @@ bool are_same(PyObject *tuple, PyObject *const *values, Py_ssize_t count) {
     return true;
 }
 
-bool is_called_from(PyFrameObject *frame, PyObject *frames, Py_ssize_t depth = 0) {
-    if (!frame || Reference(PyFrame_GetCode(frame)) != item(item(frames, depth), 0)) return false;
-    if (PyFrame_GetLasti(frame) != PyLong_AsLong(item(item(frames, depth), 1))) return false;
-    if (depth + 1 == size(frames)) return true;
-    const Reference back = PyFrame_GetBack(frame);
-    return is_called_from(reinterpret_cast<PyFrameObject *>(back.object), frames, depth + 1);
+// A Python function that is running: at first, the one that has called the gate.
+class Caller {
+#if PY_VERSION_HEX < 0x030D0000
+    // The public interface makes a frame object for each call of a function. That would double the
+    // cost of a gate.
+public:
+    explicit operator bool() const { return frame_; }
+    PyObject *code() const { return reinterpret_cast<PyObject *>(frame_->f_code); }
+    long offset() const { return _PyInterpreterFrame_LASTI(frame_) * long{sizeof(_Py_CODEUNIT)}; }
+    void go_out() { frame_ = begun(frame_->previous); }
+
+private:
+    static _PyInterpreterFrame *begun(_PyInterpreterFrame *frame) {
+        while (frame && _PyFrame_IsIncomplete(frame)) frame = frame->previous;
+        return frame;
+    }
+
+    _PyInterpreterFrame *frame_ = begun(PyThreadState_Get()->cframe->current_frame);
+#else
+    // A running function keeps its frame object and its code alive.
+public:
+    explicit operator bool() const { return frame_; }
+    PyObject *code() const { return Reference(PyFrame_GetCode(frame_)).object; }
+    long offset() const { return PyFrame_GetLasti(frame_); }
+    void go_out() {
+        frame_ = reinterpret_cast<PyFrameObject *>(Reference(PyFrame_GetBack(frame_)).object);
+    }
+
+private:
+    PyFrameObject *frame_ = PyEval_GetFrame();
+#endif
+};
+
+bool is_called_from(PyObject *frames) {
+    Caller caller;
+    for (Py_ssize_t n = 0; n < size(frames); ++n) {
+        if (n) caller.go_out();
+        if (!caller || caller.code() != item(item(frames, n), 0) ||
+            caller.offset() != PyLong_AsLong(item(item(frames, n), 1)))
+            return false;
+    }
+    return true;
 }
 
 bool applies(PyObject *shortcut, PyObject *function, PyObject *const *values, Py_ssize_t count,
@@ -95,7 +136,7 @@ bool applies(PyObject *shortcut, PyObject *function, PyObject *const *values, Py
     if (item(shortcut, METHOD) != function ||
         !are_same(item(shortcut, ARGUMENTS), values, count + named) ||
         !are_same(item(shortcut, KEYWORDS), named ? &PyTuple_GET_ITEM(names, 0) : nullptr, named) ||
-        !is_called_from(PyEval_GetFrame(), item(shortcut, FRAMES)))
+        !is_called_from(item(shortcut, FRAMES)))
         return false;
     for (Py_ssize_t n = 0; n < size(item(shortcut, ATTRIBUTES)); ++n) {
         PyObject *check = item(item(shortcut, ATTRIBUTES), n);
