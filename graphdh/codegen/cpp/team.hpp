@@ -105,7 +105,7 @@ public:
         for (Index edge = 0; edge < end; edge += tile ? tile : end) {
             const Range across = tile ? Range{edge, edge + tile} : all;
             const double before = now();
-            sweep(grid, {start, stop}, {start, stop}, across);
+            sweep(grid, {start, stop}, {start, stop}, across, size_ == 1 && turns_round());
             seconds += now() - before;
             if (deepest_) barrier_.wait(threads);
             sweep(grid, {start, stop}, {stop, stop + 2 * deepest_}, across);
@@ -130,10 +130,18 @@ private:
         return time.tv_sec + 1e-9 * time.tv_nsec;
     }
 
+    // A call that is alone in its window may do its rows in any order. Every other one goes
+    // backwards, and so begins with the rows that the one before it has left in the cache.
+    bool turns_round() const {
+        static thread_local bool backwards;
+        return threads > 1 && (backwards = !backwards);
+    }
+
     // Moves the front along `path`. A call's share of the ring is `own`, turned by its lag.
-    void sweep(const Grid &grid, Range own, Range path, Range across) {
-        const Index rows = strategy_.rows ? strategy_.rows : path.stop - path.start;
-        for (Index front = path.start; front < path.stop; front += rows) {
+    void sweep(const Grid &grid, Range own, Range path, Range across, bool backwards = false) {
+        const Index length = path.stop - path.start, rows = strategy_.rows ? strategy_.rows : length;
+        for (Index done = 0; done < length; done += rows) {
+            const Index front = path.start + (backwards ? (length - 1) / rows * rows - done : done);
             const Range band{front, least(front + rows, path.stop)};
             for (const Entry *entry = window_; entry < window_ + size_; ++entry) {
                 const Call &call = entry->call;
