@@ -27,11 +27,14 @@ def require_writable(path: str | os.PathLike[str]) -> None:
         raise UnwritableOutput(path, error) from error
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes | str) -> None:
+def write_atomically(
+    path: str | os.PathLike[str], content: bytes | str, *, durable: bool = True
+) -> None:
+    """Unless it is `durable`, it does not wait for the disk, and a power cut may damage it."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
         if target := _replaceable(path):
-            _replace(target, data)
+            _replace(target, data, durable)
         else:
             Path(path).write_bytes(data)
     except OSError as error:
@@ -48,13 +51,14 @@ def _replaceable(path: str | os.PathLike[str]) -> Path | None:
     return None if given.exists() and not given.is_file() else given.resolve()
 
 
-def _replace(target: Path, data: bytes) -> None:
+def _replace(target: Path, data: bytes, durable: bool) -> None:
     draft = _draft_for(target)
     try:
         with draft.open("xb") as file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)

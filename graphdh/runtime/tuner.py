@@ -24,6 +24,8 @@ _MARGIN = 0.97
 _ROUT = 3.0
 _USUAL_BANDWIDTH = 2e10
 _FIRST_TOUCH_BANDWIDTH = 2e9
+_PADDED_CODE_SECONDS = 0.005
+"""For printing and loading the kernels with padded strides."""
 _FOR_NEW_CHALLENGERS = 0.05
 """The share of the run's time that may be lost to them."""
 _FOR_REMATCHES = 0.005
@@ -117,7 +119,7 @@ class Tuner:
         """The expected seconds lost by trying this strategy, where the best takes `seconds`."""
         slower = 0 if self._starved else max(self.best.threads / challenger.threads - 1, 0)
         copies = challenger.padded and not self.best.padded
-        copying = copies * self._choices.nbytes / _FIRST_TOUCH_BANDWIDTH
+        copying = copies * (_PADDED_CODE_SECONDS + self._choices.nbytes / _FIRST_TOUCH_BANDWIDTH)
         return (_EXPECTED_LOSS + slower) * seconds + copying
 
     def _settle(self, challenger: Strategy, won: bool) -> None:
@@ -129,7 +131,7 @@ class Tuner:
         if news:
             text = json.dumps([astuple(each) for each in (self.best, *self._beaten)])
             with suppress(OSError):
-                write_atomically(writable_folder() / self._name, text)
+                write_atomically(writable_folder() / self._name, text, durable=False)
 
     def _recall(self) -> tuple[Strategy, list[Strategy]] | None:
         for folder in readable_folders():
