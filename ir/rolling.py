@@ -292,10 +292,13 @@ def _repetitions(body: Rolled[S], start: int) -> Iterator[tuple[int, tuple[list[
         if isinstance(item, Repeat):
             loop: Repeat[S] = item
             symbols = list(unroll(loop.body))
+            inner = list(_repetitions(loop.body, 0))
             for done in range(loop.count):
-                yield from _repetitions(loop.body, start + done * loop.period)
+                first = start + done * loop.period
+                for offset, following in inner:
+                    yield first + offset, following
                 if done:
-                    yield start + done * loop.period, (symbols, loop.count - done)
+                    yield first, (symbols, loop.count - done)
         start += length((item,))
 
 

@@ -7,6 +7,7 @@ import linecache
 import warnings
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, lru_cache
 from textwrap import dedent
 from types import CodeType, FrameType
@@ -43,6 +44,14 @@ class _Span(NamedTuple):
         return other.start <= self.start and self.end <= other.end
 
 
+class _Enclosing(NamedTuple):
+    """A construct as far as the source tells, which is the same for every frame."""
+
+    construct: Construct
+    iterable: ast.expr | None = None
+    """Of a `for` statement. Its length in the frame gives the construct's `trips`."""
+
+
 def constructs_around(frame: FrameType, resumes: bool) -> tuple[int, tuple[Construct, ...]]:
     """The column at which the frame's call ends, and what encloses it in its own function.
 
@@ -54,7 +63,11 @@ def constructs_around(frame: FrameType, resumes: bool) -> tuple[int, tuple[Const
     if line is None or last_line is None or column is None or last_column is None:
         return 0, ()
     span = _Span((line, column), (last_line, last_column))
-    return last_column, _source(code.co_filename).around(span, frame, resumes)
+    in_comprehension = code.co_name in _COMPREHENSION_NAMES
+    return last_column, tuple(
+        replace(construct, trips=length_of(iterable, frame)) if iterable else construct
+        for construct, iterable in _source(code.co_filename).around(span, in_comprehension, resumes)
+    )
 
 
 @lru_cache(maxsize=64)
@@ -76,14 +89,15 @@ def _source(file: str) -> _Source:
 class _Source:
     def __init__(self, lines: list[str]) -> None:
         self.lines = lines
-        self._exits = cache(_exits)
+        self.around = cache(self._around)
+        self._exits, self._loop = cache(_exits), cache(_loop)
         with warnings.catch_warnings(action="ignore"):  # Python has given them already.
             try:
                 self._tree = ast.parse("".join(lines))
             except (SyntaxError, ValueError):  # The file has changed since it was run.
                 self._tree = ast.Module([], [])
 
-    def around(self, span: _Span, frame: FrameType, resumes: bool) -> tuple[Construct, ...]:
+    def _around(self, span: _Span, in_comprehension: bool, resumes: bool) -> list[_Enclosing]:
         found: list[Construct | _Loop] = []
         tries: list[int] = []
         node: ast.AST = self._tree
@@ -91,7 +105,7 @@ class _Source:
             part, child = step
             if isinstance(node, _FUNCTIONS) and part == "body":
                 found.clear()
-            elif isinstance(node, _COMPREHENSIONS) and frame.f_code.co_name in _COMPREHENSION_NAMES:
+            elif isinstance(node, _COMPREHENSIONS) and in_comprehension:
                 found.clear()  # It has a frame of its own.
             elif isinstance(node, ast.Try) and part == "body":
                 tries.append(node.lineno)
@@ -99,9 +113,10 @@ class _Source:
             node = child
         if resumes and isinstance(node, _Loop):
             found.append(node)
-        return tuple(
-            each if isinstance(each, Construct) else _loop(each, frame, tries) for each in found
-        )
+        return [
+            _Enclosing(each) if isinstance(each, Construct) else self._loop(each, tuple(tries))
+            for each in found
+        ]
 
     def _between(
         self, node: ast.AST, part: str, child: ast.AST, resumes: bool
@@ -139,20 +154,20 @@ class _Source:
             yield Construct(Syntax.STATEMENT, node.lineno, text)
 
 
-def _loop(node: _Loop, frame: FrameType, tries: list[int]) -> Construct:
+def _loop(node: _Loop, tries: tuple[int, ...]) -> _Enclosing:
     """`tries` are the lines of each `try` around the call. One around the loop expects its end."""
     if isinstance(node, ast.While):
-        return Construct(Syntax.LOOP, node.lineno, f"while {ast.unparse(node.test)}")
+        return _Enclosing(Construct(Syntax.LOOP, node.lineno, f"while {ast.unparse(node.test)}"))
     target = ast.unparse(node.target).removeprefix("(").removesuffix(")")
     header = f"for {target} in {ast.unparse(node.iter)}"
-    return Construct(
+    loop = Construct(
         Syntax.LOOP,
         node.lineno,
         header,
-        trips=length_of(node.iter, frame),
         runs_out=all(line > node.lineno for line in tries) and not any(map(_may_end, node.body)),
         is_literal=_is_literal(node.iter),
     )
+    return _Enclosing(loop, node.iter)
 
 
 def _is_literal(iterable: ast.expr) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 
 from graphdh.arrays import Array, on_host
@@ -85,14 +85,19 @@ class GhostExchange:
         if self.slices is None:
             return None
         try:
-            copies = [Copy(indexed(buffer, a), indexed(buffer, b)) for a, b in self.slices]
+            ends = tuple((indexed(buffer, a), indexed(buffer, b)) for a, b in self.slices)
         except (IndexError, TypeError, ValueError):
             return None
-        if any(copy.source.size != copy.destination.size for copy in copies):
-            return None
-        copies = [copy for copy in copies if copy.source]
-        shifts = all(copy.source.shifted(copy.offset) is copy.destination for copy in copies)
-        return tuple(copies) if shifts else None
+        return _shifts(ends)
+
+
+@lru_cache(maxsize=256)
+def _shifts(ends: tuple[tuple[Region, Region], ...]) -> tuple[Copy, ...] | None:
+    if any(source.size != destination.size for source, destination in ends):
+        return None
+    copies = tuple(Copy(source, destination) for source, destination in ends if source)
+    shifts = all(copy.source.shifted(copy.offset) is copy.destination for copy in copies)
+    return copies if shifts else None
 
 
 def exchange(table: ArrayTable, how: GhostExchange) -> None:

@@ -45,6 +45,7 @@ def _shown(
     return _region(value_shape, tuple(axes))
 
 
+@lru_cache(maxsize=1024)
 def _region(value_shape: tuple[int, ...], axes: tuple[range, ...]) -> Region:
     spatial = len(axes) - len(value_shape)
     space, components = Region.box(*axes[:spatial]), [0]

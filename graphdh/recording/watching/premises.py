@@ -18,6 +18,7 @@ from collections.abc import Callable, Hashable
 from functools import cache
 from types import (
     BuiltinFunctionType,
+    CodeType,
     FrameType,
     FunctionType,
     MemberDescriptorType,
@@ -59,6 +60,9 @@ _ORDINARY = (object, ModuleType, SimpleNamespace, tuple, dict, list)
 _GETTERS: set[object] = {each.__getattribute__ for each in _ORDINARY}
 _SETTERS = {each.__setattr__ for each in _ORDINARY}
 _cells = cache(Cells)
+_COMMON_SHAPES: dict[type, object] = {
+    kind: ref(kind) for kind in (dict, list, tuple, CodeType, FrameType, ModuleType)
+}
 
 
 class Property(NamedTuple):
@@ -149,6 +153,8 @@ def shape_of(value: Any) -> object:
         return simple
     if kind is FunctionType:
         return value.__code__
+    if common := _COMMON_SHAPES.get(kind):
+        return common
     if kind is np.ndarray:
         if value.dtype.hasobject:
             return UNKNOWN
