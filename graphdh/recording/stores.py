@@ -77,7 +77,7 @@ class StoresAhead:
             for store, taken, indices in self._through
             if _overwrites(store, taken)
             for index in indices
-            if index.kind != "constant"
+            if not _is_literal(index)
         ]
         """The indices on whose values the cells depend."""
         self._known: dict[Hashable, Ahead] = {}
@@ -223,9 +223,17 @@ def _site(line: tuple[str, int]) -> Site:
     return site_at(*line)
 
 
+@lru_cache(maxsize=1024)
 def _overwrites(store: Store, base: Expression) -> bool:
     """`a[...] = 2 * a` keeps what was in `a`, stale or not."""
     return store.complete and not reads(store.value, base)
+
+
+def _is_literal(index: Expression) -> bool:
+    """As `[1:-1, 0]` is, although Python builds it anew each time."""
+    if index.kind in ("slice", "tuple"):
+        return all(map(_is_literal, index.parts))
+    return index.kind == "constant"
 
 
 def _plain(index: object) -> Hashable:

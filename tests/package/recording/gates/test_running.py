@@ -36,6 +36,10 @@ def add_source(heat, step):
     heat.dh.cpu_arrays["u"][2, 2] += 0.1
 
 
+def set_a_row(heat, step):
+    heat.dh.cpu_arrays["u"][2, 1:-1] = 0.1
+
+
 def store_somewhere(heat, step):
     cells = (3, 2) if step % 50 else ...
     heat.dh.cpu_arrays["w"][cells] = step
@@ -115,7 +119,8 @@ def steps_with(action, period, heat, count):
 
 
 @pytest.mark.parametrize(
-    ("action", "period", "lines_a_step"), [(add_source, 1, 40), (gather, 1, 40), (probe, 20, 45)]
+    ("action", "period", "lines_a_step"),
+    [(add_source, 1, 40), (set_a_row, 1, 40), (gather, 1, 40), (probe, 20, 45)],
 )
 def test_a_step_runs_few_lines_of_graphdhs(action, period, lines_a_step):
     heat, lines = Heat(graphdh.create_data_handling, fast=True), []
