@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial, wraps
+from operator import is_
 from types import FunctionType, MethodType
 from typing import TypeVar
 from weakref import WeakKeyDictionary, finalize
@@ -32,7 +33,7 @@ from graphdh.recording.captured_body import CapturedBody
 from graphdh.recording.gates.shortcuts import is_immutable, ungated
 from graphdh.recording.instructions import InstructionCache
 from graphdh.recording.lock import CallLock
-from graphdh.recording.loop_runs import loop_run, python_loop
+from graphdh.recording.loop_runs import as_loop_run, python_loop
 from graphdh.recording.recorder import Recorder, distributed_recorder, recorders_of_this_thread
 from graphdh.recording.repetition import Repetition
 from graphdh.recording.sites import current_site, make_time_steps, makes_calls_within
@@ -46,6 +47,7 @@ _MAKERS: dict[int, Recorder] = {}
 """By the id of the loop, since a subclass need not be hashable."""
 _REPLAYING: dict[int, CallLock] = {}
 """The lock under which each running loop is replayed."""
+_NO_LOCK = nullcontext()
 
 _RECORDED: WeakKeyDictionary[Callable[..., object], Container | None] = WeakKeyDictionary()
 
@@ -83,13 +85,13 @@ def time_loop_patches() -> Iterator[Patch]:
 
 def _steps_run(loop: TimeLoop) -> int:
     """A thread that asks makes a replay pause, so that the count agrees with the arrays."""
-    with _REPLAYING.get(id(loop)) or nullcontext():
+    with _REPLAYING.get(id(loop), _NO_LOCK):
         count: int = vars(loop)["time_steps_run"]
         return count
 
 
 def _set_steps_run(loop: TimeLoop, count: int) -> None:
-    with _REPLAYING.get(id(loop)) or nullcontext():
+    with _REPLAYING.get(id(loop), _NO_LOCK):
         vars(loop)["time_steps_run"] = count
 
 
@@ -98,8 +100,10 @@ def _recorded(method: Callable[..., object], stock: Callable[..., object]) -> Ca
     @makes_calls_within(Within.TIME_LOOP)
     def call(loop: TimeLoop, *arguments: object, **keywords: object) -> object:
         run = _Run(loop)
-        with run.recording():
-            return method(loop, run, *arguments, **keywords)
+        try:
+            return run.recording(partial(method, loop, run, *arguments, **keywords))
+        finally:
+            _REPLAYING.pop(id(loop), None)
 
     return call
 
@@ -175,9 +179,11 @@ class _Calls:
         self._bodies: InstructionCache[CapturedBody] | None = None
 
     def are_still_those_of(self, loop: TimeLoop) -> bool:
-        if not all(recorder.is_recording for recorder in self.recorders):
-            return False
-        return list(map(id, self._parts)) == list(map(id, _parts(loop)))
+        for recorder in self.recorders:
+            if not recorder.is_recording:
+                return False
+        parts = _parts(loop)
+        return len(parts) == len(self._parts) and all(map(is_, parts, self._parts))
 
     def captured(self, recorder: Recorder, iteration: Callable[[], None]) -> CapturedBody:
         """One iteration, as this line of the script last captured it if that still holds."""
@@ -204,8 +210,10 @@ class _Calls:
 
 
 def _parts(loop: TimeLoop) -> list[object]:
-    entries = loop._call_data
-    return [part for function, given in entries for part in (function, *given, *given.values())]
+    parts: list[object] = []
+    for function, given in loop._call_data:
+        parts += (function, *given, *given.values()) if given else (function,)
+    return parts
 
 
 class Memo:
@@ -234,16 +242,13 @@ class _Run:
         self._known = kept if kept and kept.are_still_those_of(loop) else _Calls(loop)
         self._memo.calls = self._known if self._known.may_be_kept else None
 
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        maker, steps_run = _MAKERS.get(id(self._loop)), lambda: self._loop.time_steps_run
-        with ExitStack() as stack:
-            stack.callback(_REPLAYING.pop, id(self._loop), None)
-            for recorder in self._known.reachable() | ({maker} if maker else set()):
-                stack.enter_context(
-                    loop_run(recorder, self._loop, steps_run, keep_empty=recorder is maker)
-                )
-            yield
+    def recording(self, run: Callable[[], object]) -> object:
+        """Call the function, as one run of the loop for each recorder that it may reach."""
+        loop, recorders = self._loop, self._known.reachable()
+        maker, steps_run = _MAKERS.get(id(loop)), lambda: loop.time_steps_run
+        for each in recorders | {maker} if maker else recorders:
+            run = partial(as_loop_run, each, run, loop, steps_run, each is maker)
+        return run()
 
     def iterate(self, count: int, counting: bool = False) -> None:
         """With `counting`, `time_steps_run` follows the iterations."""
@@ -254,7 +259,8 @@ class _Run:
                 loop.time_steps_run += iterations * loop.fixed_steps
 
         while left:
-            calls = self._calls()
+            # Calls that may be replayed are compared below, under the lock.
+            calls = self._known if self._known.may_be_kept else self._calls()
             if calls.obstacle or not calls.recorders:
                 self._in_python(left, calls.obstacle, progress)
                 return

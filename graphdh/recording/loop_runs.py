@@ -10,17 +10,20 @@ from graphdh.recording.lowering import executions
 from graphdh.recording.recorder import Recorder
 
 
-@contextmanager
-def loop_run(
-    recorder: Recorder, loop: object, steps_run: Callable[[], int], keep_empty: bool
-) -> Iterator[None]:
-    """Record what happens in the block as one run of a time loop object."""
+def as_loop_run(
+    recorder: Recorder,
+    run: Callable[[], object],
+    loop: object,
+    steps_run: Callable[[], int],
+    keep_empty: bool,
+) -> object:
+    """Call `run`, and record what it does as one run of a time loop object."""
     start, begun = steps_run(), False
     try:
         with recorder.lock:
             recorder.catch_up()
             begun = recorder.log.begin_loop_run()
-        yield
+        return run()
     finally:
         if begun:
             with recorder.lock:
