@@ -18,6 +18,7 @@ _MOST_EDGES = 100_000
 _SMALL = 1 << 17
 """Up to so many values, building the regions takes longer than comparing, so they are kept."""
 _OUTCOMES_KEPT = 16
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (2, 4, 8)}
 
 
 class _Known(NamedTuple):
@@ -56,11 +57,12 @@ def compare(memory: BufferMemory, before: HostArray) -> tuple[Region, Region]:
     known = _KNOWN.get(memory) or _KNOWN.setdefault(memory, _Known.of(now, memory.buffer))
     flat = now.ravel("K")
     differ, mirror = flat != before.ravel("K"), flat[known.sources] == flat[known.ghosts]
-    if (key := (np.packbits(differ).tobytes(), mirror.tobytes())) not in known.outcomes:
+    key = np.packbits(differ).tobytes(), mirror.tobytes()
+    if (outcome := known.outcomes.get(key)) is None:
         if len(known.outcomes) >= _OUTCOMES_KEPT:
             known.outcomes.clear()
-        known.outcomes[key] = _compared(now, before, memory.buffer)
-    return known.outcomes[key]
+        outcome = known.outcomes[key] = _compared(now, before, memory.buffer)
+    return outcome
 
 
 def _compared(now: HostArray, before: HostArray, buffer: Buffer) -> tuple[Region, Region]:
@@ -95,8 +97,8 @@ def matching(memory: BufferMemory, other: BufferMemory, *, partly: bool) -> Regi
 def _bits(memory: BufferMemory) -> HostArray:
     """The values as integers, so that NaN equals itself."""
     values = on_host(memory.array)
-    plain = values.dtype.kind == "f" and values.itemsize in (2, 4, 8)
-    return values.view(f"u{values.itemsize}") if plain else values
+    unsigned = _UNSIGNED.get(values.itemsize) if values.dtype.kind == "f" else None
+    return values if unsigned is None else values.view(unsigned)
 
 
 def _components_first(values: HostArray, buffer: Buffer) -> HostArray:

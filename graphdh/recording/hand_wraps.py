@@ -26,6 +26,7 @@ from graphdh.recording.memory import BufferMemory
 
 _ROUNDING = 1e-6
 """As a share of an array's largest value. The two ends of a sampled sine are closer than that."""
+_IN_PART = Stored.UNKNOWN, Stored.SOME
 
 
 class GhostFacts(NamedTuple):
@@ -65,12 +66,12 @@ class HandWraps:
         buffer = memory.buffer
         if not (buffer.ghost_layers or buffer.uneven_layers) or buffer.block or buffer.members:
             return EMPTY, NOT_COMPARED
-        margins, unequal = buffer.margins, EMPTY
-        is_whole = stored not in (Stored.UNKNOWN, Stored.SOME)
-        if changed and (is_whole or 2 * changed.size > buffer.inner.size):
-            unequal = unequal_parts(buffer, margins, on_host(memory.array))
+        unequal = EMPTY
+        if changed and (stored not in _IN_PART or 2 * changed.size > buffer.inner.size):
+            unequal = unequal_parts(buffer, buffer.margins, on_host(memory.array))
         if buffer.periodic and all(buffer.periodic):
-            return EMPTY, GhostFacts(unequal=unequal)
+            return EMPTY, NOT_COMPARED if unequal is EMPTY else GhostFacts(unequal=unequal)
+        margins = buffer.margins
         if changed - buffer.inner:
             self.look(buffer, margins, on_host(memory.array))
         own, axes = self.of(buffer)

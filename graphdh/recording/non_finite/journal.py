@@ -52,6 +52,8 @@ _FIRST_SPACING, _SPACING = 8, 128
 and doubles, so that NaNs which are there by design cost only a short replay."""
 _LOOK_SPACING = 4
 """The same for a further test where the script looks at a result. That copies nothing."""
+_SOURCE_SPACING = 16
+"""The same where it also sets a few cells, which a script seldom does at the end of a case."""
 _SPARE_BYTES = 1 << 25
 """For further copies of arrays that the script writes: this, or as much again as the first ones."""
 _MOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8
@@ -146,8 +148,9 @@ class Journal:
             if not self._admit([resolved.op], {}):
                 return
             resolved.copied_in = self._edition
-        self._entries.append(Step(resolved.op, scalars, self._calls[resolved.line]))
-        self._calls[resolved.line] += 1
+        earlier = self._calls[resolved.line]
+        self._entries.append(Step(resolved.op, scalars, earlier))
+        self._calls[resolved.line] = earlier + 1
         self._work += resolved.work
 
     def before_program(self, program: Program, resources: Resources) -> None:
@@ -172,12 +175,14 @@ class Journal:
 
     def note_external(self, op: ops.Op) -> None:
         """The script, or something else that cannot be replayed, had a turn with the arrays."""
-        for effect in op.effects if self._is_open and not self._note_cells(op) else ():
+        is_source = self._is_open and self._note_cells(op)
+        for effect in op.effects if self._is_open and not is_source else ():
             if effect.must_write or (effect.may_write and op.unseen):
                 self.note_write(self._buffer(effect.operand))
         # A result that the script looks at may be the last before it starts the next case.
         is_look = not (isinstance(op, ops.View) and op.held) and not self._suspect_since
-        if is_look and self._work > self._looked_at + _LOOK_SPACING * self._state_bytes:
+        spacing = _SOURCE_SPACING if is_source else _LOOK_SPACING
+        if is_look and self._work > self._looked_at + spacing * self._state_bytes:
             self._looked_at = self._work
             with self._harmless():
                 self._suspect()
