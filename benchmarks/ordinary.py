@@ -12,7 +12,7 @@ import argparse
 import random
 import time
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pystencils as ps
@@ -72,49 +72,22 @@ class Heat:
         return np.append(self.dh.gather_array("u"), self.log)
 
 
-def every(period, size, openmp, act):
+def every(period, act, size, openmp):
+    """Heat steps. After every so many, it logs what `act(heat)` gives."""
     heat = Heat(size, openmp)
 
     def advance(steps):
         for step in range(steps):
             heat.step()
             if step % period == 0:
-                act(heat)
+                heat.log.append(act(heat))
 
     return advance, heat.state
 
 
-@script
-def probe(size, openmp):
-    return every(1, size, openmp, lambda heat: heat.log.append(heat.dh.cpu_arrays["u"][3, 3]))
-
-
-@script
-def gathered_probe(size, openmp):
-    return every(1, size, openmp, lambda heat: heat.log.append(heat.dh.gather_array("u")[3, 3]))
-
-
-@script
-def source(size, openmp):
-    def add(heat):
-        heat.dh.cpu_arrays["u"][3, 3] = 2.0
-
-    return every(1, size, openmp, add)
-
-
-@script
-def max_each_step(size, openmp):
-    return every(1, size, openmp, lambda heat: heat.log.append(heat.dh.max("u")))
-
-
-@script
-def max_every_10(size, openmp):
-    return every(10, size, openmp, lambda heat: heat.log.append(heat.dh.max("u")))
-
-
-@script
-def output_every_50(size, openmp):
-    return every(50, size, openmp, lambda heat: heat.log.append(heat.dh.gather_array("u").sum()))
+def set_source(heat):
+    heat.dh.cpu_arrays["u"][3, 3] = 2.0
+    return 2.0
 
 
 def reducing(period, size, openmp):
@@ -123,19 +96,21 @@ def reducing(period, size, openmp):
     def reduce(heat):
         total[0] = 0
         heat.dh.run_kernel(change, total=total)
-        heat.log.append(total[0])
+        return total[0]
 
-    return every(period, size, openmp, reduce)
-
-
-@script
-def reduction_each_step(size, openmp):
-    return reducing(1, size, openmp)
+    return every(period, reduce, size, openmp)
 
 
-@script
-def reduction_every_10(size, openmp):
-    return reducing(10, size, openmp)
+SCRIPTS |= {
+    "probe": partial(every, 1, lambda heat: heat.dh.cpu_arrays["u"][3, 3]),
+    "gathered_probe": partial(every, 1, lambda heat: heat.dh.gather_array("u")[3, 3]),
+    "source": partial(every, 1, set_source),
+    "max_each_step": partial(every, 1, lambda heat: heat.dh.max("u")),
+    "max_every_10": partial(every, 10, lambda heat: heat.dh.max("u")),
+    "output_every_50": partial(every, 50, lambda heat: heat.dh.gather_array("u").sum()),
+    "reduction_each_step": partial(reducing, 1),
+    "reduction_every_10": partial(reducing, 10),
+}
 
 
 @script
@@ -260,14 +235,7 @@ def cavity_in_runs(length, size, openmp):
     return advance, lambda: np.array(log, float)
 
 
-@script
-def lbmpy_run_1(size, openmp):
-    return cavity_in_runs(1, size, openmp)
-
-
-@script
-def lbmpy_run_10(size, openmp):
-    return cavity_in_runs(10, size, openmp)
+SCRIPTS |= {f"lbmpy_run_{length}": partial(cavity_in_runs, length) for length in (1, 10)}
 
 
 def measure(name, options, openmp, args):
