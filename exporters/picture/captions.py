@@ -120,6 +120,8 @@ class Captions:
         for entry in card.entries:
             op = self._excerpt.ops[entry.ops[0]]
             kind = "kept view" if isinstance(op, ops.View) and op.held else kind_and_verb(op)[0]
+            if isinstance(op, ops.Bind) and not op.site:  # in a recording that was cleared
+                kind = "earlier array"
             kinds[_QUIET_KINDS.get(kind, kind)] += entry.place.executions
         return (counted(times, kind) for kind, times in kinds.items())
 

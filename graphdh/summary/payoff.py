@@ -31,7 +31,7 @@ def _verdict(replay: Replay) -> str:
     if not replay.native:
         return "--fast did not pay, since nothing ran natively"
     if on_stock is None:
-        return "the run was too short to tell whether --fast paid"
+        return "no step was timed on stock kernels, so it is not known whether --fast paid"
     ratio = on_stock / total
     outcome = "paid" if ratio > _CLEAR_GAIN else "made little difference"
     return (

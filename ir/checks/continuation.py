@@ -33,7 +33,8 @@ def check_continuation(program: Program, check: Callable[[Program], Findings]) -
         ops, causes = own(finding.ops), own(finding.cause_ops)
         counts_earlier_calls = len(ops) < len(finding.ops)
         if (ops or causes) and not (counts_earlier_calls and _key(finding) in findings):
-            findings[_key(finding)] = replace(finding, ops=ops, cause_ops=causes)
+            # `after` would count the earlier kernel calls.
+            findings[_key(finding)] = replace(finding, ops=ops, cause_ops=causes, after=None)
     return Findings(findings.values())
 
 

@@ -76,7 +76,7 @@ def test_a_run_that_did_not_pay_says_so():
         ({"seconds_on_stock": 8.0}, "--fast paid: these 4 s would have been about 8 s"),
         ({"seconds_on_stock": 4.1}, "--fast made little difference"),
         ({"seconds_on_stock": 2.0}, "--fast did not pay:"),
-        ({"seconds_on_stock": None}, "too short to tell"),
+        ({"seconds_on_stock": None}, "not known whether --fast paid"),
         (
             {"fallbacks": (Fallback("why", Site("a.py", 7), 900),)},
             "fallback at a.py:7, which has 90%",
