@@ -126,27 +126,26 @@ def adaptive_dt(size, openmp):
     return advance, heat.state
 
 
-@script
-def changing_scalar(size, openmp):
+def numbered(make_step, size, openmp):
+    """Steps that depend on their number."""
     heat = Heat(size, openmp)
 
     def advance(steps):
         for step in range(steps):
-            heat.step(0.2 - 0.1 / (1 + step))
+            make_step(heat, step)
 
     return advance, heat.state
 
 
-@script
-def fill_each_step(size, openmp):
-    heat = Heat(size, openmp)
+def fill_and_step(heat, step):
+    heat.dh.fill("u", 1 / (1 + step), slice_obj=ps.make_slice[0, :])
+    heat.step()
 
-    def advance(steps):
-        for step in range(steps):
-            heat.dh.fill("u", 1 / (1 + step), slice_obj=ps.make_slice[0, :])
-            heat.step()
 
-    return advance, heat.state
+SCRIPTS |= {
+    "changing_scalar": partial(numbered, lambda heat, step: heat.step(0.2 - 0.1 / (1 + step))),
+    "fill_each_step": partial(numbered, fill_and_step),
+}
 
 
 @script
