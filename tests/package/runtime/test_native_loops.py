@@ -82,6 +82,13 @@ def test_single_precision_in_three_dimensions_and_c_order(shape, periodic, count
     replay(world, strategy, Loop(count, step(world, kernel)))
 
 
+@pytest.mark.parametrize("rows", [1, 3, 40])
+def test_a_kernel_that_sweeps_alone_reaches_every_row_in_both_directions(rows):
+    world = World((13, 23)).add("u", "v")
+    _, *without_exchange = step(world, weighted_sum(star(2)))
+    replay(world, Strategy(threads=2, rows=rows), Loop(21, tuple(without_exchange)))
+
+
 @each_strategy
 def test_long_rows_are_cut_too(strategy):
     world = World((523, 13)).add("u", "v")

@@ -46,6 +46,17 @@ def test_trying_others_costs_little_even_where_all_are_bad():
     assert 1e-9 < average < 1.07e-9
 
 
+@pytest.mark.parametrize(("seconds", "tries_padding"), [(0.03, False), (0.3, True)])
+def test_padded_kernels_are_tried_only_in_a_run_that_can_afford_them(seconds, tries_padding):
+    square, tried = Grid((Ring(1, 34, 1, 32), Ring(0, 34, 1, 32)), ()), set()
+    choices = Choices(square, 16 * 34**2, threads=1, caches=Caches(), may_pad=True)
+    tuner = Tuner("small", choices, 32**2)
+    for _ in range(round(seconds / 0.006)):
+        tried.add(tuner.strategy.padded)
+        tuner.report(1000, 0.006, 0.006)
+    assert (True in tried) == tries_padding
+
+
 def test_a_machine_that_gets_faster_fools_no_match():
     speed = iter(1e-9 * 0.98**n for n in range(10**6))
     assert tuned(0.5, lambda _: next(speed))[0].best == CHOICES.guess()
