@@ -124,7 +124,7 @@ def call_kernel(
         can_wait = can_wait or _are_private_lists(container, given)
         if (
             plain
-            and reason
+            and (reason or call.stock.gpu)  # A reduction on a device is no host access.
             and not can_wait
             and _submit_passing(container, kernel, found, given, changing)
         ):

@@ -234,6 +234,25 @@ def test_a_plain_loop_waits_until_the_script_uses_its_arrays(gpu, how):
     assert executed(trace)["native_kernel_calls"] >= 230 > 3 * executed(trace)["device_launches"]
 
 
+@pytest.mark.parametrize("reset_every", [1, 60])
+def test_a_reduction_into_a_device_array_waits_until_the_script_uses_that(gpu, reset_every):
+    with gpu.fast() as trace:
+        grid, total, seen = GpuCounting(), gpu.cupy.zeros(1), []
+        update = ps.AddReductionAssignment(
+            ps.TypedSymbol("total", "double"), grid.dh.fields["u"][0, 0]
+        )
+        summing = ps.create_kernel(update, target=GPU, ghost_layers=1).compile()
+        for step in range(1, 121):
+            grid.run(1)
+            grid.dh.run_kernel(summing, total=total)
+            if step % reset_every == 0:
+                seen.append(float(total[0]))
+                total.fill(0)
+    assert seen == (80 * np.arange(1, 121).reshape(-1, reset_every).sum(1)).tolist()
+    if reset_every > 1 and WATCHER.is_possible:
+        assert executed(trace)["native_kernel_calls"] >= 220
+
+
 def test_a_borrowed_alias_sees_each_call_on_a_bare_array(gpu):
     with gpu.fast():
         kernel, cupy = adding_one(), gpu.cupy
