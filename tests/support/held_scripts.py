@@ -253,6 +253,8 @@ REACH = [
     "see(eval('@'))",
     "for each in (None, sim):\n    step()\n    turn()\nseen.append(a[3, 3] + kept[3, 3])",
     "for _ in range(3):\n    turn()\n    output(first=a)\n    turn()\n    output(second=a)",
+    "def record(cells):\n    turn()\n    one = cells[3, 3]\n    turn()\n    turn()\n"
+    "    seen.append(one['x'])\nrecord(a.view([('x', float)]))",
     "for each in dh.gather_array('u')[:4, 2]:\n    seen.append(each)\n    step(times=2)",
 ]
 BLOCKS = [

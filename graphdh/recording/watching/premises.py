@@ -158,7 +158,9 @@ def shape_of(value: Any) -> object:
     if kind is np.ndarray:
         if value.dtype.hasobject:
             return UNKNOWN
-        return PLAIN if is_apart_from_kernels(value) else _cells(value.ndim)
+        if is_apart_from_kernels(value):
+            return PLAIN
+        return UNKNOWN if value.dtype.names else _cells(value.ndim)  # One record is a view too.
     if gpu.is_plain(value):
         return _cells(None)  # Even one cell of it is a view.
     if kind is slice:
