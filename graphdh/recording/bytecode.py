@@ -18,7 +18,7 @@ import dis
 import sys
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CodeType
 
 
@@ -133,9 +133,7 @@ class Reading:
                     self._variables.setdefault(n, Expression("variable", n)) for n in argument
                 )
             case "STORE_FAST" | "STORE_NAME" | "STORE_DEREF" | "STORE_GLOBAL":
-                if argument in self._variables:
-                    self._variables[argument].until = offset
-                self._variables[argument] = Expression("variable", argument, self._pop(1), offset)
+                self._assign(argument, offset)
             case "LOAD_ATTR" | "LOAD_METHOD":
                 push("attribute", 1, argument)
                 stack += [_NULL] * dis.stack_effect(instruction.opcode, count)
@@ -174,6 +172,15 @@ class Reading:
             case _:
                 return False
         return True
+
+    def _assign(self, name: str, offset: int) -> None:
+        (value,), old = self._pop(1), self._variables.get(name)
+        new = self._variables[name] = Expression("variable", name, (value,), offset)
+        if old:
+            old.until = offset
+        if (store := self.stores.get(value.offset)) and store.target is old and not store.complete:
+            # After `a += 1`, the array is to be found under the variable's new value.
+            self._blocks[-1].stores.append(replace(store, target=new))
 
     def _call(self, count: int, offset: int) -> None:
         first, second, *arguments = self._pop(count + 2)

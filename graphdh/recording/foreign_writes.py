@@ -95,7 +95,10 @@ class ForeignWrites:
         changed, equal = EMPTY, EMPTY
         if axes:
             equal = equal_parts(buffer, margins, axes, now)
-            changed = EMPTY if copy is None else changed_parts(buffer, margins, now, copy)
+            if copy is not None:
+                changed = changed_parts(buffer, margins, now, copy)
+            elif buffer in self._met:  # A new array has taken the place of one that was freed.
+                changed = buffer.cells
         view = View(buffer, buffer.cells, held=True, changed=changed, mirrored=equal)
         return replace(view, wraps=own, mirrored_along=axes, unequal=unequal)
 

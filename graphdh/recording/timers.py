@@ -28,7 +28,7 @@ def _uses_a_clock(frame: FrameType) -> bool:
         # Test runners and notebook servers read clocks too, but not for the script.
         return known.get("timeit") is timeit or known is vars(timeit)
     values = (known.get(name, sys.modules.get(name)) for name in frame.f_code.co_names)
-    return any(_module_of(value) in ("time", "timeit") for value in values)
+    return any(_module_of(value) in ("time", "timeit", "datetime") for value in values)
 
 
 def _module_of(value: object) -> object:

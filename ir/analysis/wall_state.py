@@ -42,7 +42,16 @@ class Setting(NamedTuple):
     def computed_from(self, cells: Region) -> Region:
         if not isinstance(launch := self.by, ops.Launch):
             return EMPTY
-        return Region.union(computed_from(launch, read, cells, to) for read, to in self.sources)
+        return Region.union(_outdated(launch, read, cells, to) for read, to in self.sources)
+
+
+def _outdated(launch: ops.Launch, source: int, cells: Region, target: int) -> Region:
+    """Through views, the cells cannot be followed one by one. But if all the inner cells that
+    the kernel read have changed, then all that it wrote is out of date."""
+    read = launch.effects[source].must_read & launch.effects[source].buffer.inner
+    if launch.arguments[source].window and read and read <= cells:
+        return launch.effects[target].must_write
+    return computed_from(launch, source, cells, target)
 
 
 class WallState(NamedTuple):

@@ -2,7 +2,7 @@
 
 An array is carried if a kernel reads the values that it had at the restart, and a kernel then
 replaces them. A coefficient is never replaced, and a scratch array is replaced unread. A file that
-holds no carried array is input, such as a geometry, and no checkpoint.
+holds only arrays which no kernel replaces is input, such as a geometry, and no checkpoint.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphdh.ir import ops
-from graphdh.ir.analysis.sweep import obstacles
+from graphdh.ir.analysis.sweep import fills, obstacles
 from graphdh.ir.buffer import Buffer, Origin
 from graphdh.ir.checks.events import Event
 from graphdh.ir.checks.history import History
@@ -62,10 +62,12 @@ class _Restart:
         }
         self._carried: dict[str, tuple[Buffer, ops.Launch, ops.Launch]] = {}
         """With the kernel that read the old values, and the one that replaced them."""
+        self._computed: set[str] = set()
+        """The arrays that kernels have filled since."""
 
     def load(self, event: Event) -> None:
         self._event = event
-        self._loaded.update(use.array for use in event.uses)
+        self._loaded.update(use.array for use in event.uses if use.effect.must_write)
 
     def step(self, event: Event) -> None:
         op = event.op
@@ -94,6 +96,8 @@ class _Restart:
                     self._old[buffer] = old._replace(read=old.read | read, reader=launch)
         for effect in launch.effects:
             if (old := self._old.get(effect.buffer)) and effect.may_write:
+                if fills(effect):
+                    self._computed.add(old.array)
                 if old.reader and 2 * (old.read & effect.may_write).size > effect.buffer.inner.size:
                     self._carried.setdefault(old.array, (effect.buffer, old.reader, launch))
                 self._old[effect.buffer] = old._replace(cells=old.cells - effect.may_write)
@@ -101,7 +105,8 @@ class _Restart:
     def candidates(self) -> Iterator[Candidate]:
         op = self._event.op
         assert isinstance(op, ops.HostCall)
-        for array in self._carried.keys() - self._loaded if self._loaded & {*self._carried} else ():
+        is_input = self._loaded and not self._loaded & self._computed
+        for array in () if is_input else sorted(self._carried.keys() - self._loaded):
             buffer, reader, writer = self._carried[array]
             finding = self._event.finding(
                 "incomplete-restart",

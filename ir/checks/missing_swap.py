@@ -162,7 +162,7 @@ class _Flow:
             before = self._version(use)
             self._write(use, launch, recipe)
             key = launch.site, launch.kernel.name, launch.effects, use.buffer
-            if calls := self.calls.get(key) or _new_calls(event, launch, use):
+            if calls := self.calls.get(key) or _new_calls(event, launch, use, versions):
                 self.calls[key] = calls
                 self._count(calls, event, versions, before is self._version(use))
                 latest = self._latest.get((_line(launch), index), calls)
@@ -204,7 +204,9 @@ def _is_step(writer: ops.Op | None) -> bool:
     return isinstance(writer, ops.Launch)
 
 
-def _new_calls(event: Event, launch: ops.Launch, result: Use) -> _Calls | None:
+def _new_calls(
+    event: Event, launch: ops.Launch, result: Use, versions: Mapping[Buffer, _Version]
+) -> _Calls | None:
     """None unless the kernel fills the result from an array with which it could trade places."""
     like = result.buffer.shape, result.buffer.value_shape, result.buffer.dtype
     if result.effect.may_read or not fills(result.effect):
@@ -219,7 +221,11 @@ def _new_calls(event: Event, launch: ops.Launch, result: Use) -> _Calls | None:
     ]
     if not sources:
         return None
-    reads, source = max(sources, key=lambda each: len(each[0]))
+    # A flux or a potential is computed from the state, and it is the state that is to be replaced.
+    makers = (versions[use.buffer].by for _, use in sources)
+    effects = (each for by in makers if isinstance(by, ops.Launch) for each in by.effects)
+    upstream = {each.buffer for each in effects if each.may_read and not each.may_write}
+    reads, source = max(sources, key=lambda each: (each[1].buffer in upstream, len(each[0])))
     layout = points(launch, launch.arguments[target], write=True)
     return _Calls(event, source, result, streams=bool(streaming_reach(reads, layout)))
 

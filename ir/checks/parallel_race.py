@@ -12,6 +12,7 @@ from functools import lru_cache
 
 from graphdh.ir import ops
 from graphdh.ir.analysis.sweep import counters
+from graphdh.ir.analysis.updates import choices
 from graphdh.ir.body.expressions import Counter, Expression, offset_from
 from graphdh.ir.body.statements import Store, nested
 from graphdh.ir.buffer import Side
@@ -25,9 +26,9 @@ from graphdh.ir.kernel import Access
 from graphdh.ir.region import Region
 
 
-@reports(errors=["parallel-race"])
+@reports(errors=["parallel-race"], notes=["unseen"])
 def parallel_race(events: Sequence[Event], history: History) -> Iterator[Candidate]:
-    races = lru_cache(maxsize=None)(_race)
+    races, doubts = (lru_cache(maxsize=None)(each) for each in (_race, _race_under_select))
     for event in events:
         launch = event.op
         if not (isinstance(launch, ops.Launch) and launch.kernel.parallel_axes) or launch.unseen:
@@ -51,6 +52,16 @@ def parallel_race(events: Sequence[Event], history: History) -> Iterator[Candida
                 help=fix,
             )
             yield Candidate(finding, (use.buffer,))
+        elif (clash := doubts(launch)) and (use := event.use_of(clash.buffer)):
+            finding = event.finding(
+                "unseen",
+                use.array,
+                f"whether the threads of {actor(launch)} race on {use.array!r} depends on values",
+                cause=f"each cell writes {_text(clash.write, clash)}, and reads "
+                f"{_text(clash.other, clash)} in a branch of a select",
+                help=f"if a cell that changes is read like that, {_remedy(clash)}",
+            )
+            yield Candidate(finding, (use.buffer,))
 
 
 _SUMS = "use a ReductionAssignment, or let each target cell gather what it gets"
@@ -63,6 +74,15 @@ def _race(launch: ops.Launch) -> Clash | None:
     # Two fields that are one array are the matter of aliased-arguments.
     certain = (c for c in clashes(pattern) if _is_certain(c) and c.write.field == c.other.field)
     return next((clash for clash in certain if _parts_threads(launch, space, clash)), None)
+
+
+def _race_under_select(launch: ops.Launch) -> Clash | None:
+    """A mask may mark red and black cells, which do not race, or solid ones, which do."""
+    if not (choices(launch) and (space := counters(launch))):
+        return None
+    own = (c for c in clashes(AccessPattern(launch)) if c.write.field == c.other.field and c.step)
+    reads = (clash for clash in own if clash.write.certain and not clash.other.write)
+    return next((clash for clash in reads if _parts_threads(launch, space, clash)), None)
 
 
 def _is_certain(clash: Clash) -> bool:

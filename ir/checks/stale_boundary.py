@@ -84,6 +84,8 @@ def _of_handling(
     fix = f"call {handling} {just_before(event.op)}"
     if runs_time_loop(event.op):
         fix = f"add {handling} to the time loop, just before the call of {actor(event.op)}"
+    elif boundaries.array != use.array:
+        fix = f"make {handling} for {use.array!r} instead, and call it {just_before(event.op)}"
     runs = history.runs_of(boundaries)
     if not runs:
         where = f" at {format_site(boundaries.site)}" if boundaries.site else ""
@@ -104,7 +106,7 @@ def _of_handling(
     if run and all(each.buffer.side is not side for each in run.uses):
         cause += f"; its call {at(run.op)} acts on the {side.other}"
         fix = f"make {handling} with the target of {actor(event.op)}"
-    elif run and (swap := history.last_swap(use, event, run)):
+    elif run and boundaries.array == use.array and (swap := history.last_swap(use, event, run)):
         cause += f"; its call {at(run.op)} set the buffer that the swap put away"
         if not runs_time_loop(run.op):
             return cause, f"move that call after the swap {at(swap.op)}", fix
@@ -131,12 +133,14 @@ def _of_own_kernels(read: Read, lapses: list[Lapse], history: History) -> tuple[
 
 @reports(warnings=["open-boundary"])
 def open_boundary(events: Sequence[Event], history: History) -> Iterator[Candidate]:
-    by_hand = _with_walls_by_hand(events)
+    by_hand, tended = _with_walls_by_hand(events), _tended(events)
     for event in events:
         for index, use in enumerate(() if event.sets_walls else event.uses):
             lapse = next((each for each in use.lapses if each.is_open), None)
             if lapse is None or (use.buffer.handling, use.buffer.cells) in by_hand:
                 continue
+            if event.op.site in history.observed.timed and use.buffer.handling not in tended:
+                continue  # a benchmark of the kernel alone
             # For cells that nothing wrote, or that the other side has, there is an error.
             state = use.state
             left = lapse.cells - state.unwritten - state.behind - state.stale
@@ -189,6 +193,18 @@ def _with_walls_by_hand(events: Sequence[Event]) -> set[tuple[int, Region]]:
             changed = view.cells if view.changed is None else view.changed
             if changed - _core(buffer) or (not changed and view.stored is not ops.Stored.UNKNOWN):
                 found.add((buffer.handling, buffer.cells))
+    return found
+
+
+def _tended(events: Sequence[Event]) -> set[int]:
+    """The containers with any boundary or exchange, or at whose results the script looks."""
+    found = set[int]()
+    for event in events:
+        looks = event.op.external and not (isinstance(event.op, ops.View) and event.op.held)
+        for use in event.uses:
+            shown = looks and use.walls.evolved and use.buffer.origin is not Origin.FOREIGN
+            if shown or event.sets_walls or isinstance(event.op, ops.Exchange):
+                found.add(use.buffer.handling)
     return found
 
 

@@ -48,7 +48,11 @@ def _remedy(event: Event, use: Use, history: History) -> str:
     """A transfer copies the whole array each time its line runs. So it goes before the read only
     if it never overwrites progress there, and if that is the line which runs less often."""
     buffer, side = use.buffer, use.buffer.side
-    change = history.event_of(use.state.behind_by, event)
+    change = history.event_of(by := use.state.behind_by, event)
+    if isinstance(by, ops.Launch) and by.applies and isinstance(event.op, ops.Launch):
+        # Without a transfer each way in every step, an upload would undo the kernel's progress.
+        handling = f"the boundary handling of {by.applies.array!r}"
+        return f"make {handling} with the target of {actor(event.op)}"
     safe = not history.leading_write(event.op, use)
     if change is None or (safe and history.calls(event.op) <= history.calls(change.op)):
         handling = history.handling(event.op, buffer)

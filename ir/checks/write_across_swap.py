@@ -25,6 +25,7 @@ from graphdh.ir.checks.events import Event, Use
 from graphdh.ir.checks.history import History
 from graphdh.ir.checks.protocol import Candidate, reports
 from graphdh.ir.checks.wording import actor, at, describe_cells, just_after
+from graphdh.ir.printer import format_site
 from graphdh.ir.region import EMPTY, Region
 from graphdh.ir.resolve import Names
 
@@ -37,7 +38,7 @@ class _Write:
     cells: Region
     meant: str
     """The name under which the array was taken."""
-    taken: ops.Op
+    taken: ops.View | None
     is_read: bool = False
 
     @property
@@ -88,8 +89,10 @@ class _Writes:
         self.losses: list[_Loss] = []
         self._names = Names()
         self._pending: dict[Buffer, _Write] = {}
-        self._taken: dict[Buffer, tuple[str, ops.Op]] = {}
+        self._taken: dict[Buffer, tuple[str, ops.View]] = {}
         self._attention: dict[Buffer, _Attention] = {}
+        self._targets: dict[tuple[Buffer, ops.Site], Region] = {}
+        """The cells that each line has last changed through a kept array."""
 
     def step(self, event: Event) -> None:
         op = event.op
@@ -124,6 +127,10 @@ class _Writes:
         unchanged_store = view.unseen or (view.stored is not ops.Stored.UNKNOWN and not changed)
         stored = buffer.cells if unchanged_store else stored | changed
         self._attention[buffer] = _Attention(stored, True, kernel)
+        if view.held and (line := view.written_at):
+            # A value that the line stores in every step is still there when the array is the spare.
+            changed = changed or self._targets.get((buffer, line), EMPTY)
+            self._targets[buffer, line] = changed
         if changed:
             self._pending[buffer] = _Write(event, changed, *self._taken[buffer])
 
@@ -139,7 +146,7 @@ class _Writes:
             self._attention[buffer] = _Attention(kernel=op.kernel.name)
             if buffer.origin is Origin.HANDLING and sum(map(fills, op.effects)) == 1:
                 cells = use.effect.must_write & buffer.inner
-                self._pending[buffer] = _Write(event, cells, use.array, op)
+                self._pending[buffer] = _Write(event, cells, use.array, None)
 
     def _lose(self, write: _Write, event: Event, use: Use) -> None:
         buffer, writer = use.buffer, write.event.op
@@ -158,8 +165,11 @@ def _candidate(loss: _Loss, history: History) -> Candidate:
     write, swap = loss.write, history.last_swap(loss.use, loss.overwriter)
     blamed = swap.op if swap else None
     renamed = f"the swap {at(blamed)} has made that array {loss.use.array!r}"
-    if write.is_kept:
-        cause = f"the script took it as {write.meant!r} {at(write.taken)}, but {renamed}"
+    if write.is_kept and write.taken:
+        # Views between two calls are one op, and a line that stores at once kept nothing.
+        site = None if write.taken.stored_at_site else write.taken.site
+        where = f" at {format_site(site)}" if site else ""
+        cause = f"the script took it as {write.meant!r}{where}, but {renamed}"
         remedy = f"take {write.meant!r} from its container anew for each write"
     else:
         cause = f"before anything reads it, {renamed}"

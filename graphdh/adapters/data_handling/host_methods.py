@@ -20,6 +20,7 @@ from graphdh.adapters.time_loop import only_recorded_calls
 from graphdh.arrays import Array, HostArray
 from graphdh.ir.buffer import Side
 from graphdh.ir.ops import Within
+from graphdh.ir.region import EMPTY
 from graphdh.recording import movement
 from graphdh.recording.call import Call, Scalars
 from graphdh.recording.gates.shortcuts import Conditions, allow_gate, is_immutable
@@ -314,6 +315,8 @@ class HostMethods(SerialDataHandling):  # type: ignore[misc]
         table = self._table
         with table.lock:
             cells = {name: table.names[Side.HOST][name].buffer.cells for name in names}
+            # If the file has no array to offer, the op must still say whose arrays it has missed.
+            cells = cells or dict.fromkeys(table.names[Side.HOST], EMPTY)
             self._perform(host_call(table, "load_all", writes=cells, file=_path(file)), load)
             for name in names if synchronise else ():
                 self.to_gpu(name)

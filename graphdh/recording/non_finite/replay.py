@@ -61,6 +61,7 @@ class Replay:
         for buffer, labels in after._labels.items() if after else ():
             self._labels_of(buffer)[...] = labels
         self._writers: dict[Buffer, ops.Launch] = {}
+        self._finite_scalars: dict[Hashable, Scalars] = {}
         self._recent = deque[Step | Values](maxlen=LONGEST_ITERATION)
 
     def run(self, entries: Iterable[Step | Values]) -> NonFinite | None:
@@ -152,6 +153,16 @@ class Replay:
                 prepare(op, Resources(self._labels, {}))(**nothing)
         self._settle(target)
 
+    def _scalars_to_trace(self, step: Step, read: Iterable[Buffer]) -> Scalars:
+        """A time step that the script takes from the field turns NaN once the field has. As a
+        value of the script's it would hide the origin, so the line's last finite one stands in."""
+        line = line_of(step.op)
+        if np.isfinite(list(step.scalars.values())).all():
+            self._finite_scalars[line] = step.scalars
+        elif any(0 < self._labels[b].max() < GIVEN for b in read if b in self._labels):
+            return self._finite_scalars.get(line, step.scalars)
+        return step.scalars
+
     def _launch(self, step: Step, launch: ops.Launch) -> NonFinite | None:
         written = dict.fromkeys(each.buffer for each in launch.effects if each.may_write)
         read = {each.buffer for each in launch.effects if each.may_read}
@@ -163,6 +174,7 @@ class Replay:
             )
             before[buffer] = known._replace(labels=self._labels.get(buffer, known.labels))
         prepare(launch, self._resources)(**step.scalars)
+        scalars = self._scalars_to_trace(step, read)
 
         spoilt = {b: on_host(self._arrays[b]) for b in written if self._non_finite(b).any()}
         for buffer in written:
@@ -170,7 +182,7 @@ class Replay:
             self._labels.pop(buffer, None)
         if not spoilt:
             return None
-        view = KernelView(launch, step.scalars, before)
+        view = KernelView(launch, scalars, before)
         outcomes = view.outcomes(spoilt)
         self._labels |= {buffer: outcome.labels for buffer, outcome in outcomes.items()}
         return self._lineages.follow(view, step.earlier_calls, outcomes)

@@ -66,6 +66,11 @@ def test_a_file_of_coefficients_is_no_checkpoint(restart):
     assert restart("speed") == []
 
 
+@pytest.mark.parametrize("saved", ["another_name", "after"])
+def test_a_checkpoint_may_lack_all_of_the_state(restart, saved):
+    assert restart(saved) == [*LACKS_BEFORE, ("incomplete-restart", "now")]
+
+
 def copy_now(dh):
     dh.cpu_arrays["before"][...] = dh.cpu_arrays["now"]
 

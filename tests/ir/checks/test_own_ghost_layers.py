@@ -111,3 +111,9 @@ def test_an_exchange_at_the_end_of_a_step_needs_a_periodic_initial_state(target)
         found.cause == "they were stored at script.py:4 and differ from the cells that they mirror"
     )
     assert found.cells == "stale cells read: faces x-, x+, 1 layer"
+
+
+def test_a_new_padded_array_in_each_step_is_an_exchange_and_a_swap():
+    assert not mistakes(
+        BARE + loop("", 'a = np.pad(b[1:-1, 1:-1] + noise(8, 6), 1, "wrap"); step()')
+    )

@@ -3,6 +3,7 @@
 import numpy as np
 import pystencils as ps
 import pytest
+import sympy as sp
 from support.devices import hooked
 
 from graphdh.adapters.kernels.launch import Passed, lower_launch
@@ -21,7 +22,7 @@ GAUSS_SEIDEL = ps.Assignment(u.center, (u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1])
 ALONG_ROWS = ps.Assignment(u.center, u.center + u[0, -1])
 
 
-def races(rules, threads="openmp", entries=(), openmp=(), window=None, **options):
+def findings(rules, threads="openmp", entries=(), openmp=(), window=None, **options):
     target = ps.Target.CUDA if threads == "gpu" else ps.Target.CPU
     config = ps.CreateKernelConfig(target=target, skip_independence_check=True, **options)
     config.cpu.openmp.enable = threads == "openmp"
@@ -39,7 +40,11 @@ def races(rules, threads="openmp", entries=(), openmp=(), window=None, **options
         passed[name] = Passed(buffer, buffer, True, window)
     launch = lower_launch(kernel, "sweep", passed, {})
     assert not launch.unseen
-    return [each.cause for each in check(Program((launch,))).errors]
+    return check(Program((launch,)))
+
+
+def races(*arguments, **options):
+    return [each.cause for each in findings(*arguments, **options).errors]
 
 
 def test_a_sweep_in_place_races_on_threads_and_is_gauss_seidel_without():
@@ -65,6 +70,14 @@ def test_openmp_visits_each_row_in_order_unless_the_loops_are_collapsed():
 def test_a_red_black_sweep_is_no_race():
     assert races(GAUSS_SEIDEL, "gpu", iteration_slice=ps.make_slice[1:-1:2, 1:-1:2]) == []
     assert races(GAUSS_SEIDEL, "gpu", iteration_slice=ps.make_slice[1:-1:2, 1:-1])
+
+
+def test_a_sweep_under_a_mask_gets_a_note_since_the_mask_may_be_red_and_black():
+    masked = ps.Assignment(
+        u.center, sp.Piecewise((GAUSS_SEIDEL.rhs, v.center > 0), (u.center, True))
+    )
+    assert [each.code for each in findings(masked)] == ["unseen"]
+    assert not findings(masked, threads=None)
 
 
 def test_scattering_to_both_neighbours_is_a_race_of_writes():

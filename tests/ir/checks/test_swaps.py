@@ -16,12 +16,14 @@ from graphdh.cli import main
 from graphdh.testing import assert_clean
 
 CPU, GPU = ps.Target.CPU, ps.Target.CUDA
-u, v = ps.fields("u, v: double[2D]")
+u, v, w = ps.fields("u, v, w: double[2D]")
 MEAN = (u[1, 0] + u[-1, 0] + u[0, 1] + u[0, -1]) / 4
 RULES = {
     "smooth": (v.center, MEAN),
     "drain": (v.center, MEAN - sp.Symbol("rate") * sp.sqrt(u.center)),
     "copy_back": (u.center, v.center),
+    "potential": (w.center, MEAN),
+    "transport": (v.center, u.center + w[1, 0] - w[-1, 0]),
 }
 
 
@@ -89,6 +91,16 @@ def test_a_warning_fails_a_run_or_a_test_only_on_request(tmp_path, capsys):
     assert_clean(dh)
     with pytest.raises(AssertionError, match=r"warning\[missing-swap\]"):
         assert_clean(dh, warnings=True)
+
+
+def test_the_array_to_swap_is_the_state_and_not_what_is_computed_from_it():
+    dh = start()
+    dh.fill(dh.add_array("w").name, 0.0, ghost_layers=True)
+    for _ in range(10):
+        dh.run_kernel(kernel("potential"))
+        dh.run_kernel(kernel("transport"))
+    (warning,) = dh.graph().check().warnings
+    assert warning.help.startswith('call dh.swap("u", "v")')
 
 
 def test_a_swap_in_the_outer_loop_is_missing_from_the_inner_one():
@@ -217,6 +229,31 @@ def test_a_write_through_a_kept_array_is_reported_at_its_own_line():
     (error,) = dh.graph().check().errors
     assert (error.site.text, error.count) == ("field[4, 3] += 1.0", 5)
     assert error.cells == "cells lost: inner cells [4:5, 3:4]"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the line watcher needs Python 3.12")
+def test_a_fixed_value_is_lost_too_although_the_spare_still_holds_it():
+    dh = start()
+    step(dh)
+    field, taken_at = dh.cpu_arrays["u"], sys._getframe().f_lineno
+    for _ in range(10):
+        field[4, 3] = 5.0
+        dh.run_kernel(kernel("smooth"))
+        dh.swap("u", "v")
+    (error,) = dh.graph().check().errors
+    assert (error.code, error.cells) == ("lost-write", "cells lost: inner cells [4:5, 3:4]")
+    assert f"took it as 'u' at test_swaps.py:{taken_at}," in error.cause
+
+
+def test_an_addition_to_a_whole_view_is_reported_at_its_own_line():
+    a, b, smooth = np.ones((10, 8)), np.ones((10, 8)), kernel("smooth")
+    source = a[4:6, 3]
+    with graphdh.trace(check=True) as trace:
+        for _ in range(10):
+            source += 1.0
+            smooth(u=a, v=b)
+            a, b = b, a
+    assert [each.site.text for each in trace.graph().check().errors] == ["source += 1.0"]
 
 
 @pytest.mark.parametrize("follows", [False, True])

@@ -255,3 +255,48 @@ dh.run_kernel(kernel(v.center, sp.Piecewise((u[-1, 0], u.center > 0.5), ({otherw
 """
     ).findings
     assert [each.code for each in found] == [expected]
+
+
+def test_a_handling_on_the_host_is_told_to_follow_the_kernel_to_the_device():
+    (error,) = mistakes(
+        steps(handling(target="GPU", walls_on="CPU"), "", "walls(); step(); swap()")
+    )
+    assert error.help.startswith("make the boundary handling of 'u' with the target of kernel")
+
+
+def test_a_handling_of_the_spare_array_is_not_told_to_run_again():
+    of_spare = handling().replace('(dh, "u"', '(dh, "v"')
+    (error,) = mistakes(steps(of_spare, "", "walls(); step(); swap()"))
+    assert error.help.startswith("make the boundary handling of 'v' for 'u' instead")
+
+
+ON_VIEWS = """
+dh, smooth = grid(periodicity=False), kernel(v.center, mean(u))
+copy = kernel(v.center, u.center)
+walls = lambda: copy(u=dh.cpu_arrays["u"][1:2], v=dh.cpu_arrays["u"][0:1])
+"""
+
+
+def test_a_kernel_that_copies_one_view_to_another_is_a_wall_kernel():
+    assert counts(steps(ON_VIEWS, "walls()", "step(); swap()")) == [("stale-boundary", 3)]
+    assert not mistakes(right_order(ON_VIEWS))
+
+
+STREAMING = """
+import time
+f, g = ps.fields("f(4), g(4): double[2D]", layout="fzyx")
+directions = enumerate([(1, 0), (-1, 0), (0, 1), (0, -1)])
+stream = ps.create_kernel([ps.Assignment(g(n), f[at](n)) for n, at in directions]).compile()
+dh = ps.create_data_handling((8, 6))
+for field in dh.add_arrays("f(4), g(4)"):
+    dh.fill(field.name, 1.0, ghost_layers=True)
+begin = time.perf_counter()
+for n in range(8):
+    dh.run_kernel(stream)
+    dh.swap("f", "g")
+"""
+
+
+def test_a_benchmark_of_streaming_needs_no_walls_unless_its_result_is_shown():
+    assert not mistakes(run(STREAMING))
+    assert counts(run(STREAMING + 'dh.max("f")')) == [("open-boundary", 7)]

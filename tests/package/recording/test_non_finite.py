@@ -221,3 +221,11 @@ def test_arrays_that_are_too_large_to_copy_get_a_note(monkeypatch):
         drain(start(), 300)
     (note,) = (each for each in trace.graph().check() if each.code == "unseen")
     assert "NaN and infinity are not traced" in note.message
+
+
+def test_a_time_step_that_the_script_takes_from_the_field_does_not_hide_the_origin():
+    with graphdh.trace(check=True) as trace:
+        dh = start()
+        for _ in range(first_negative()[0] + 5):
+            drain(dh, 1, rate=0.01 + 0 * dh.max("u"))
+    assert_drained(trace)
