@@ -78,6 +78,7 @@ def test_views_that_cannot_hide_an_error_pass_without_compared_values(parts):
         ({"target": "GPU", "before": SET_ALL}, "stale-device"),
     ],
 )
+@pytest.mark.usefixtures("unwatched")  # The watcher would show that a kept view is not used.
 def test_an_error_that_a_view_may_hide_fails_and_comparing_values_then_finds_it(parts, code):
     script = STEPS.format(**CORRECT | parts)
     graph = run(script, check=False).graph

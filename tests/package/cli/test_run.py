@@ -127,10 +127,11 @@ def test_a_finding_gives_status_1_in_the_run_and_in_the_saved_trace(tmp_path, ca
 
 
 def test_strict_fails_in_one_line_with_the_remedy(tmp_path):
-    path = script(tmp_path, "view = dh.cpu_arrays['u']\nfor _ in range(9): step()")
+    in_python = "exchange = dh.synchronization_function('u', functor=lambda *_, **__: len)"
+    path = script(tmp_path, f"{in_python}\nfor _ in range(9): step()")
     result = graphdh("run", "--fast", "--strict", path)
     assert result.returncode == 1
-    assert "keep a copy instead" in result.stderr
+    assert "leave `functor` out" in result.stderr
     assert "Traceback" not in result.stderr
 
 
