@@ -1,1 +1,8 @@
-"""The data handling of one MPI rank, and what changes in pystencils once there is one."""
+"""The data handling of one MPI rank, and what changes in pystencils once there is one.
+
+handling, table, slices, whole_block   the serial interface, on one block
+kernels, exchange, boundaries, masks   this rank's part of each call
+borrowing, requests                    the exchanges that are inserted for kernels and `iterate`
+randomness, reach                      the same random numbers on all ranks
+bare_calls                             kernels that cannot be distributed
+"""
