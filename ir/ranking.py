@@ -71,5 +71,7 @@ def _kind(op: ops.Op) -> str:
             return what
         case ops.View():
             return "view"
+        case ops.Exchange() if op.inserted:
+            return "inserted exchange"
         case _:
             return format_op(op).split()[0]

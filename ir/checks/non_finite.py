@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from textwrap import shorten
 
 from graphdh.ir import ops
@@ -45,7 +46,9 @@ def non_finite(events: Sequence[Event], history: History) -> Iterator[Candidate]
 
 
 def _finding(origin: NonFinite, event: Event, use: Use) -> Finding:
-    cell = f"{use.array}[{', '.join(map(str, origin.cell))}]"
+    offset = use.buffer.block.offset if use.buffer.block else ()  # to the serial array's index
+    index = map(sum, zip_longest(origin.cell, offset, fillvalue=0))
+    cell = f"{use.array}[{', '.join(map(str, index))}]"
     others = f", and so are {counted(origin.cells - 1, 'other value')}" * (origin.cells > 1)
     when = " in its first call" * (not origin.earlier_calls)  # else the next line says which
     finding = event.finding(
