@@ -96,8 +96,11 @@ def simulate(seed, create=ps.create_data_handling, **options):
 
 
 def trace_of(heat):
-    ops = unrolled(heat.dh.graph().program.body)
-    return [(type(op), op.site.line, repr(op.scalars), getattr(op, "stored", None)) for op in ops]
+    """Scalars are rounded, since the script derives one from values that a replay has computed."""
+    return [
+        (type(op), op.site.line, [f"{n}={v:.8g}" for n, v in op.scalars], getattr(op, "stored", 0))
+        for op in unrolled(heat.dh.graph().program.body)
+    ]
 
 
 @pytest.mark.parametrize("mode", MODES)
