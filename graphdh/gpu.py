@@ -208,7 +208,7 @@ def values(array: GpuArray) -> NDArray[Any]:
     gpu, order = Gpu(_cupy(array), array.device.id), _memory_order(array)
     with gpu.using(gpu.new_stream()) if gpu.is_capturing() else gpu.entered():
         dense: NDArray[Any] = array.transpose(order).get()
-    return dense.transpose(np.argsort(order))
+    return dense.transpose(np.argsort(order).tolist())
 
 
 def gather(flat: GpuArray, positions: NDArray[np.intp]) -> NDArray[Any]:

@@ -53,7 +53,9 @@ def array(
         obj = obj.get()
     if _is_on_device(obj):
         given = {"dtype": dtype, "order": order or "K"}
-        made: DeviceArray = compute(np.array if copy else np.asarray, (obj,), given)
+        made: DeviceArray = (
+            compute(np.array, (obj,), given) if copy else compute(np.asarray, (obj,), given)
+        )
         return made[(None,) * (ndmin - made.ndim)] if ndmin > made.ndim else made
     host = np.asarray(obj, dtype)
     if host.dtype.kind not in "biufcV":

@@ -142,8 +142,8 @@ class Grid:
         known = [values for values in map(self.values, (guard, *axes)) if values is not None]
         if len(known) <= len(axes) or self._too_many(guard, *axes):
             return None
-        picked, *columns = np.broadcast_arrays(*known)
-        picked = picked != 0
+        guards, *columns = np.broadcast_arrays(*known)
+        picked = guards != 0
         if not columns:
             return POINT if picked.any() else EMPTY
         return Region.of_cells(np.stack([column[picked] for column in columns], axis=1))
