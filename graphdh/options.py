@@ -39,5 +39,3 @@ class Options:
                 raise UsageError(f"'{option}' has a meaning only together with 'fast'")
         if self.as_serial and not self.mpi:
             raise UsageError("'as_serial' has a meaning only together with 'mpi'")
-        if self.verify and self.mpi:
-            raise UsageError("'verify' does not work under MPI: compare with a serial run instead")

@@ -22,6 +22,11 @@ def iterations(loop: Loop, first: int, count: int, unroll: int = 1) -> tuple[Nod
     return (Loop(count, tuple(body), loop.steps and loop.steps * unroll),)
 
 
+def from_iteration(loop: Loop, first: int, count: int) -> Loop:
+    """`count` iterations from `first` on, as a loop however few they are."""
+    return replace(loop, count=count, body=_reindexed(loop.body, 0, first, 1))
+
+
 def unrolled(body: Iterable[Node]) -> Iterator[Op]:
     """Every execution of an op, in order, with plain scalars."""
     for node in body:

@@ -14,8 +14,9 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol, TypeVar
 from zlib import crc32
 
 import numpy as np
@@ -30,11 +31,25 @@ class OutOfStep(GraphdhError, RuntimeError):
     """The ranks have come to different collective calls. None can be made after that."""
 
 
+class Offer(NamedTuple):
+    """A loop that a rank could replay in place of the call that it has come for."""
+
+    meetings: int
+    """In one iteration."""
+    iterations: int
+
+
+NO_OFFER = Offer(0, 0)
+
+
 class Host(Protocol):
     """What meetings need of the script that this rank runs."""
 
     def place(self) -> str:
         """The line at which it stands."""
+
+    def catch_up(self) -> None:
+        """Make the collective calls that it has put off."""
 
     def serve(self) -> None:
         """Do what the guests ask for. All ranks call this together."""
@@ -50,6 +65,7 @@ class Meetings:
         self._ranks, self._calls = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
         self._turn = threading.RLock()
         self._sent: list[MPI.Request] = []
+        self._place: Callable[[], str] | None = None
 
     def set_host(self, host: Host) -> None:
         self._host = host
@@ -67,18 +83,41 @@ class Meetings:
 
         `what` names the call for the user. The text of `detail` must agree among the ranks too.
         """
-        signature = crc32(f"{what}{detail}".encode())
+        return self.meet_offering(NO_OFFER, what, value, detail, place, while_waiting)[0]
+
+    def meet_offering(
+        self,
+        offer: Offer,
+        what: str,
+        value: float,
+        detail: object,
+        place: str | None = None,
+        while_waiting: Callable[[float], None] | None = None,
+    ) -> tuple[float, int]:
+        """As `meet`. It also gives the iterations that all ranks offer of the same loop, or 0."""
+        if self._host:
+            self._host.catch_up()
+        signature, step = crc32(f"{what}{detail}".encode()), offer.meetings
+        own = signature, -signature, value, step, -step, -offer.iterations, 0
         with self._turn:
             while True:
-                highest, lowest, agreed, asked = self._reduce(
-                    (signature, -signature, value, 0), while_waiting
-                )
+                *found, asked = self._reduce(own, while_waiting)
                 if not asked:
                     break
                 self._serve()
+            highest, lowest, agreed, longest, shortest, fewest = found
             if highest != -lowest:
                 self._fail(what, place)
-            return float(agreed)
+            return agreed, int(-fewest) if longest == -shortest else 0
+
+    @contextmanager
+    def standing_at(self, place: Callable[[], str]) -> Iterator[None]:
+        """For the meetings of a call that was put off, since the script is at another line now."""
+        before, self._place = self._place, place
+        try:
+            yield
+        finally:
+            self._place = before
 
     def ask(self) -> None:
         """Come as a guest. If the others are slow to come, they get a call."""
@@ -92,8 +131,10 @@ class Meetings:
                 self._sent += (self._calls.isend(self.number, rank) for rank in others)
                 called = True
 
+        if self._host:
+            self._host.catch_up()
         with self._turn:
-            self._reduce((-math.inf, -math.inf, -math.inf, 1), call_the_others)
+            self._reduce((*[-math.inf] * 6, 1), call_the_others)
             self._serve()
 
     def calls(self) -> list[int]:
@@ -135,7 +176,7 @@ class Meetings:
 
     def _fail(self, what: str, place: str | None) -> None:
         if place is None:
-            place = self._host.place() if self._host else ""
+            place = self._place() if self._place else self._host.place() if self._host else ""
         standing: list[str] = self._ranks.allgather(f"{what} at {place}" if place else what)
         lines = ""
         for where in dict.fromkeys(standing):

@@ -14,15 +14,37 @@ from numpy.typing import NDArray
 
 from graphdh import gpu
 from graphdh.arrays import Array, HostArray
-from graphdh.ir.buffer import Copy
+from graphdh.ir.buffer import Buffer, Copy
 from graphdh.ir.region import Region
 from graphdh.mpi.held import Held
 from graphdh.mpi.world import MPI, RANK, RANKS, TRAFFIC, wait
 from graphdh.positions import flat_view, positions_in
 
 
+class Parcel(NamedTuple):
+    """Some cells of one buffer, and their place in a message."""
+
+    buffer: Buffer
+    positions: NDArray[np.intp]
+    packed: NDArray[np.uint8]
+
+
+class Packing:
+    """The copies with peers of some buffers, as one message to each peer and one from it."""
+
+    def __init__(self, copies: Iterable[tuple[Buffer, Sequence[Copy]]]) -> None:
+        sent, received = (defaultdict[int, list[tuple[Buffer, Region]]](list) for _ in range(2))
+        for buffer, each in copies:
+            for copy in each:
+                for cells, by_peer in ((copy.source, sent), (copy.destination, received)):
+                    if cells and copy.peer is not None:
+                        by_peer[copy.peer].append((buffer, cells))
+        self.outgoing, self.sent = _laid_out(sent)
+        self.incoming, self.received = _laid_out(received)
+
+
 class _Part(NamedTuple):
-    """Some cells of one array, and their place in a message."""
+    """A parcel, with its array."""
 
     flat: Array
     positions: NDArray[np.intp]
@@ -30,17 +52,17 @@ class _Part(NamedTuple):
 
 
 class Messages:
-    """The copies with peers of some arrays, as one message to each peer and one from it."""
+    """A `Packing` of some arrays, which Python sends and receives."""
 
     def __init__(self, copies: Iterable[tuple[Held, Sequence[Copy]]]) -> None:
-        sent, received = (defaultdict[int, list[tuple[Held, Region]]](list) for _ in range(2))
-        for held, each in copies:
-            for copy in each:
-                for cells, by_peer in ((copy.source, sent), (copy.destination, received)):
-                    if cells and copy.peer is not None:
-                        by_peer[copy.peer].append((held, cells))
-        self._outgoing, self._packing = _laid_out(sent)
-        self._incoming, self._unpacking = _laid_out(received)
+        listed = list(copies)
+        flat = {held.buffer: flat_view(held.array) for held, each in listed if each}
+        packing = Packing((held.buffer, each) for held, each in listed)
+        self._outgoing, self._incoming = packing.outgoing, packing.incoming
+        self._packing, self._unpacking = (
+            [_Part(flat[b], positions, packed.view(flat[b].dtype)) for b, positions, packed in each]
+            for each in (packing.sent, packing.received)
+        )
         self._bytes = sum(message.size for message in self._outgoing.values())
         self._requests: list[MPI.Request] = []
 
@@ -87,15 +109,14 @@ def _pack(parts: Iterable[_Part]) -> None:
 
 
 def _laid_out(
-    cells: dict[int, list[tuple[Held, Region]]],
-) -> tuple[dict[int, NDArray[np.uint8]], list[_Part]]:
-    """The memory of each peer's message, and the parts of all of them."""
-    messages, parts = {}, []
+    cells: dict[int, list[tuple[Buffer, Region]]],
+) -> tuple[dict[int, NDArray[np.uint8]], list[Parcel]]:
+    """The memory of each peer's message, and the parcels of all of them."""
+    messages, parcels = {}, []
     for peer, listed in cells.items():
-        sizes = [region.size * held.buffer.itemsize for held, region in listed]
+        sizes = [region.size * buffer.itemsize for buffer, region in listed]
         messages[peer] = np.empty(sum(sizes), np.uint8)
         pieces = np.split(messages[peer], np.cumsum(sizes[:-1], dtype=int))
-        for (held, region), piece in zip(listed, pieces, strict=True):
-            flat = flat_view(held.array)
-            parts.append(_Part(flat, positions_in(held.buffer, region), piece.view(flat.dtype)))
-    return messages, parts
+        for (buffer, region), piece in zip(listed, pieces, strict=True):
+            parcels.append(Parcel(buffer, positions_in(buffer, region), piece))
+    return messages, parcels

@@ -13,6 +13,7 @@ work between the messages is its own affair.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from graphdh.ir.kernel import Kernel
@@ -24,7 +25,7 @@ from graphdh.mpi.agreement import sending_less, shared_messages
 from graphdh.mpi.overlap import arrange
 from graphdh.planning.fragment import Fragment
 from graphdh.planning.messages import Collective, Message
-from graphdh.planning.plan import Plan, Sections
+from graphdh.planning.plan import Iterations, Plan, Sections
 
 
 class RankKernel:
@@ -76,11 +77,14 @@ class RankPlan(Plan):
     def communicates(self, op: Op) -> bool:
         return isinstance(op, Launch) and op.kernel in self._collective
 
-    def sections(self, may_cut: Callable[[Launch], bool]) -> Sections:
-        def stages(iterations: Iterable[_Iteration]) -> list[Op | Message]:
-            return [stage for each in iterations for stage in self._stages(each, may_cut)]
+    def iterations(self, may_cut: Callable[[Launch], bool]) -> tuple[Iterations, Iterations]:
+        def stages(iterations: Iterable[_Iteration]) -> Iterations:
+            return [list(self._stages(each, may_cut)) for each in iterations]
 
-        return Sections((), stages(self._round), stages(self._last))
+        return stages(self._round), stages(self._last)
+
+    def sections(self, may_cut: Callable[[Launch], bool]) -> Sections:
+        return Sections((), *(list(chain(*each)) for each in self.iterations(may_cut)))
 
     def _stages(
         self, iteration: _Iteration, may_cut: Callable[[Launch], bool]

@@ -18,9 +18,12 @@ except (ImportError, RuntimeError) as error:
         f"`pip install mpi4py mpich` ({str(error).splitlines()[0]})"
     ) from None
 
-__all__ = ["MPI", "RANK", "RANKS", "SIZE", "TRAFFIC", "Communicator", "wait"]
+__all__ = ["MPI"]
 
 RANK, SIZE = MPI.COMM_WORLD.Get_rank(), MPI.COMM_WORLD.Get_size()
+
+HAS_THREADS = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+"""Whether any thread may call MPI."""
 
 TRAFFIC = Counter({"messages": 0, "sent_bytes": 0})
 """What this rank has sent to its neighbours."""
@@ -32,16 +35,19 @@ RANKS = Communicator(MPI.COMM_WORLD.Dup())
 """graphdh's own communicator, on which no message of the script's can arrive."""
 
 
-def _is_crowded() -> bool:
-    """Whether any computer has more ranks than cores for them."""
+def _cores_for_each_rank() -> float:
+    """On this computer."""
     computer = RANKS.Split_type(MPI.COMM_TYPE_SHARED)
     affinity = getattr(os, "sched_getaffinity", lambda _: range(os.cpu_count() or 1))
     cores = set().union(*computer.allgather(set(affinity(0))))
-    return bool(RANKS.allreduce(computer.Get_size() > len(cores), MPI.LOR))
+    return len(cores) / computer.Get_size()
 
 
-_CROWDED = _is_crowded()
-_SPINNING_SECONDS = 2e-3 if _CROWDED else 2e-2
+_CORES = _cores_for_each_rank()
+CORES_FOR_RANK = max(int(_CORES), 1)
+IS_CROWDED = bool(RANKS.allreduce(_CORES < 1, MPI.LOR))
+"""Whether any computer has more ranks than cores for them."""
+_SPINNING_SECONDS = 2e-3 if IS_CROWDED else 2e-2
 _NAP_SECONDS = 5e-4
 
 
@@ -56,5 +62,5 @@ def wait(
             time.sleep(_NAP_SECONDS)
             if while_waiting:
                 while_waiting(seconds)
-        elif _CROWDED:
+        elif IS_CROWDED:
             os.sched_yield()

@@ -41,7 +41,8 @@ class Grid:
 def grid_of(buffer: Buffer) -> Grid:
     shape = tuple(map(len, buffer.inner_ranges)) if _may_wrap(buffer) else buffer.shape
     axes = sorted(range(len(shape)), key=lambda axis: -abs(buffer.strides[axis]))
-    cut = 2 if len(axes) > 2 or (len(axes) == 2 and shape[axes[1]] >= _LONG_ROW) else 1
+    has_rim = buffer.block is not None and any(axis in buffer.block.split for axis in axes[1:])
+    cut = 2 if len(axes) > 2 or (len(axes) == 2 and (shape[axes[1]] >= _LONG_ROW or has_rim)) else 1
     return Grid(tuple(_ring(buffer, axis) for axis in axes[:cut]), tuple(axes[cut:]))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from graphdh.ir.buffer import Buffer, Copy
 from graphdh.ir.ops import Exchange, Launch
 
 
@@ -13,6 +14,10 @@ class Send:
     """Start the exchanges' copies with peers, as one message to each peer and one from it."""
 
     exchanges: tuple[Exchange, ...]
+
+    @property
+    def copies(self) -> list[tuple[Buffer, tuple[Copy, ...]]]:
+        return [(op.effects[0].buffer, op.copies) for op in self.exchanges]
 
 
 @dataclass(frozen=True)

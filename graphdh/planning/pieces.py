@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from graphdh.ir.buffer import Side
+from graphdh.ir.loops import from_iteration
 from graphdh.ir.ops import Bind, Loop, Node
 from graphdh.ir.program import Program, names_in, walk
 from graphdh.ir.renaming import renaming
@@ -56,13 +57,13 @@ def pieces(program: Program) -> Iterator[Program]:
 
 
 def part_of_loop(program: Program, first: int, count: int) -> Program:
-    """So many iterations of a fragment's one loop, whose scalars are constant, from `first` on."""
+    """So many iterations of a fragment's one loop, from `first` on."""
     *binds, loop = program.body
     assert isinstance(loop, Loop)
     buffers = {node.name: node.buffer for node in binds if isinstance(node, Bind)}
     swapped = renaming([replace(loop, count=first)])
     now = (Bind(name, buffers[swapped.get(name, name)]) for name in buffers)
-    return Program((*now, replace(loop, count=count)))
+    return Program((*now, from_iteration(loop, first, count)))
 
 
 def groups(items: Iterable[T], calls_of: Callable[[T], int]) -> Iterator[list[T]]:

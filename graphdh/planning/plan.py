@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple, TypeGuard
+from typing import ClassVar, NamedTuple, TypeAlias, TypeGuard
 
 from graphdh.ir.ops import Launch, Loop, Node, Op
 from graphdh.ir.passes.dead_kernels import DeadKernels
@@ -21,6 +21,9 @@ _PASSES = tuple(name for name in REPLAY_PASSES if name != DeadKernels.name)
 
 _SETTLED = 3
 """The rounds after which the analyses' facts about an endless loop hold for a finite one too."""
+
+
+Iterations: TypeAlias = Sequence[Sequence[Op | Message]]
 
 
 class Sections(NamedTuple):
@@ -70,6 +73,10 @@ class Plan:
     def communicates(self, op: Op) -> bool:
         """Whether the op is a kernel that all ranks must call together."""
         return False
+
+    def iterations(self, may_cut: Callable[[Launch], bool]) -> tuple[Iterations, Iterations]:
+        """On ranks: the stages of each iteration in a round, and of each after the last round."""
+        return (), ()
 
     def sections(self, may_cut: Callable[[Launch], bool]) -> Sections:
         """`may_cut` tells which kernels could be called for a part of their cells."""

@@ -24,8 +24,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from enum import Enum, auto
 from functools import cached_property, lru_cache
 from operator import attrgetter
+from typing import TypeAlias
 
 from graphdh.ir import ops
 from graphdh.ir.budget import COMPARISON, spend
@@ -35,6 +37,7 @@ from graphdh.ir.dependences.liveness import dead_outputs
 from graphdh.ir.printer import format_op
 from graphdh.ir.program import walk
 from graphdh.ir.symbols import TripCount
+from graphdh.planning.grid import Grid
 from graphdh.planning.stage import NotNative, Stage, Work, require_native
 
 _MOST_CUT_FILLS = 16
@@ -51,15 +54,33 @@ class StageCall:
     op: Work
 
 
+class Step(Enum):
+    BEGIN = auto()
+    SEND = auto()
+    RECEIVE = auto()
+
+
+@dataclass(frozen=True)
+class Mark:
+    """On MPI ranks: the place at which a time step begins, or its messages leave or arrive."""
+
+    step: Step
+    send: int = 0
+    """Which messages, as a position in `RankGraph.sends`."""
+
+
 @dataclass(frozen=True)
 class StageLoop:
     count: int
-    body: tuple[StageCall | StageLoop, ...]
+    body: tuple[StageNode, ...]
 
     @property
     def is_open(self) -> bool:
         """Whether the count is a `TripCount`, which each run fills in."""
         return isinstance(self.count, TripCount)
+
+
+StageNode: TypeAlias = StageCall | StageLoop | Mark
 
 
 class StageGraph:
@@ -74,7 +95,7 @@ class StageGraph:
         fills = {(op.target, op.cells) for op, _ in walk(body) if isinstance(op, ops.Fill)}
         self._fills = Counter(target for target, _ in fills)
         self._numbers: dict[Stage, int] = {}
-        self.body = self._calls(body)
+        self.body = self._laid_out(body)
         self.stages = tuple(self._numbers)
         self.buffers: tuple[Buffer, ...] = tuple(
             dict.fromkeys(buffer for stage in self.stages for buffer in stage.buffers)
@@ -89,6 +110,13 @@ class StageGraph:
                 self._writers[buffer].append(number)
         for _, stage in cut:
             spend(stage.op, COMPARISON * max(map(len, self._rivals(stage))))
+
+    def _laid_out(self, body: Sequence[ops.Node]) -> tuple[StageNode, ...]:
+        return self._calls(body)
+
+    def interior(self, grid: Grid) -> dict[int, range]:
+        """For each axis that is cut among ranks: where the grid's stages touch no message."""
+        return {}
 
     @cached_property
     def waits(self) -> tuple[dict[int, int], ...]:
@@ -142,14 +170,12 @@ class StageGraph:
         return tuple(calls)
 
 
-def walk_calls(
-    body: Iterable[StageCall | StageLoop], times: int = 1
-) -> Iterator[tuple[StageCall, int]]:
+def walk_calls(body: Iterable[StageNode], times: int = 1) -> Iterator[tuple[StageCall, int]]:
     """Each call once, in order, with how often it runs."""
     for node in body:
         if isinstance(node, StageLoop):
             yield from walk_calls(node.body, times * node.count)
-        else:
+        elif isinstance(node, StageCall):
             yield node, times
 
 

@@ -54,7 +54,23 @@ class NotCapturable(UsageError):
 
 
 class Distribution(Protocol):
-    """Under MPI, it sees each call first, and puts in the exchanges between ranks that it needs."""
+    """Under MPI, it sees each call first, and puts in the exchanges between ranks that it needs.
+
+    Under `fast`, calls wait in its backlog and not in the queue, which one rank alone cannot run.
+    """
+
+    waiting: float
+    """The estimated seconds of the backlog."""
+    is_running: bool
+    """Whether it is working through that."""
+
+    def may_take(self, call: Call, passed: Mapping[str, Array]) -> bool: ...
+
+    def take(self, call: Call, passed: Mapping[str, Array], /) -> None: ...
+
+    def note_one_by_one(self, cause: Fallback) -> None: ...
+
+    def flush(self) -> None: ...
 
     def before(self, call: Call) -> None: ...
 
@@ -85,7 +101,7 @@ class CallPath:
         self._brief = BriefLeases(self._leases, self.log, self.buffers, self.epoch)
         self._runner = Runner(self.lock, self.log, self.execution, self._brief, self._leases)
         self._deferral: Deferral | None = None
-        self._defers = False
+        self._defers = self._defers_on_ranks = False
         self._at_once = 0
         """How many blocks are open whose calls must not wait."""
         self._refusal: str | None = None
@@ -95,6 +111,18 @@ class CallPath:
     @property
     def lets_calls_wait(self) -> bool:
         return self._defers and not self._at_once
+
+    @property
+    def uses_backlog(self) -> bool:
+        """Whether a call that is made now may wait in the distribution's."""
+        is_put_aside = self._at_once or self.captured is not None or self._refusal
+        is_free = self.distribution is not None and not self.distribution.is_running
+        return self._defers_on_ranks and is_free and not is_put_aside
+
+    @property
+    def waiting(self) -> float:
+        """The estimated seconds of the calls that have not run."""
+        return self.distribution.waiting if self.distribution else self.log.waiting
 
     @property
     def is_recording(self) -> bool:
@@ -133,31 +161,24 @@ class CallPath:
             log.stop_expecting()
         if self._refusal:
             raise NotCapturable(self._refusal)
-        if self.distribution:
-            self.distribution.before(call)
+        if self.distribution and self._is_left_to(self.distribution, call, passed):
+            return
         if self.captured is not None:
             self.captured.add(call, passed, views)
             if call.swaps:
                 self.execution.run(call, call.scalars, passed)
             return
-        leases, check, watch = self._leases, self.options.check, not self.agree
-        if self._brief.taken:
-            self._brief.settle()
-        held = leases.settle(call.operands, check, self.flush, watch) if leases.open else ()
+        held = self.settle_leases(call.operands, not self.agree)
         if self._defers and not self._at_once:
             deferral = self._deferral or self.deferral
             if held and not call.stock.refusal:
-                deferral.admission.refuse(call, held[0].holder, leases.why_held, held[0])
+                deferral.admission.refuse(call, held[0].holder, self._leases.why_held, held[0])
             elif deferral.admission.admits(call):
                 self._enqueue(call, passed, deferral)
                 return
         if log.waiting:
             self.flush()
-        if call.count < call.next_sample:
-            self.execution.run(call, call.scalars, passed)
-        else:
-            call.timed(self.execution.run, call, call.scalars, passed)
-        log.append(call)
+        self.run_now(call, passed)
         if not call.count % _OFTEN:
             self._ask_for_gates(call)
         if LESSON:
@@ -167,6 +188,36 @@ class CallPath:
                 self._runner.attend(call, passed)
         if held:
             self.after_op(held)
+
+    def _is_left_to(
+        self, distribution: Distribution, call: Call, passed: Mapping[str, Array]
+    ) -> bool:
+        """Whether the call is in its backlog now, or is one that it makes to work through that."""
+        if self.uses_backlog and distribution.may_take(call, passed):
+            if not (held := self.settle_leases(call.operands, watch=True)):
+                distribution.take(call, passed)
+                return True
+            distribution.note_one_by_one(self._leases.why_held(held[0]))
+        distribution.before(call)
+        if distribution.is_running and self.captured is None:
+            self.run_now(call, passed)  # The script's views were recorded as it made its call.
+            return True
+        return False
+
+    def run_now(self, call: Call, passed: Mapping[str, Array]) -> None:
+        """Nothing may be waiting before it, and the script's views must be recorded."""
+        if call.count < call.next_sample:
+            self.execution.run(call, call.scalars, passed)
+        else:
+            call.timed(self.execution.run, call, call.scalars, passed)
+        self.log.append(call)
+
+    def settle_leases(self, operands: Iterable[Operand], watch: bool) -> Sequence[BufferMemory]:
+        """Record the script's views. Gives those of the operands that it may use at any time."""
+        leases = self._leases
+        if self._brief.taken:
+            self._brief.settle()
+        return leases.settle(operands, self.options.check, self.flush, watch) if leases.open else ()
 
     def _ask_for_gates(self, call: Call) -> None:
         if self.is_recording and not self.agree:
@@ -260,6 +311,8 @@ class CallPath:
         """Record calls that have run, and that are nothing to the queue."""
         log = self.log
         LESSON.clear()
+        if self.distribution:
+            self.distribution.flush()
         for each in calls:
             if not log.waiting:
                 log.append(each)
@@ -351,10 +404,7 @@ class CallPath:
         Gives those of the operands that the script holds, for `after_op`.
         """
         self._run_queue(host_access)
-        leases = self._leases
-        if self._brief.taken:
-            self._brief.settle()
-        return leases.settle(operands, self.options.check, self.flush, False) if leases.open else ()
+        return self.settle_leases(operands, watch=False)
 
     def after_op(self, held: Iterable[BufferMemory]) -> None:
         if self.options.check:
@@ -373,13 +423,15 @@ class CallPath:
         self._run_queue_for_script(host_access)
 
     def _run_queue_for_script(self, host_access: bool = True) -> None:
-        if self.log.waiting:
+        if self.log.waiting or self.distribution:
             self.flush()
         if host_access and self._deferral:
             self._deferral.admission.note_host_access()
 
     def flush(self) -> None:
         """Run what is queued."""
+        if self.distribution:
+            self.distribution.flush()
         if self.log.waiting:
             SIGNAL_GUARD.wrap_earlier_handlers()
             if self.quiet.saved:

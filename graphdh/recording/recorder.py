@@ -63,9 +63,10 @@ class Recorder(CallPath):
                 self.flush()
                 self.agree = highest
                 _DISTRIBUTED.add(self)
-            # Under MPI, an access to queued results would have to wait for other ranks.
-            self._defers = self.options.fast and self.is_recording and not self.agree
-            self.quiet.configure(self._defers)
+            is_fast = self.options.fast and self.is_recording
+            self._defers = is_fast and not self.agree
+            self._defers_on_ranks = is_fast and not self._defers
+            self.quiet.configure(is_fast)
             self._runner.forget()
             self._runner.set_budget(0 if self._defers else math.inf)
             if self._deferral:
@@ -125,14 +126,20 @@ class Recorder(CallPath):
         """Record the block's calls without running them. Swaps are undone on exit."""
         with self.lock:
             self.catch_up()
-            self.captured = body = CapturedBody(self.buffers, self.calls)
-            _CAPTURING.append(threading.get_ident())
-            try:
+            with self.taking_calls() as body:
                 yield body
-            finally:
-                _CAPTURING.remove(threading.get_ident())
-                self.captured = None
-                self.buffers.rename(inverse(net_renaming(body.calls)))
+
+    @contextmanager
+    def taking_calls(self) -> Iterator[CapturedBody]:
+        """The same for calls whose views are recorded already. The caller holds the lock."""
+        self.captured = body = CapturedBody(self.buffers, self.calls)
+        _CAPTURING.append(threading.get_ident())
+        try:
+            yield body
+        finally:
+            _CAPTURING.remove(threading.get_ident())
+            self.captured = None
+            self.buffers.rename(inverse(net_renaming(body.calls)))
 
     @contextmanager
     def outside_capture(self) -> Iterator[None]:
@@ -211,7 +218,7 @@ class Recorder(CallPath):
                 if finish:
                     self.flush()
             finally:
-                self._defers = False
+                self._defers = self._defers_on_ranks = False
                 self.log.close()
                 if self.journal:
                     self.journal.close()
@@ -242,7 +249,7 @@ def recorders_of_this_thread() -> list[Recorder]:
 
 def flush_all() -> None:
     for recorder in list(_RECORDING):
-        if recorder.log.waiting:
+        if recorder.waiting:
             with recorder.lock:
                 recorder.flush()
 
@@ -250,10 +257,9 @@ def flush_all() -> None:
 def run_queues_before_clock(least_seconds: float) -> None:
     """Those with more estimated work than this. A recorder's own reading of a clock runs none."""
     for recorder in list(_RECORDING):
-        log = recorder.log
-        if log.waiting and not recorder.lock.is_held():
+        if recorder.waiting and not recorder.lock.is_held():
             with recorder.lock:
-                if log.waiting + log.expected.seconds_taken > least_seconds:
+                if recorder.waiting + recorder.log.expected.seconds_taken > least_seconds:
                     recorder._run_queue_for_script()
 
 

@@ -13,7 +13,7 @@ _BYSTANDERS = (
     *("debugpy", "pydevd", "_pydev_bundle", "_pydevd_bundle"),
     *("execnet", "pytest_timeout", "rich", "tqdm"),
     *("concurrent.futures.process", "logging", "multiprocessing.queues", "threading"),
-    *("_signal", "_thread", "posix", "graphdh.adapters.distributed.requests"),
+    *("_signal", "_thread", "posix", "graphdh.adapters.distributed", "graphdh.mpi"),
 )
 """Code that runs threads of its own, which never touch a simulation.
 

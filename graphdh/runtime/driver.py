@@ -141,7 +141,7 @@ class Driver:
         self._given.update(counts(program.body))
         if not self.options.verify:
             return self._run(program, resources)
-        verified(program, resources, self._run_checked, self._afresh, self.compared)
+        verified(program, resources, self._run_checked, self._afresh, self.compared, Processes())
         return Ran(None, {})
 
     def run_again(self, rerun: Rerun) -> None:
@@ -160,16 +160,19 @@ class Driver:
     def repeat(self, program: Program, resources: Resources, stop: Stop) -> int:
         """Run a program that ends in its one loop, until `stop()`. Returns the iterations run.
 
-        The loop's scalars are constant. Under `strict` it raises before the first iteration, and
-        under `verify` it may return early. Under `mpi` all ranks call it together, and `stop` may
-        be collective: they ask it equally often.
+        Under `strict` it raises before the first iteration, and under `verify` it may return early.
+        Under `mpi` all ranks call it together, and `stop` may be collective: they ask it equally
+        often.
         """
+        forms = self._forms_on_ranks if self.options.mpi else self._forms
         if self.options.verify:
             part = part_of_loop(program, 0, min(_count(program), _VERIFIED_AT_A_TIME))
-            replay = partial(self._repeat, stop=stop)
-            done = verified(part, resources, replay, self._afresh, self.compared) or 0
+            replay = partial(self._repeat, forms, stop=stop)
+            done = (
+                verified(part, resources, replay, self._afresh, self.compared, forms.processes) or 0
+            )
         else:
-            done = self._repeat(program, resources, stop)
+            done = self._repeat(forms, program, resources, stop)
         for key, count in counts(program.body).items():
             self._given[key] += count // _count(program) * done
         return done
@@ -209,8 +212,7 @@ class Driver:
         self._report(refused)
         return Ran(rerun, refused)
 
-    def _repeat(self, program: Program, resources: Resources, stop: Stop) -> int:
-        forms = self._forms_on_ranks if self.options.mpi else self._forms
+    def _repeat(self, forms: Forms, program: Program, resources: Resources, stop: Stop) -> int:
         done, total = 0, _count(program)
         # A run on stock kernels also ends once the compiler is done, and the next is native.
         while done < total and not stop():
@@ -245,6 +247,8 @@ class Driver:
             if isinstance(error, Faulty):
                 self._warn_once(f"graphdh: a loop runs on stock pystencils, because {error}")
             refusal = Fallback(str(error), native.site if native else None)
+            native, action = None, form.on_stock.bind(run)
+        if form.processes.must_cut(native is not None and native.is_whole):
             native, action = None, form.on_stock.bind(run)
         refused = _refused_calls(program, refusal, form.refused_ops) if repeats else {}
         return _Task(form, run, action, native, refused)

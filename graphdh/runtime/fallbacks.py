@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from graphdh.ir.errors import GraphdhError
@@ -20,6 +22,7 @@ class Fallbacks:
     def __init__(self) -> None:
         self._calls: Counter[Fallback] = Counter()
         self._reported: dict[Fallback, None] = {}
+        self._put_off: list[FallbackError] | None = None
 
     def charge(self, cause: Fallback, calls: int) -> None:
         """So many more calls ran on stock pystencils for this cause, reported or not."""
@@ -30,7 +33,20 @@ class Fallbacks:
         self._reported[cause] = None
         if strict:
             where = f"{format_site(cause.site)}: " if cause.site else ""
-            raise FallbackError(where + cause.reason)
+            if self._put_off is None:
+                raise FallbackError(where + cause.reason)
+            self._put_off.append(FallbackError(where + cause.reason))
+
+    @contextmanager
+    def raising_later(self) -> Iterator[None]:
+        """At the end of the block, which runs calls that the script takes for made."""
+        errors = self._put_off = []
+        try:
+            yield
+        finally:
+            self._put_off = None
+        if errors:
+            raise errors[0]
 
     def listed(self, kernel_calls: int = 0) -> list[Fallback]:
         """Those reported, costliest first, less the negligible ones in a run of this length."""

@@ -52,15 +52,14 @@ class Form:
         if plan.over_budget:
             self.refusal = Fallback(_INTRICATE, _first_site(fragment))
         elif compiling and any(isinstance(op, Launch) for op, _ in walk(fragment.program.body)):
-            try:
-                self._compile(compiling)
-            except Exception as error:
-                self.refusal = _failure(error, fragment)
+            self._compile(fragment, processes.for_whole_plans(compiling), compiling)
+        if processes.must_cut(self.native is not None and self.native.is_whole):
+            self._compile(fragment, (), compiling)
 
     @cached_property
     def on_stock(self) -> Split:
         """The plan as it runs with no compiled code."""
-        return Split(self.plan, (), self.processes.backends, self.processes.highest)
+        return Split(self.plan, (), (), self.processes)
 
     def comes_again(self) -> bool:
         """Count a run, and tell whether the form repeats. A set-up is not worth compiling."""
@@ -105,8 +104,14 @@ class Form:
         """Note that `link` has come true for all processes."""
         self.is_settled = True
 
-    def _compile(self, compiling: Sequence[Backend]) -> None:
-        split = Split(self.plan, compiling, self.processes.backends, self.processes.highest)
+    def _compile(
+        self, fragment: Fragment, for_whole: Sequence[Backend], compiling: Sequence[Backend]
+    ) -> None:
+        try:
+            split = Split(self.plan, for_whole, compiling, self.processes)
+        except Exception as error:
+            self.native, self.refusal = None, _failure(error, fragment)
+            return
         self.native = split if split.native_calls(rounds=1) else None
         if self.plan.on_ranks:
             self.refused_ops = tuple(split.refusals)
@@ -125,7 +130,7 @@ class Forms:
     def __init__(
         self, processes: Processes, compiling: Sequence[Backend], allowance: Allowance
     ) -> None:
-        self._processes, self._compiling, self._allowance = processes, compiling, allowance
+        self.processes, self._compiling, self._allowance = processes, compiling, allowance
         self._reader, self._serials = Reader(), count()
         self._kept: dict[Hashable, tuple[int, Form]] = {}
         """Each with a serial number, which is equal on all ranks if they made it together."""
@@ -134,7 +139,7 @@ class Forms:
         self, program: Program, resources: Resources, options: Options
     ) -> tuple[Form, Fragment, int]:
         """The form that serves the program, with its numbers: the fragment, and the rounds."""
-        fragment = self._reader.read(program, self._processes.shortest_open_loop)
+        fragment = self._reader.read(program, self.processes.shortest_open_loop)
         form = self._form(fragment, resources, options)
         if (rounds := form.plan.rounds(fragment)) is None:
             # The passes have peeled or unrolled more than this count allows.
@@ -143,12 +148,12 @@ class Forms:
         return form, fragment, rounds or 0
 
     def _form(self, fragment: Fragment, resources: Resources, options: Options) -> Form:
-        processes = self._processes
+        processes = self.processes
         serial, form = self._kept.get(fragment.form, (None, None))
         # This rank's loop may be as it was, and another's not: its walls may have moved.
         if processes.are_equal(serial) and form:
             return form
-        if not (processes.needs_plan or self._allowance.may_plan(fragment.program, options)):
+        if processes.is_alone and not self._allowance.may_plan(fragment.program, options):
             return Unplanned(fragment, plan_as_recorded(fragment), processes)
         start = perf_counter()
         try:
@@ -156,7 +161,7 @@ class Forms:
             for code in form.codes:
                 code.aim_at(resources)
         except Exception as error:  # The calls are made, as far as the script knows: they must run.
-            if processes.needs_plan:
+            if not processes.is_alone:
                 raise
             refusal = _failure(error, fragment)
             form = Form(fragment, plan_as_recorded(fragment), processes, refusal=refusal)

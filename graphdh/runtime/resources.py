@@ -42,3 +42,5 @@ class Resources:
     on_external: Callable[[Op], None] | None = None
     """Stands in for the script at each external op, such as a view or a gather."""
     exchanges: Sequence[DeviceExchange] = ()
+    with_peers: Callable[[Exchange, Array], Callable[[], object]] | None = None
+    """Binds an exchange between ranks to its array. Needed only to run one as it was recorded."""

@@ -2,8 +2,8 @@
 
 Where one stretch ends and the next begins, a tile in time ends too, padded arrays are copied back,
 and Python runs. That costs more than native code gains on a few ops. So a plan goes to one back
-end whole, or else to stock kernels. A plan on ranks is cut at each message anyway, and so there
-each op goes to the first back end that supports it:
+end whole, or else to stock kernels. But a plan on ranks that no back end takes whole is cut at each
+message anyway, and so there each op goes to the first back end that supports it:
 
     send @u | wrap @u; step (interior) | receive | step (rim) | OpenMP kernel | ...
     messages            cpu              messages      cpu          stock
@@ -21,7 +21,8 @@ from graphdh.ir.program import Fallback, walk
 from graphdh.planning.messages import Message
 from graphdh.planning.plan import Plan, is_open
 from graphdh.planning.stage import NotNative
-from graphdh.runtime.backends.interface import Action, Backend, Code, Highest, Run, Stretch
+from graphdh.runtime.backends.interface import Action, Backend, Code, Run, Stretch
+from graphdh.runtime.processes import Processes
 
 
 class _InnerLoop(NamedTuple):
@@ -33,18 +34,22 @@ _Part: TypeAlias = Code | _InnerLoop
 
 
 class Split:
-    """A plan as code of `compiling` back ends where that is possible and pays, else of `plain`."""
+    """A plan as code of a back end `for_whole` plans, or else of `compiling` and plain ones."""
 
     def __init__(
-        self, plan: Plan, compiling: Sequence[Backend], plain: Sequence[Backend], highest: Highest
+        self,
+        plan: Plan,
+        for_whole: Sequence[Backend],
+        compiling: Sequence[Backend],
+        processes: Processes,
     ) -> None:
-        self._plan, self._highest, self._plain = plan, highest, plain
+        self._plan, self._highest, self._plain = plan, processes.highest, processes.backends
         self._compiling = compiling if plan.on_ranks else ()
         self.codes: list[Code] = []
         self.refusals: dict[Fallback, None] = {}
         """Why ops are not native: on ranks those at each one's site, and otherwise all."""
         whole = Stretch(plan, plan.body, whole=True)
-        if backend := None if plan.on_ranks else self._first(compiling, whole):
+        if backend := self._first(for_whole, whole):
             self._whole: Code | None = self._compile(backend, whole)
             self._sections = []
         else:
@@ -55,6 +60,10 @@ class Split:
         sites = (code.site for code in self.codes if code.site)
         self.site = min(sites, key=lambda site: (site.file, site.line), default=None)
         """The first line of its native code."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self._whole is not None
 
     def native_calls(self, rounds: int) -> int:
         """Of kernels, in a run of so many rounds."""

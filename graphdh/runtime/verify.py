@@ -17,6 +17,7 @@ from graphdh.ir.resolve import resolve
 from graphdh.ir.totals import counts
 from graphdh.runtime.comparison import first_difference
 from graphdh.runtime.interpreter import interpret
+from graphdh.runtime.processes import Processes
 from graphdh.runtime.resources import Resources
 
 
@@ -49,21 +50,25 @@ def verified(
     replay: Callable[[Program, Resources], int | None],
     afresh: Callable[[Program, Resources], None],
     compared: Comparisons,
+    processes: Processes,
 ) -> int | None:
     """`replay(program, resources)`, checked. It may give how many iterations of its loop it ran.
 
     If they differ, `afresh` runs ever shorter starts of the program, to find the first op at fault.
+    On ranks no op is named, since they have different ones.
     """
-    before = _copied(resources)
+    before = _copied(processes.for_reference(resources))
     done = replay(program, resources)
     if done is not None and isinstance(loop := program.body[-1], Loop):
         program = replace(program, body=program.body[:-1] + iterations(loop, 0, done))
     expected = _on_stock(program, before)
-    difference = first_difference(resources.arrays, expected)
+    difference = processes.first(first_difference(resources.arrays, expected))
     compared.add(program, agreed=not difference)
     if difference:
         for buffer, array in resources.arrays.items():
             set_values(array, on_host(expected[buffer]))
+        if not processes.is_alone:
+            raise VerificationError(f"a replay differed from stock pystencils: {difference}")
         raise VerificationError(_first_to_differ(program, before, afresh, difference))
     return done
 

@@ -11,7 +11,7 @@ left out of date stays so. Each rank keeps its own account, and the ranks meet t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
 from enum import IntEnum
 from functools import partial
@@ -24,10 +24,10 @@ from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Name, Operand
 from graphdh.mpi import freshness
 from graphdh.mpi.freshness import Need, Update
-from graphdh.mpi.meetings import MEETINGS, together
+from graphdh.mpi.meetings import MEETINGS, NO_OFFER, Offer, together
 from graphdh.recording.call import Call
 from graphdh.recording.captured_body import CapturedBody
-from graphdh.recording.memory import BufferMemory
+from graphdh.recording.memory import BufferMemory, geometry
 from graphdh.recording.recorder import Recorder
 
 _ALL_LAYERS = 1 << 16
@@ -57,35 +57,45 @@ class Borrowing:
         self._checked: dict[Buffer, int] = {}
         """For a buffer that is not in doubt: its count of writable leases when that was settled."""
         self._described: dict[Call, _Described] = {}
-        self._refreshes: dict[tuple[object, Operand], Call] = {}
+        self._refreshes: dict[Hashable, Call] = {}
         self._needs: dict[Call, Need] = {}
         """What each refresh in a captured body is there for."""
 
-    def before(self, call: Call) -> None:
-        """The call is about to be recorded."""
+    def before(self, call: Call, offer: Offer = NO_OFFER) -> int:
+        """The call is about to be recorded, unless the `offer` is taken as for `require`."""
         what, needs, update = self._description(call)
-        if what:
-            self.require(needs, what, call, partial(self._signature, call))
-        if update and self._recorder.captured is None:
+        detail = partial(self._signature, call)
+        iterations = self.require(needs, what, call.site, detail, offer) if what else 0
+        if update and not iterations and self._recorder.captured is None:
             self._apply(call, update)
+        return iterations
+
+    def is_collective(self, call: Call) -> bool:
+        return bool(self._description(call).what)
 
     def require(
-        self, needs: Sequence[Need], what: str, subject: object, detail: Callable[[], object] = str
-    ) -> None:
+        self,
+        needs: Sequence[Need],
+        what: str,
+        site: ops.Site,
+        detail: Callable[[], object] = str,
+        offer: Offer = NO_OFFER,
+    ) -> int:
         """Meet the other ranks for a collective call, and bring what it needs up to date.
 
-        Calls of one `subject` are from one line. In a captured body, the needs are only noted.
+        But if all offer the same loop in its place, this only gives the iterations that all have.
+        In a captured body, the needs are only noted.
         """
         recorder = self._recorder
         if recorder.captured is not None:
             for need in needs:
-                refresh = self._refresh_call(subject, need.operand)
+                refresh = self._refresh_call(site, need.operand)
                 self._needs[refresh] = max(need, self._needs.get(refresh, need), key=itemgetter(1))
                 recorder.submit(refresh)
-            return
+            return 0
         own = [self.staleness(self._memory(need.operand), need.depth) for need in needs]
-        worst = MEETINGS.meet(what, max(own, default=0), detail())
-        if worst:
+        worst, iterations = MEETINGS.meet_offering(offer, what, max(own, default=0), detail())
+        if worst and not iterations:
             agreed = zip(*together(what).allgather(own), strict=True) if own[1:] else [[worst]]
             levels = {
                 self._memory(n.operand): max(each) for n, each in zip(needs, agreed, strict=True)
@@ -94,7 +104,8 @@ class Borrowing:
             for need in needs:
                 if self._memory(need.operand) in outdated:
                     outdated.remove(self._memory(need.operand))
-                    recorder.submit(self._refresh_call(subject, need.operand))
+                    recorder.submit(self._refresh_call(site, need.operand))
+        return iterations
 
     def staleness(self, memory: BufferMemory, depth: int) -> Staleness:
         """On this rank, of so many borrowed layers."""
@@ -112,15 +123,20 @@ class Borrowing:
             self._settle(memory)
         return [m for m, level in levels.items() if level == Staleness.STALE or m in differ]
 
-    def before_loop(self, body: CapturedBody) -> tuple[CapturedBody, Callable[[int], None]]:
+    def before_loop(
+        self, body: CapturedBody, detail: object = ""
+    ) -> tuple[CapturedBody, Callable[[int], None]]:
         """The body with only the exchanges that it needs in each iteration; it makes those that
-        are needed once. The function is to hear of the iterations that have run."""
+        are needed once. The function is to hear of the iterations that have run.
+
+        The `detail` must be the same on all ranks.
+        """
         entries = [self._entry(call) for call in body.calls]
         memories = {operand: self._memory(operand) for operand in _operands(entries)}
         names = {name: each.buffer for name, each in memories.items() if isinstance(name, Name)}
         used = {each.buffer: each for each in memories.values()}
         common = [(self._description(call).what, self._signature(call)) for call in body.calls]
-        ranks = together("a time loop", [each for each in common if each[0]])
+        ranks = together("a time loop", ([each for each in common if each[0]], detail))
         accounts = ranks.allgather(
             [(self._depth(b), self._is_in_doubt(m)) for b, m in used.items()]
         )
@@ -158,12 +174,11 @@ class Borrowing:
         with recorder.outside_capture():
             recorder.submit(refresh_call(recorder, operand, site))
 
-    def _refresh_call(self, subject: object, operand: Operand) -> Call:
-        if not isinstance(subject, Call):
-            return refresh_call(self._recorder, operand, None)
-        if (subject, operand) not in self._refreshes:
-            self._refreshes[subject, operand] = refresh_call(self._recorder, operand, subject.site)
-        return self._refreshes[subject, operand]
+    def _refresh_call(self, site: ops.Site, operand: Operand) -> Call:
+        key = site.place, operand, geometry(self._memory(operand).buffer)
+        if key not in self._refreshes:
+            self._refreshes[key] = refresh_call(self._recorder, operand, site)
+        return self._refreshes[key]
 
     # What calls do
 
@@ -225,9 +240,8 @@ class Borrowing:
     def _signature(self, call: Call) -> object:
         """What must be the same on all ranks: its memories, and a serial script's scalars."""
         memories = filter(None, map(self._recorder.buffers.memory, call.operands))
-        serial = isinstance(kernel := call.stock.kernel, Invocation) and kernel.for_serial_script
         arrays = [(each.buffer.array, each.buffer.generation) for each in memories]
-        return arrays, serial and [*call.scalars.values(), *call.op.scalars]
+        return arrays, has_common_scalars(call) and [*call.scalars.values(), *call.op.scalars]
 
     # The account
 
@@ -249,6 +263,12 @@ class Borrowing:
         memory = self._recorder.buffers.memory(operand)
         assert memory
         return memory
+
+
+def has_common_scalars(call: Call) -> bool:
+    """Whether it is a serial script's sweep, to which all ranks must pass the same."""
+    kernel = call.stock.kernel
+    return isinstance(kernel, Invocation) and kernel.for_serial_script and bool(kernel.local.sweep)
 
 
 def _operands(entries: Iterable[freshness.Entry]) -> Iterable[Operand]:

@@ -22,6 +22,8 @@ from graphdh.ir.buffer import Buffer, Name, Operand, Side
 from graphdh.mpi.authors import Sharing, Touch, sharing
 from graphdh.mpi.freshness import Need
 from graphdh.mpi.meetings import on_all_ranks, together
+from graphdh.recording.sites import current_site
+from graphdh.recording.watching.callables import uses_no_held_array
 
 _WHAT = "a boundary handling"
 
@@ -62,13 +64,15 @@ def _on_fresh_flags(stock: Callable[..., None]) -> Callable[..., None]:
             _SHARING.pop(handling, None)
             flags = table.name(handling.flag_array_name, Side.HOST)
             with table.lock, table.recorder.outside_capture():
-                table.borrowing.require([_all_layers(table, flags)], _WHAT, handling)
+                table.backlog.flush()
+                table.borrowing.require([_all_layers(table, flags)], _WHAT, current_site())
         stock(handling)
 
     return create_index_fields
 
 
 def _calling(stock: Callable[..., None]) -> Callable[..., None]:
+    @uses_no_held_array
     @wraps(stock)
     def call(handling: BoundaryHandling, /, **keywords: object) -> None:
         if not (table := _cut_table(handling)):
@@ -104,7 +108,7 @@ def _adding(stock: Callable[..., None]) -> Callable[..., None]:
 def _before(table: BlockTable, shared: Mapping[Name, Sharing] | Mapping[Buffer, Sharing]) -> None:
     needs = [_all_layers(table, array) for array, each in shared.items() if each.reads_borrowed]
     with table.lock:
-        table.borrowing.require(needs, _WHAT, None)
+        table.backlog.require(needs, _WHAT)
 
 
 def _after(table: BlockTable, shared: Mapping[Name, Sharing] | Mapping[Buffer, Sharing]) -> None:

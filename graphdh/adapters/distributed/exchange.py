@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,7 +21,7 @@ from graphdh.recording.memory import BufferMemory, geometry
 from graphdh.recording.movement import GhostExchange
 from graphdh.recording.recorder import Recorder
 from graphdh.recording.sites import current_site
-from graphdh.runtime.backends.stock import Action, copier
+from graphdh.runtime.backends.messages import exchanging
 
 _REFRESHES: WeakKeyDictionary[BufferMemory, Messages] = WeakKeyDictionary()
 
@@ -92,18 +92,4 @@ def _refreshing_copies(buffer: Buffer, *layout: object) -> tuple[Copy, ...]:
 
 
 def _stock(copies: tuple[Copy, ...]) -> Stock:
-    return Stock(bind=partial(_with_messages, copies))
-
-
-def _with_messages(copies: tuple[Copy, ...], memories: Sequence[BufferMemory]) -> Action:
-    (memory,) = memories
-    messages = Messages([(memory, copies)])
-    own = tuple(copy for copy in copies if copy.peer is None)
-    wrap_around = copier(memory.array, own, memory.buffer.value_shape)
-
-    def run() -> None:
-        messages.start()
-        wrap_around()
-        messages.finish()
-
-    return run
+    return Stock(bind=lambda memories: exchanging(memories[0], copies))

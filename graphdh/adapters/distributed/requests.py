@@ -3,7 +3,8 @@
 So a rank that iterates comes to the next meeting as a guest, and asks for an exchange. Mostly all
 ranks do that at the same line. If it is alone, the others serve it at their next collective call.
 They may never come to one, if they wait for this rank in a call of the script's own, such as a
-barrier. A thread on each rank therefore goes in its script's place.
+barrier. A thread on each rank therefore goes in its script's place. For the same reason it works
+through a backlog of calls (backlog.py) that has stopped growing, or has waited for long.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from types import FrameType, ModuleType
 from typing import Protocol
 from weakref import WeakValueDictionary
 
+from graphdh.adapters.distributed.backlog import WAITING, run_waiting
 from graphdh.adapters.distributed.borrowing import Borrowing
 from graphdh.adapters.distributed.reach import line_reaches
 from graphdh.ir.buffer import Side
@@ -27,7 +29,7 @@ from graphdh.ir.ops import Site
 from graphdh.ir.printer import format_site
 from graphdh.mpi.ending import abort
 from graphdh.mpi.meetings import MEETINGS, together
-from graphdh.mpi.world import MPI, RANK, SIZE
+from graphdh.mpi.world import HAS_THREADS, MPI, RANK, SIZE
 from graphdh.recording.buffers import Names
 from graphdh.recording.memory import BufferMemory
 from graphdh.recording.recorder import Recorder
@@ -38,6 +40,7 @@ _POLL_SECONDS = 0.02
 _SECONDS_IN_OTHER_CALL = 30.0
 """A script that is merely slow may yet write its block, so the thread waits for it that long."""
 _SECONDS_TO_TERMINATE = 3.0
+_SECONDS_IN_BACKLOG = 2.0
 
 
 class Table(Protocol):
@@ -54,8 +57,10 @@ class Requests:
         self._numbers = count()
         self._wanted: dict[Hashable, Site] = {}
         self._ended = threading.Event()
+        self._made = 0
+        """The backlog's count of calls when the thread last looked."""
         MEETINGS.set_host(self)
-        if SIZE > 1 and MPI.Query_thread() == MPI.THREAD_MULTIPLE:
+        if SIZE > 1 and HAS_THREADS:
             thread = threading.Thread(target=self._attend, name="graphdh", daemon=True)
             thread.start()
             atexit.register(self._stop, thread)
@@ -73,6 +78,9 @@ class Requests:
 
     def place(self) -> str:
         return format_site(current_site())
+
+    def catch_up(self) -> None:
+        run_waiting()
 
     def serve(self) -> None:
         tables, wanted = dict(self._tables), self._wanted
@@ -99,6 +107,7 @@ class Requests:
         while not self._ended.wait(_POLL_SECONDS) and not MPI.Is_finalized():
             called_to = max((called_to, *MEETINGS.calls()))
             _end_if_terminated()
+            self._see_to_backlog()
             frame = sys._current_frames().get(threading.main_thread().ident or 0)
             if called_to != MEETINGS.number or MEETINGS.is_waiting or not frame:
                 position = None
@@ -108,13 +117,20 @@ class Requests:
                 self._answer(called_to, {table.recorder for table in self._tables.values()})
             del frame  # and with it the script's arrays
 
+    def _see_to_backlog(self) -> None:
+        for backlog in list(WAITING):
+            is_idle, self._made = backlog.made == self._made, backlog.made
+            if is_idle or time.monotonic() > backlog.since + _SECONDS_IN_BACKLOG:
+                backlog.flush_in_thread()
+
     def _answer(self, meeting: int, recorders: Iterable[Recorder]) -> None:
         with ExitStack() as stack:
             for recorder in recorders:
                 if not recorder.lock.is_free:
                     return
                 stack.enter_context(recorder.lock)
-            MEETINGS.answer(meeting)
+            if not WAITING:
+                MEETINGS.answer(meeting)
 
     def _stop(self, thread: threading.Thread) -> None:
         self._ended.set()

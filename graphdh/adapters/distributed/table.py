@@ -16,7 +16,7 @@ from graphdh.adapters.boundaries import index_lists
 from graphdh.adapters.data_handling.mapping import ArrayMapping
 from graphdh.adapters.data_handling.table import HandlingTable
 from graphdh.adapters.distributed import kernels
-from graphdh.adapters.distributed.borrowing import Borrowing
+from graphdh.adapters.distributed.backlog import Backlog
 from graphdh.adapters.distributed.exchange import exchange
 from graphdh.adapters.distributed.requests import REQUESTS
 from graphdh.adapters.kernels.launch import Passed
@@ -43,9 +43,9 @@ class BlockTable(HandlingTable):
         _TABLES.add(self)
         self._is_serial = handling._stock_class is not None
         """Whether the script asked for a serial handling."""
-        if not isinstance(borrowing := self.recorder.distribution, Borrowing):
-            self.recorder.distribute(borrowing := Borrowing(self.recorder))
-        self.borrowing = borrowing
+        if not isinstance(backlog := self.recorder.distribution, Backlog):
+            self.recorder.distribute(backlog := Backlog(self.recorder))
+        self.backlog, self.borrowing = backlog, backlog.borrowing
         self._request_number = REQUESTS.add(self)
 
     def ask_for_fresh_cells(self, side: Side) -> None:

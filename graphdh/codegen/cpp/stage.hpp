@@ -73,6 +73,7 @@ constexpr Range all{INT64_MIN / 2, INT64_MAX / 2};
 // An axis on which index i lies at place (i - origin) mod period, like the cell that it mirrors.
 struct Ring {
     Index extent, origin, period;
+    Range interior = all;  // On MPI ranks: where a call of lag 0 may run ahead of the messages.
 };
 
 // `next.period` is 0 if that axis is never cut.

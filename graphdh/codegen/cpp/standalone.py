@@ -29,7 +29,7 @@ from graphdh.planning.choices import Caches, choices_for
 from graphdh.planning.fragment import Reader
 from graphdh.planning.padding import extent
 from graphdh.planning.plan import optimised_plan
-from graphdh.planning.stage_graph import StageCall, StageGraph, StageLoop, walk_calls
+from graphdh.planning.stage_graph import StageCall, StageGraph, StageLoop, StageNode, walk_calls
 
 _MOST_SCALARS = 10**6
 _LONGEST_PERIOD = 64
@@ -190,7 +190,7 @@ class LoopFile:
             yield from self._steps(phase, 2)
         yield "    }\n}\n"
 
-    def _steps(self, steps: Iterable[StageCall | StageLoop], depth: int) -> Iterator[str]:
+    def _steps(self, steps: Iterable[StageNode], depth: int) -> Iterator[str]:
         indent = "    " * depth
         for step in steps:
             if isinstance(step, StageLoop):
@@ -198,7 +198,7 @@ class LoopFile:
                 yield f"{indent}for (Index {counter} = 0; {counter} < {count}; ++{counter}) {{"
                 yield from self._steps(step.body, depth + 1)
                 yield indent + "}"
-            else:
+            elif isinstance(step, StageCall):
                 site = step.op.slot
                 scalars = f", site{site}.row(executions[{site}]++)" if site is not None else ""
                 yield indent + comment(describe(step.op))

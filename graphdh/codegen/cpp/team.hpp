@@ -9,6 +9,9 @@
 //               |   thread 0    |   thread 1    |
 //
 // The next axis is swept in the same way, tile by tile. All of it happens in place.
+//
+// On MPI ranks the window holds messages too. The sweep then leaves out a rim that widens with the
+// lag. The rims follow call by call, with the messages in their places between them.
 
 #include <cfenv>
 #include <cstdlib>
@@ -75,29 +78,60 @@ public:
         const Stage &stage = *call.stage;
         if (in_order_ || !stage.grid) {
             if (size_) return false;
-            if (thread == 0) stage.run(call, {all, all, &totals_});
-            totals_.hand_in();
-            barrier_.wait(threads);
+            run_whole(call);
             return true;
         }
-        if (size_ == capacity || (size_ && stage.grid != window_[0].call.stage->grid)) return false;
+        if (size_ == capacity || (grid_ && stage.grid != grid_)) return false;
         Index lag = 0;
         for (const Wait *wait = stage.waits; wait < stage.waits + stage.wait_count; ++wait)
             if (lags_[wait->stage]) lag = most(lag, lags_[wait->stage] - 1 + wait->distance);
         const bool seams_meet = threads > 1 && 2 * lag > stage.grid->slow.period / threads;
         if (lag > strategy_.depth || seams_meet) return false;
         window_[size_++] = {call, lag};
+        grid_ = stage.grid;
         lags_[stage.number] = most(lags_[stage.number], lag + 1);
         deepest_ = most(deepest_, lag);
         return true;
     }
 
+    // A send that nothing comes before starts at once, and so travels during the sweep.
+    void submit_message(const Call &call, bool sends) {
+        if (size_ == capacity) finish();
+        if (sends && !size_) run_whole(call);
+        else window_[size_++] = {call, 0};
+    }
+
     bool idle() const { return size_ == 0; }
+
+    void wait_for_others() { barrier_.wait(threads); }
 
     // Returns when every thread has run all that was submitted.
     void finish() {
-        if (!size_) return;
-        const Grid &grid = *window_[0].call.stage->grid;
+        if (grid_) sweep_tiles(*grid_);
+        for (const Entry *entry = window_; entry < window_ + size_; ++entry) {
+            if (!entry->call.stage->grid) run_whole(entry->call);
+            else if (is_cut(grid_->slow) || is_cut(grid_->next)) run_rim(*grid_, *entry);
+        }
+        while (size_) lags_[window_[--size_].call.stage->number] = 0;
+        deepest_ = 0;
+        grid_ = nullptr;
+    }
+
+private:
+    static constexpr Index capacity = 512;
+
+    struct Entry {
+        Call call;
+        Index lag;
+    };
+
+    void run_whole(const Call &call) {
+        if (thread == 0) call.stage->run(call, {all, all, &totals_});
+        totals_.hand_in();
+        barrier_.wait(threads);
+    }
+
+    void sweep_tiles(const Grid &grid) {
         const Index start = shares_.start(thread, threads, grid.slow.period, 2 * deepest_);
         const Index stop = shares_.start(thread + 1, threads, grid.slow.period, 2 * deepest_);
         const Index tile = strategy_.tile < grid.next.period ? strategy_.tile : 0;
@@ -112,17 +146,40 @@ public:
             totals_.hand_in();
             barrier_.wait(threads);
         }
-        while (size_) lags_[window_[--size_].call.stage->number] = 0;
-        deepest_ = 0;
     }
 
-private:
-    static constexpr Index capacity = 512;
+    // The cells of a call that the sweep has left out: two slabs for each axis that is cut.
+    void run_rim(const Grid &grid, const Entry &entry) {
+        const auto run = [&](Range slow, Range next) {
+            if (slow.start < slow.stop && next.start < next.stop)
+                entry.call.stage->run(entry.call, {slow, next, &totals_});
+        };
+        const auto own = [&](Range whole) {
+            const Index length = whole.stop - whole.start;
+            return Range{whole.start + length * thread / threads,
+                         whole.start + length * (thread + 1) / threads};
+        };
+        const Range slow = interior(grid.slow, entry.lag, {0, grid.slow.extent});
+        const Range next = interior(grid.next, entry.lag, {0, grid.next.extent});
+        const Range slabs[]{{0, slow.start}, {slow.stop, grid.slow.extent}};
+        for (const Range &rows : slabs) {
+            if (threads > 1 && grid.next.period) run(rows, own({0, grid.next.extent}));
+            else run(own(rows), all);
+        }
+        run(own(slow), {0, next.start});
+        run(own(slow), {next.stop, grid.next.extent});
+        totals_.hand_in();
+        barrier_.wait(threads);
+    }
 
-    struct Entry {
-        Call call;
-        Index lag;
-    };
+    static bool is_cut(const Ring &ring) { return ring.interior.start != all.start; }
+
+    // Those of the `indices` at which a call of this lag needs no message.
+    static Range interior(const Ring &ring, Index lag, Range indices) {
+        if (!is_cut(ring)) return indices;
+        const Index start = least(most(ring.interior.start + lag, indices.start), indices.stop);
+        return {start, most(least(ring.interior.stop - lag, indices.stop), start)};
+    }
 
     double now() const {
         timespec time{};
@@ -145,10 +202,16 @@ private:
             const Range band{front, least(front + rows, path.stop)};
             for (const Entry *entry = window_; entry < window_ + size_; ++entry) {
                 const Call &call = entry->call;
-                for_indices(grid.slow, trailing(band, own, entry->lag), [&](Range slow) {
-                    if (across.start == all.start) return call.stage->run(call, {slow, all, &totals_});
-                    for_indices(grid.next, trailing(across, {0, grid.next.period}, entry->lag),
-                                [&](Range next) { call.stage->run(call, {slow, next, &totals_}); });
+                if (!call.stage->grid) continue;
+                for_indices(grid.slow, trailing(band, own, entry->lag), [&](Range rows) {
+                    const Range slow = interior(grid.slow, entry->lag, rows);
+                    const auto run = [&](Range columns) {
+                        const Range next = interior(grid.next, entry->lag, columns);
+                        if (slow.start < slow.stop && next.start < next.stop)
+                            call.stage->run(call, {slow, next, &totals_});
+                    };
+                    if (across.start == all.start) return run(all);
+                    for_indices(grid.next, trailing(across, {0, grid.next.period}, entry->lag), run);
                 });
             }
         }
@@ -176,6 +239,7 @@ private:
     Totals totals_;
     Entry window_[capacity];
     Index size_ = 0, deepest_ = 0;
+    const Grid *grid_ = nullptr;  // Of the window's calls. Messages have none.
 };
 
 inline Index available_threads() {

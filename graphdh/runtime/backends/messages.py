@@ -6,11 +6,26 @@ from collections.abc import Sequence
 from functools import partial
 from typing import assert_never
 
-from graphdh.mpi.held import BufferArray
+from graphdh.ir.buffer import Copy
+from graphdh.mpi.held import BufferArray, Held
 from graphdh.mpi.messages import Messages
 from graphdh.planning.messages import Collective, Message, Receive, Send
 from graphdh.runtime.backends.interface import Action, Code, Run, Stretch
-from graphdh.runtime.backends.stock import with_slot
+from graphdh.runtime.backends.stock import copier, with_slot
+
+
+def exchanging(held: Held, copies: tuple[Copy, ...]) -> Action:
+    """A function that makes a whole exchange at once, with one message to each neighbour."""
+    messages = Messages([(held, copies)])
+    own = tuple(copy for copy in copies if copy.peer is None)
+    wrap_around = copier(held.array, own, held.buffer.value_shape)
+
+    def run() -> None:
+        messages.start()
+        wrap_around()
+        messages.finish()
+
+    return run
 
 
 class MessagesBackend:
@@ -37,8 +52,7 @@ class _Code(Code):
     def _actions(self, stage: Message, run: Run) -> list[Action]:
         arrays = run.resources.arrays
         match stage:
-            case Send(exchanges):
-                copies = ((op.effects[0].buffer, op.copies) for op in exchanges)
+            case Send(copies=copies):
                 messages = Messages((BufferArray(b, arrays[b]), each) for b, each in copies)
                 return [partial(self._in_flight.append, messages), messages.start]
             case Receive():

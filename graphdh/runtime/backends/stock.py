@@ -95,6 +95,8 @@ def prepare(op: ops.Op, resources: Resources) -> Action:
         case ops.Exchange():
             buffer = op.effects[0].buffer
             array = arrays[buffer]
+            if op.has_peers and resources.with_peers:
+                return resources.with_peers(op, array)
             if kernels := _stock_exchange(op, resources):
                 return partial(kernels.run, array)
             return _gatherer(array, buffer, op.copies) or copier(

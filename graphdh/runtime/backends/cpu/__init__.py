@@ -2,6 +2,7 @@
 
 Each kernel is a small library of its own (tables.py). A fixed runtime (walker.hpp) calls them in
 the order that a table gives (job.py), under the strategy that the tuner asks for (engine.py).
+On MPI ranks it sends the messages too (messages.hpp, rank_engine.py).
 """
 
 from __future__ import annotations
@@ -13,9 +14,8 @@ from graphdh.ir.buffer import Side
 from graphdh.ir.ops import Launch, Node
 from graphdh.ir.program import walk
 from graphdh.planning.messages import Message
-from graphdh.planning.plan import Plan
 from graphdh.planning.stage_graph import StageGraph, native_stage
-from graphdh.runtime.backends.cpu.engine import Engine, TunedEngine, Tuning
+from graphdh.runtime.backends.cpu.engine import Engine, TunedEngine, Tuning, compiler_of
 from graphdh.runtime.backends.interface import Code, Stretch
 
 
@@ -39,13 +39,13 @@ class CpuBackend:
         else:
             for op, _ in walk(nodes):
                 native_stage(op)
-        return bool(_compiler(stretch.plan))
+        return bool(compiler_of(stretch.plan))
 
     def compile(self, stretch: Stretch) -> Code:
         graph, plan = self._graph(stretch), stretch.plan
         if stretch.whole:
-            return TunedEngine(graph, _compiler(plan), plan.least_rounds, self._tuning)
-        return Engine(graph, _compiler(plan))
+            return TunedEngine(graph, compiler_of(plan), plan.least_rounds, self._tuning)
+        return Engine(graph, compiler_of(plan))
 
     def _graph(self, stretch: Stretch) -> StageGraph:
         """Making it is how `supports` finds out, so `compile` gets the one that was made then."""
@@ -63,9 +63,3 @@ def _nodes(stretch: Stretch) -> list[Node]:
 def _has_threads(op: Launch) -> bool:
     threaded = op.space and op.kernel.source and op.kernel.source.threaded
     return bool(threaded) and os.environ.get("OMP_NUM_THREADS") != "1"
-
-
-def _compiler(plan: Plan) -> tuple[str, ...]:
-    """The command that builds the runtime: that of the plan's first kernel."""
-    sources = (op.kernel.host_source for op, _ in walk(plan.body) if isinstance(op, Launch))
-    return next((source.compiler for source in sources if source and source.compiler), ())

@@ -10,8 +10,11 @@ from time import perf_counter, process_time
 
 from graphdh.arrays import Array, in_host_memory
 from graphdh.ir.buffer import Buffer
+from graphdh.ir.ops import Launch
+from graphdh.ir.program import walk
 from graphdh.planning.choices import STEPS_TO_PAD, choices_for
 from graphdh.planning.padding import padded_strides
+from graphdh.planning.plan import Plan
 from graphdh.planning.stage_graph import StageGraph
 from graphdh.planning.strategy import Strategy
 from graphdh.runtime import libraries
@@ -25,7 +28,7 @@ from graphdh.runtime.tuner import Tuner, forced
 
 _BRIEF = 200_000
 """For less work than this, waking threads is much of the time."""
-_LONGEST_SWEEP = 0.4
+LONGEST_SWEEP = 0.4
 """In seconds, where the loop may have to stop."""
 _ALL_WORK = 1 << 62
 _NO_RUN: tuple[object, object, Action] = None, None, lambda: None
@@ -54,11 +57,19 @@ class Tuning:
     forced: Strategy | None = field(default_factory=forced)
 
 
+def compiler_of(plan: Plan) -> tuple[str, ...]:
+    """The command that builds the runtime: that of the plan's first kernel."""
+    sources = (op.kernel.host_source for op, _ in walk(plan.body) if isinstance(op, Launch))
+    return next((source.compiler for source in sources if source and source.compiler), ())
+
+
 class Engine(Code):
     """The code of a stretch of a plan. It runs on one thread, in order, and in one call."""
 
+    _variant_class = Variant
+
     def __init__(self, graph: StageGraph, compiler: tuple[str, ...]) -> None:
-        self._graph, self._job, self._plain = graph, Job(graph), Variant(graph, {})
+        self._graph, self._job, self._plain = graph, Job(graph), self._variant_class(graph, {})
         self._runtime_library = runtime_library(compiler)
         self._runtime: Runtime | None = None
         self.libraries = [*self._plain.libraries, self._runtime_library]
@@ -78,6 +89,11 @@ class Engine(Code):
         self._job.start(0, run.sites)
         arguments = self._job.address, layout, strategy_words(Strategy()), _ALL_WORK
         return [self._job.rewind, partial(self._runtime.advance, *arguments)]
+
+    def _main_kernels(self) -> list[str]:
+        """The names of the libraries in its busiest loop."""
+        main = (self._graph.stages[call.stage] for call in self._graph.busiest)
+        return sorted({self._plain.name_of(stage) for stage in main if stage.source})
 
     def _addresses(self, arrays: Mapping[Buffer, Array]) -> list[int]:
         """Raises `Unfit` unless each buffer is in the host's memory, as it is described."""
@@ -150,7 +166,7 @@ class TunedEngine(Engine):
                 strategy = self._possible(wanted, runtime, run.patient and not trial)
                 if stop:
                     rounds = job.cut_short(self._least_rounds) if stop() else rounds
-                    sweeps = int(_LONGEST_SWEEP / (tuner.rate * self._graph.heaviest.work))
+                    sweeps = int(LONGEST_SWEEP / (tuner.rate * self._graph.heaviest.work))
                     strategy = replace(strategy, depth=min(strategy.depth, sweeps))
                 first = padded is None
                 if strategy.padded is not padded:
@@ -214,9 +230,7 @@ class TunedEngine(Engine):
         key = 0 if brief else steps, brief, threads, is_lone
         if key not in self._tuners:
             choices = choices_for(self._graph, threads, caches(), key[0])
-            main = (self._graph.stages[call.stage] for call in self._graph.busiest)
-            kernels = (self._plain.name_of(stage) for stage in main if stage.source)
-            name = entry_name(*sorted(set(kernels)), repr(choices), str(brief), *["lone"] * is_lone)
+            name = entry_name(*self._main_kernels(), repr(choices), str(brief), *["lone"] * is_lone)
             if name not in self._all_tuners:
                 self._all_tuners[name] = Tuner(name, choices, self._graph.heaviest.work, is_lone)
             self._tuners[key] = self._all_tuners[name]

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphdh.codegen.cpp.scalars import WORD, scalar_rows, scalar_types
 from graphdh.planning.fragment import SlotValues
-from graphdh.planning.stage_graph import StageCall, StageGraph, StageLoop
+from graphdh.planning.stage_graph import Mark, StageCall, StageGraph, StageLoop, StageNode, Step
 from graphdh.runtime.backends.cpu.tables import words
 
 
@@ -22,6 +22,9 @@ class _Kind(IntEnum):
     STAGE = 0
     THREADED_STAGE = 1
     LOOP_END = 2
+    STEP = 3
+    SEND = 4
+    RECEIVE = 5
 
 
 class _Instruction(NamedTuple):
@@ -134,9 +137,25 @@ class Job:
             self._counts[loop] = min(self._counts[loop], max(self._state[1 + loop] + 1, least))
         return int(self._counts[loop])
 
-    def _lay_out(self, body: Iterable[StageCall | StageLoop]) -> int:
+    def _lay_out(self, body: Iterable[StageNode]) -> int:
         """Returns their work, but for that of the open loop."""
-        return sum(self._loop(n) if isinstance(n, StageLoop) else self._call(n) for n in body)
+        work = 0
+        for node in body:
+            if isinstance(node, Mark):
+                self._mark(node)
+            else:
+                work += self._loop(node) if isinstance(node, StageLoop) else self._call(node)
+        return work
+
+    def _mark(self, mark: Mark) -> None:
+        """In the table of stages, each send and its receive come after the graph's own."""
+        send = len(self._graph.stages) + 2 * mark.send
+        if mark.step is Step.BEGIN:
+            self._code.append(_Instruction(_Kind.STEP))
+        elif mark.step is Step.SEND:
+            self._code.append(_Instruction(_Kind.SEND, send))
+        else:
+            self._code.append(_Instruction(_Kind.RECEIVE, send + 1))
 
     def _loop(self, loop: StageLoop) -> int:
         first, inner = len(self._code), self._lay_out(loop.body)

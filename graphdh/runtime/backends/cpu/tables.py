@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -22,6 +22,8 @@ from graphdh.runtime.libraries import Library, library
 
 _Strides = tuple[tuple[Buffer, tuple[int, ...]], ...]
 Words = ctypes.Array[ctypes.c_int64]
+_ALL = range(-(1 << 62), (1 << 62) - 1)
+"""The `all` of stage.hpp."""
 
 
 def words(values: Iterable[int]) -> Words:
@@ -36,7 +38,7 @@ def strategy_words(strategy: Strategy) -> Words:
 
 
 class Runtime:
-    """The functions of walker.hpp."""
+    """The functions of walker.hpp and messages.hpp."""
 
     def __init__(self, loaded: ctypes.CDLL) -> None:
         self.advance = loaded.graphdh_advance
@@ -46,12 +48,17 @@ class Runtime:
         self.run_first = loaded.graphdh_run_first
         self.run_first.argtypes, self.run_first.restype = [ctypes.c_void_p] * 2, None
         self.move = _address(loaded.graphdh_move)
+        self.advance_on_rank = loaded.graphdh_advance_on_rank
+        self.advance_on_rank.argtypes = [*self.advance.argtypes, ctypes.c_int64]
+        self.advance_on_rank.restype = ctypes.c_int64
+        self.send, self.receive = _address(loaded.graphdh_send), _address(loaded.graphdh_receive)
 
 
 @cache
 def _runtime_text() -> str:
-    walker = Path(__file__).with_name("walker.hpp").read_text(encoding="utf-8")
-    return "\n".join([*map(fixed, (*FOR_STAGES, "moves.hpp", "shares.hpp", "team.hpp")), walker])
+    shared = map(fixed, (*FOR_STAGES, "moves.hpp", "shares.hpp", "team.hpp"))
+    own = (Path(__file__).with_name(name) for name in ("walker.hpp", "messages.hpp"))
+    return "\n".join([*shared, *(path.read_text(encoding="utf-8") for path in own)])
 
 
 def runtime_library(compiler: tuple[str, ...]) -> Library:
@@ -77,8 +84,7 @@ class StageTable:
         index_list: Sequence[HostArray] = (),
     ) -> None:
         if grid and grid not in self._grids:
-            rings = [n for ring in grid.rings for n in (ring.extent, ring.origin, ring.period)]
-            self._grids[grid] = self._keep([*rings, 0, 0, 0])
+            self.add_grid(grid, {})
         self._kept += index_list
         columns = [column.ctypes.data for column in index_list]
         self._stages += (
@@ -91,6 +97,14 @@ class StageTable:
             self._keep(numbers),
         )
         self._count += 1
+
+    def add_grid(self, grid: Grid, interior: Mapping[int, range]) -> None:
+        """Before its first stage. `interior` is that of `StageGraph`."""
+        members: list[int] = []
+        for ring in grid.rings:
+            cells = interior.get(ring.axis, _ALL)
+            members += ring.extent, ring.origin, ring.period, cells.start, cells.stop
+        self._grids[grid] = self._keep([*members, 0, 0, 0, _ALL.start, _ALL.stop])
 
     def layout(self) -> int:
         return self._keep([self._keep(self._stages), self._count, ctypes.addressof(self._memory)])
@@ -148,6 +162,8 @@ class Variant:
             return self.linked
         positions = {buffer: at for at, buffer in enumerate(self.graph.buffers)}
         loaded = dict(zip(self._units, self.libraries, strict=True))
+        for grid in {stage.grid for stage in self.graph.stages if stage.grid}:
+            self._table.add_grid(grid, self.graph.interior(grid))
         for stage, waits in zip(self.graph.stages, self.graph.waits, strict=True):
             if stage.source:
                 run = _address(getattr(loaded[stage].load(), ENTRY))
@@ -157,8 +173,14 @@ class Variant:
             else:
                 numbers = move_numbers(_moves(stage, self._strides_of(stage)), positions)
                 self._table.add(runtime.move, numbers, stage.grid, waits)
+        for run, numbers_of_stage in self._further_stages(runtime):
+            self._table.add(run, numbers_of_stage, None, {})
         self._layout = self._table.layout()
         return True
+
+    def _further_stages(self, runtime: Runtime) -> Iterator[tuple[int, Sequence[int]]]:
+        """The function and the numbers of each that is no op of the graph's."""
+        return iter(())
 
     def _strides_of(self, stage: Stage) -> _Strides:
         return tuple((b, self.strides[b]) for b in stage.buffers if b in self.strides)

@@ -7,6 +7,9 @@ enum class Kind : Index {
     stage,
     threaded_stage,  // A kernel that starts its own threads, and so runs outside the team.
     loop_end,
+    step,  // On MPI ranks, where a time step begins.
+    send,
+    receive,
 };
 
 struct Instruction {
