@@ -49,9 +49,9 @@ def serial(name):
 
 
 def _case(name):
-    from support import mpi_cases, mpi_scripts
+    from support import mpi_cases, mpi_loops, mpi_scripts
 
-    return getattr(mpi_cases, name, None) or getattr(mpi_scripts, name)
+    return next(getattr(m, name) for m in (mpi_cases, mpi_scripts, mpi_loops) if hasattr(m, name))
 
 
 def assert_same(result, expected):

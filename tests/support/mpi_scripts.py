@@ -17,8 +17,8 @@ def state(dh):
     return {name: dh.gather_array(name, ghost_layers=True) for name in dh.array_names}
 
 
-def noisy(periodicity=False, names="uv"):
-    dh = ps.create_data_handling(SHAPE, periodicity)
+def noisy(periodicity=False, names="uv", shape=SHAPE):
+    dh = ps.create_data_handling(shape, periodicity)
     for name in names:
         field = dh.add_array(name)
         dh.cpu_arrays[name][...] = np.random.default_rng(ord(name)).random(field.shape)
@@ -105,6 +105,10 @@ def random_programs():
             kind = dice.random()
             if kind < 0.4:
                 found[f"{seed} seen {step}"] = _host_access(dice, dh, kept)
+            elif kind < 0.55:
+                calls = [_recorded_call(dice, dh) for _ in range(dice.randint(2, 4))]
+                for function, keywords in calls * dice.choice([2, 5, 50]):
+                    function(**keywords)
             elif kind < 0.85:
                 function, keywords = _recorded_call(dice, dh)
                 function(**keywords)

@@ -103,6 +103,8 @@ class Job:
         self._state_bytes[:] = self._at_start
         if self._open_loop is not None:
             self._counts[self._open_loop] = rounds
+            if not rounds:  # Only a plan on ranks has none, and that begins with its loop.
+                self._state[0] = self._open_end + 1
         if self._slots and sites is not self._sites:
             self._sites = sites
             if self._packer and not any(map(_VARIES, sites)):
