@@ -29,7 +29,7 @@ ONCE = """exchanges slices restarted coordinates reductions generic_fields symbo
 own_flags walls_and_no_exchange one_cell masks seeded_noise_in_blocks"""
 LOOPS = """time_loop two_arrays wall_kernels two_layers exchange_then_boundaries gpu_loop
 boundaries_then_exchange walls_before_the_exchange free_slip lbm_pull lbm_push lbm_aa
-lbm_esotwist scenario random_programs"""
+lbm_esotwist scenario random_programs tiled_loops tiled_loops_on_threads kept_block"""
 
 
 def workloads(counts):

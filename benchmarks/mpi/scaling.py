@@ -1,6 +1,6 @@
 """Modelled scaling of a serial trace's time loop, and the model's bytes against real runs.
 
-python benchmarks/mpi/scaling.py model TRACE.json
+python benchmarks/mpi/scaling.py model TRACE.json [DEPTH]
 python benchmarks/mpi/scaling.py bytes [RANKS...]
 """
 
@@ -22,7 +22,7 @@ WHOLE_STEPS = 2
 """The last of a replayed loop, which exchange everything."""
 
 
-def model(trace):
+def model(trace, depth=1):
     scaling = Scaling(graphdh.load(trace).program)
     domain = "×".join(map(str, scaling.domain))
     print(f"A MODEL, not a measurement, from a trace of {domain} cells. All figures are per step.")
@@ -33,7 +33,7 @@ def model(trace):
         alone = kind(1).compute_seconds
         for ranks in (2**power for power in range(1, 13)):
             with contextlib.suppress(NotDistributable):
-                row = kind(ranks)
+                row = kind(ranks, depth)
                 ideal = alone / ranks if kind == scaling.strong else alone
                 print(
                     f"{ranks:6} {'×'.join(map(str, row.grid)):>9} {row.whole_bytes:13,.0f} "
@@ -58,6 +58,6 @@ def counted(counts):
 
 if __name__ == "__main__":
     if sys.argv[1] == "model":
-        model(sys.argv[2])
+        model(sys.argv[2], *map(int, sys.argv[3:]))
     else:
         counted(list(map(int, sys.argv[2:])) or range(2, 9))

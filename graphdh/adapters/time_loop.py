@@ -276,8 +276,8 @@ class _Run:
                     # If stock refuses a call, it does so again, after the calls before that one.
                     obstacle = _NEEDS_PYTHON if isinstance(error, NotCapturable) else None
                 else:
-                    left -= Repetition(recorder, body, loop.fixed_steps, progress).run(
-                        left, recorder.options.fast
+                    left -= Repetition(recorder, body, left, loop.fixed_steps, progress).run(
+                        recorder.options.fast
                     )
                     continue
             self._in_python(left, obstacle, progress)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -30,6 +31,8 @@ class Prediction:
 
     ranks: int
     grid: tuple[int, ...]
+    depth: int
+    """The steps in one sweep of a replayed loop."""
     whole_bytes: float
     """Sent by plain exchanges."""
     trimmed_bytes: float
@@ -38,7 +41,7 @@ class Prediction:
     whole_seconds: float
     """Computing, and then exchanging."""
     trimmed_seconds: float
-    """Computing while the messages travel."""
+    """The first messages of each sweep travel beside its interior. The others are waited for."""
 
 
 class Scaling:
@@ -59,20 +62,18 @@ class Scaling:
         seconds = (self._machine.measured_cost(op) for op in launches)
         self._cell_seconds = sum(c.latency + c.work for c in seconds) / math.prod(self.domain)
 
-    def strong(self, ranks: int) -> Prediction:
-        """The traced domain, on this many ranks."""
-        array = self._array
-        return self._predict(decompose(self.domain, array.periodic, ranks, array.ghost_layers))
+    def strong(self, ranks: int, depth: int = 1) -> Prediction:
+        """The traced domain, on this many ranks that make `depth` steps in one sweep."""
+        return self._predict(self.domain, ranks, depth)
 
-    def weak(self, ranks: int) -> Prediction:
+    def weak(self, ranks: int, depth: int = 1) -> Prediction:
         """A domain of so many times the traced one, as near to its proportions as can be."""
         grid = decompose([ranks * n for n in self.domain], (), ranks, 1).grid
         domain = [count * n for count, n in zip(grid, self.domain, strict=True)]
-        return self._predict(
-            decompose(domain, self._array.periodic, ranks, self._array.ghost_layers)
-        )
+        return self._predict(domain, ranks, depth)
 
-    def _predict(self, first: Block) -> Prediction:
+    def _predict(self, domain: Sequence[int], ranks: int, depth: int) -> Prediction:
+        first = decompose(domain, self._array.periodic, ranks, self._array.ghost_layers)
         sent, seconds = [0, 0], [0.0, 0.0, 0.0]
         for block, count in _kinds(first):
             whole = tuple(filter(None, (_on_block(op, block) for op in self._ops)))
@@ -82,10 +83,12 @@ class Scaling:
             sent = [sent[0] + count * plain, sent[1] + count * less]
             # Packing and unpacking take the core's time, and hide behind nothing.
             packing = [4 * size / self._machine.host_bandwidth for size in (plain, less)]
-            own = compute, compute + packing[0] + plain_time, max(compute, less_time) + packing[1]
+            interior = self._cell_seconds * _cells_in_interior(block, self._array, depth)
+            waiting = less_time - min(less_time, interior) / depth
+            own = compute, compute + packing[0] + plain_time, compute + packing[1] + waiting
             seconds = list(map(max, seconds, own))
-        each_step = (total / self._steps for total in (*sent, *seconds))
-        return Prediction(math.prod(first.grid), first.grid, *each_step)
+        whole_bytes, trimmed_bytes, *times = (total / self._steps for total in (*sent, *seconds))
+        return Prediction(ranks, first.grid, depth, whole_bytes, trimmed_bytes, *times)
 
     def _traffic(self, phase: Phase) -> tuple[int, float]:
         """The bytes that one rank receives, and their time on the network."""
@@ -98,6 +101,15 @@ class Scaling:
                     )
         machine, total = self._machine, sizes.total()
         return total, len(sizes) * machine.network_latency + total / machine.network_bandwidth
+
+
+def _cells_in_interior(block: Block, array: Buffer, depth: int) -> int:
+    """That one sweep visits before it needs a message. Each step leaves a wider rim."""
+    rims = (2 * array.ghost_layers * (step + 1) for step in range(depth))
+    return sum(
+        math.prod(max(n - rim * (axis in block.split), 0) for axis, n in enumerate(block.shape))
+        for rim in rims
+    )
 
 
 def _innermost(body: tuple[Op | Loop, ...]) -> list[Loop]:

@@ -45,6 +45,7 @@ class Choices:
     """Whether padding is expected to pay."""
     least_rows: int = 2
     """So many rows share a small stencil's loads. More share the values of its functions."""
+    deepest: int = _DEPTHS[-1]
 
     def guess(self, threads: int | None = None) -> Strategy:
         threads = threads or max(1, min(self.threads, self.nbytes // _BYTES_A_THREAD))
@@ -103,6 +104,7 @@ class Choices:
     def _plain(self, strategy: Strategy) -> Strategy:
         """The simplest strategy that runs in the same way."""
         assert self.grid
+        strategy = replace(strategy, depth=min(strategy.depth, self.deepest))
         if strategy.threads > 1:
             deepest = self.grid.rings[0].period // strategy.threads // 2
             return replace(strategy, depth=min(strategy.depth, deepest))

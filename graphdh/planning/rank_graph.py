@@ -111,11 +111,22 @@ class RankGraph(StageGraph):
     def lag_of_a_step(self) -> int:
         """By about how many cells a step trails the one before."""
         lags: dict[int, int] = {}
-        for call, _ in walk_calls(self.body):
-            waits = self.waits[call.stage].items()
-            near = (lags[other] + apart for other, apart in waits if other in lags and apart < FAR)
-            lags[call.stage] = max(near, default=0)
-        return max(round(max(lags.values(), default=0) / max(self.steps - 1, 1)), 1)
+
+        def after_all_steps() -> int:
+            for call, _ in walk_calls(self.body):
+                waits = self.waits[call.stage].items()
+                near = (lags[each] + apart for each, apart in waits if each in lags and apart < FAR)
+                lags[call.stage] = max(near, default=0)
+            return max(lags.values(), default=0)
+
+        once, twice = after_all_steps(), after_all_steps()
+        return max(round((twice - once) / self.steps), 1)
+
+    @cached_property
+    def deepest(self) -> int:
+        """The lag at which a stage of the busiest loop has hardly any interior left."""
+        grid = self.heaviest.grid
+        return min(map(len, self.interior(grid).values() if grid else ()), default=FAR) // 2
 
     @cached_property
     def steps(self) -> int:

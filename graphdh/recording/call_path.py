@@ -74,7 +74,9 @@ class Distribution(Protocol):
 
     def before(self, call: Call) -> None: ...
 
-    def before_loop(self, body: CapturedBody) -> tuple[CapturedBody, Callable[[int], None]]:
+    def before_loop(
+        self, body: CapturedBody, count: int
+    ) -> tuple[CapturedBody, Callable[[int], None]]:
         """The body to run in its place, and a function that hears of the iterations run."""
 
 

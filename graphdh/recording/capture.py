@@ -44,7 +44,7 @@ class CapturedStep:
                         "boundaries or array layouts have changed since this step was captured: "
                         "capture it again"
                     )
-                left -= left and Repetition(recorder, self._body, 1).run(left, replay=True)
+                left -= left and Repetition(recorder, self._body, left, 1).run(replay=True)
             if not left:
                 return
 

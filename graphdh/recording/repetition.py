@@ -28,25 +28,26 @@ class Repetition:
         self,
         recorder: Recorder,
         body: CapturedBody,
+        count: int,
         steps: int | None = None,
         progress: Callable[[int], None] = lambda iterations: None,
     ) -> None:
-        """An iteration makes so many time `steps`. `progress` hears of those that have run."""
+        """Of `count` iterations of so many time `steps`. `progress` hears of those that have run."""
         self._listeners = [progress]
         if recorder.distribution:
-            body, advance = recorder.distribution.before_loop(body)
+            body, advance = recorder.distribution.before_loop(body, count)
             self._listeners.append(advance)
-        self._recorder, self._body, self._steps = recorder, body, steps
+        self._recorder, self._body, self._count, self._steps = recorder, body, count, steps
         self._calls, self._agree = body.calls, recorder.agree
         self._beside_threads, self._start = script_has_other_threads(), perf_counter()
 
-    def run(self, count: int, replay: bool) -> int:
-        """Run `count` iterations, or fewer if a handler or a thread wants its turn.
+    def run(self, replay: bool) -> int:
+        """Run the iterations, or fewer if a handler or a thread wants its turn.
 
         Gives their number, which is at least one. The caller lets go of the lock before it asks for
         the rest, and must then expect that the body has changed.
         """
-        recorder, left = self._recorder, count
+        recorder, count, left = self._recorder, self._count, self._count
         if not (self._calls or self._agree):
             self._progress(count)
             return count

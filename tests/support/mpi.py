@@ -36,6 +36,7 @@ def on_ranks(ranks, names, seconds=600):
     """Each case's results, by rank.
 
     A name that ends in "+fast" runs with every loop compiled, and in "+auto" with those that pay.
+    "+verify" is "+fast" with each replay verified.
     """
     with tempfile.TemporaryDirectory() as folder:
         done = mpiexec(ranks, sys.executable, "-m", __name__, *names, cwd=folder, seconds=seconds)
@@ -69,7 +70,8 @@ def _run(name):
 
     before = TRAFFIC.copy()
     name, _, mode = name.partition("+")
-    fast = {"fast": True, "compile": "always" if mode == "fast" else mode} if mode else {}
+    compiling = "auto" if mode == "auto" else "always"
+    fast = {"fast": True, "compile": compiling, "verify": mode == "verify"} if mode else {}
     options = {"simulate_gpu": name.startswith("gpu"), "as_serial": name.startswith("as_a_serial")}
     try:
         with graphdh.trace(mpi=True, **options, **fast) as trace:

@@ -6,12 +6,10 @@ import time
 from functools import cache
 from unittest import mock
 
-import numpy as np
 import pystencils as ps
 import sympy as sp
 from pystencils import make_slice
 from pystencils.boundaries import BoundaryHandling, Dirichlet, Neumann
-
 from support.mpi_scripts import kernels, noisy, state
 
 SHAPE = (50, 40)
@@ -53,7 +51,10 @@ def _random_loops(seeds, strategy):
             walls.set_boundary(Neumann(), make_slice[0, :])
             walls.set_boundary(Dirichlet(0.5), make_slice[20:28, 8:22])
             step = [_call(dice, dh, walls) for _ in range(dice.randint(1, 4))]
-            step += [lambda _, dh=dh: dh.run_kernel(kernels()[0]), lambda _, dh=dh: dh.swap("u", "v")]
+            step += [
+                lambda _, dh=dh: dh.run_kernel(kernels()[0]),
+                lambda _, dh=dh: dh.swap("u", "v"),
+            ]
             dice.shuffle(step)
             for number in range(dice.randint(8, 30)):
                 for call in step:
@@ -99,6 +100,22 @@ def root_alone_looks_at_its_block():
         look(73)
     MPI.COMM_WORLD.Barrier()
     return {str(step): value for step, value in seen.items()} | state(dh)
+
+
+def corrupted_replay():
+    """The last rank's native code is made to leave a wrong cell, which `verify` must find."""
+    from graphdh.runtime.backends.cpu.rank_engine import RankEngine
+
+    dh, stock = noisy(names="uvw", shape=SHAPE), RankEngine._run
+
+    def run(engine, run, addresses):
+        stock(engine, run, addresses)
+        for array in run.resources.arrays.values():
+            array[5, 5] += dh.world_rank == 2
+
+    with mock.patch.object(RankEngine, "_run", run):
+        _smooth(dh, 10)
+        return state(dh)
 
 
 def kept_block():

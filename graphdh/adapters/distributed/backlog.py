@@ -145,9 +145,11 @@ class Backlog:
         self.flush()
         self.borrowing.before(call)
 
-    def before_loop(self, body: CapturedBody) -> tuple[CapturedBody, Callable[[int], None]]:
+    def before_loop(
+        self, body: CapturedBody, count: int
+    ) -> tuple[CapturedBody, Callable[[int], None]]:
         self.flush()
-        return self.borrowing.before_loop(body)
+        return self.borrowing.before_loop(body, count)
 
     def note_one_by_one(self, cause: Fallback, calls: int = 1) -> None:
         fallbacks = self._recorder.deferral.driver.fallbacks

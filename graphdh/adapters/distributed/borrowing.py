@@ -124,7 +124,7 @@ class Borrowing:
         return [m for m, level in levels.items() if level == Staleness.STALE or m in differ]
 
     def before_loop(
-        self, body: CapturedBody, detail: object = ""
+        self, body: CapturedBody, detail: object
     ) -> tuple[CapturedBody, Callable[[int], None]]:
         """The body with only the exchanges that it needs in each iteration; it makes those that
         are needed once. The function is to hear of the iterations that have run.

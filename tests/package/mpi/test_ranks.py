@@ -10,15 +10,18 @@ from support import mpi, mpi_cases, mpi_scripts
 
 import graphdh
 from graphdh.mpi.scaling import Scaling
+from graphdh.recording.watching.watcher import WATCHER
 
 AS_SERIAL = ["exchanges", "slices", "restarted", "time_loop", "time_loop+fast"]
 AS_SERIAL += ["coordinates", "reductions", "walls_before_the_exchange+auto"]
 AS_SERIAL += ["own_compiler_flags+fast", "bare_helpers"]
 AS_SERIAL += ["walls_and_no_exchange", "one_cell", "masks", "seeded_noise_in_blocks"]
+TILED = ["tiled_loops+fast", "tiled_loops_on_threads+verify"]
+AS_SERIAL += [*TILED, "root_alone_looks_at_its_block+fast", "kept_block+fast"]
 RANDOM = ["random_programs", "random_programs+auto"]
 OTHERS = ["conventions", "saved", "refusals", "interrupted+fast", "timed", *RANDOM]
 OTHERS += ["forgotten_periodic_exchange", "unseeded_noise", "failed_files"]
-OTHERS += ["root_alone_reads_its_block", "as_a_serial_script_sees_it"]
+OTHERS += ["root_alone_reads_its_block", "as_a_serial_script_sees_it", "corrupted_replay+verify"]
 UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_loop": "bare NumPy arrays"}
 UNDISTRIBUTED["on_a_patch"] = "PatchData"
 
@@ -36,7 +39,9 @@ def values(results, name):
 def test_a_serial_script_gives_the_serial_result_and_no_error(results, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     mpi.assert_same(results[name][0]["value"], mpi.serial(name))
-    assert [each["errors"] + each["fallbacks"] for each in results[name]] == [[]] * 3
+    assert [each["fallbacks"] for each in results[name]] == [[]] * 3
+    if name not in TILED:  # Those leave out exchanges and boundaries at random.
+        assert [each["errors"] for each in results[name]] == [[]] * 3
 
 
 @pytest.mark.parametrize(("name", "words"), UNDISTRIBUTED.items())
@@ -159,6 +164,35 @@ def test_a_replay_runs_natively_and_sends_what_the_model_counts(results):
     for each in results["time_loop+fast"]:
         assert each["executed"]["native_kernel_calls"] == 48
         assert each["executed"]["messages"] == 2 * 48
+
+
+@pytest.mark.parametrize("name", TILED)
+def test_plain_loops_are_replayed_on_ranks(results, name):
+    for counts in (each["executed"] for each in results[name]):
+        assert counts["native_kernel_calls"] > 0.9 * counts["kernel_calls"]
+
+
+def test_one_ranks_read_of_its_block_leaves_the_loop_native_on_all(results):
+    found = results["root_alone_looks_at_its_block+fast"]
+    assert all(each["executed"]["native_kernel_calls"] >= 40 for each in found)
+
+
+@pytest.mark.skipif(not WATCHER.is_possible, reason="needs the events of Python 3.12")
+def test_calls_on_a_kept_block_wait_between_its_uses(results):
+    assert all(each["executed"]["native_kernel_calls"] >= 40 for each in results["kept_block+fast"])
+
+
+def test_verify_raises_on_all_ranks_and_names_the_one_that_differs(results):
+    errors = [each["error"] for each in results["corrupted_replay+verify"]]
+    assert all("differed from stock pystencils: in the block of rank 2" in each for each in errors)
+
+
+def test_the_model_hides_only_the_first_messages_of_a_sweep():
+    with graphdh.trace() as trace:
+        mpi_cases.streaming()
+    shallow, deep = (Scaling(trace.graph().program).weak(2, depth) for depth in (1, 4))
+    assert deep.trimmed_bytes == shallow.trimmed_bytes
+    assert shallow.trimmed_seconds < deep.trimmed_seconds < deep.whole_seconds
 
 
 def test_ctrl_c_on_one_rank_stops_all_after_the_same_whole_step(results):

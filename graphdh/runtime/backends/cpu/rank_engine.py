@@ -120,14 +120,14 @@ class RankEngine(Engine):
         strategy = replace(forced or tuner.strategy, padded=False)
         step = max(self._job.work(rounds=1) // graph.steps, 1)
         affordable = int(LONGEST_SWEEP / (tuner.rate * step))
-        per_sweep = 1 + min(strategy.depth // graph.lag_of_a_step, affordable)
+        per_sweep = max(min((strategy.depth + 1) // graph.lag_of_a_step, affordable), 1)
         sweeps = -(-tuner.budget // (per_sweep * step))
         return strategy if forced else tuner.best, strategy, per_sweep, sweeps * per_sweep
 
     def _new_tuner(self, threads: int) -> Tuner:
         """With no padded copies, which would double the memory that a rank needs."""
         graph = self._graph
-        choices = choices_for(graph, threads, caches(), steps=0)
+        choices = replace(choices_for(graph, threads, caches(), steps=0), deepest=graph.deepest)
         name = entry_name(*self._main_kernels(), repr(choices), f"{SIZE} ranks")
         if name not in self._tuning.tuners:
             self._tuning.tuners[name] = Tuner(name, choices, graph.heaviest.work)
