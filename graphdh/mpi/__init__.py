@@ -4,6 +4,6 @@ decomposition, selection, routes    which cells each rank holds, and which trave
 freshness, authors                  when borrowed cells need an exchange, and from whom
 world, meetings, messages, ending   how the ranks talk, stay in step, and stop
 arrays, gathering, checkpoint, vtk  the serial array, as the script and its files see it
-plan, agreement, overlap            a replayed loop on one rank
+plan, agreement, overlap, native    a replayed loop on one rank
 results, scaling                    the report of a job, and the model of larger ones
 """

@@ -6,6 +6,7 @@
 A *plan* is the fragment after the passes, with slots for its trip count and its scalars. On MPI
 ranks it has messages among its ops (messages.py). A *stage graph* says how far a plan's ops may be
 cut up and reordered, which is what tiling in time needs, and a *strategy* says how far they are.
-An output that no step reads is stored only in the last (last_round.py), and a flat wall's kernel
-becomes boxes of copies (links.py).
+A rank's stage graph also keeps its tiles clear of the messages (rank_graph.py). An output that no
+step reads is stored only in the last (last_round.py), and a flat wall's kernel becomes boxes of
+copies (links.py).
 """

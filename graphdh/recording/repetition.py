@@ -32,7 +32,7 @@ class Repetition:
         steps: int | None = None,
         progress: Callable[[int], None] = lambda iterations: None,
     ) -> None:
-        """Of `count` iterations of so many time `steps`. `progress` hears of those that have run."""
+        """Of `count` iterations of so many time `steps`. `progress` hears of those that ran."""
         self._listeners = [progress]
         if recorder.distribution:
             body, advance = recorder.distribution.before_loop(body, count)

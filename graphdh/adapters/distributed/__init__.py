@@ -3,6 +3,7 @@
 handling, table, slices, whole_block   the serial interface, on one block
 kernels, exchange, boundaries, masks   this rank's part of each call
 borrowing, requests                    the exchanges that are inserted for kernels and `iterate`
+backlog                                the calls of a plain loop, until all ranks can replay it
 randomness, reach                      the same random numbers on all ranks
 bare_calls                             kernels that cannot be distributed
 """
