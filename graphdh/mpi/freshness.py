@@ -53,9 +53,16 @@ Entry: TypeAlias = Update | Need | Swap | None
 class Loop:
     """A loop's body, and which of its needs get an exchange in every iteration."""
 
-    def __init__(self, body: Sequence[Entry], names: Names, buffers: Collection[Buffer]) -> None:
+    def __init__(
+        self,
+        body: Sequence[Entry],
+        names: Names,
+        buffers: Collection[Buffer],
+        exchanges_always: bool = False,
+    ) -> None:
         self._body, self._names = body, dict(names)
-        self.exchanged: set[int] = set()
+        needs = (at for at, entry in enumerate(body) if isinstance(entry, Need))
+        self.exchanged = set(needs if exchanges_always else ())
         """The positions of the needs that the loop's own writes would leave unmet."""
         fresh = {buffer: buffer.ghost_layers for buffer in buffers}
         while unmet := self._run(dict(names), dict(fresh), None):

@@ -102,6 +102,22 @@ def root_alone_looks_at_its_block():
     return {str(step): value for step, value in seen.items()} | state(dh)
 
 
+def fills_of_each_ranks_own():
+    """In turn, the ranks differ in whether they fill, in the value, and in the cells."""
+    dh, found = noisy(names="uvw", shape=SHAPE), {}
+    rank = dh.world_rank
+    for kind, (value, row) in enumerate([(None if rank else 1.0, 3), (rank, 3), (2.0, rank)]):
+
+        def fill(step, value=value, row=row):
+            if value is not None:
+                dh.fill("u", value, slice_obj=make_slice[row, :])
+
+        _smooth(dh, 12, fill)
+        _smooth(dh, 1)
+        found[str(kind)] = dh.gather_array("u")
+    return found
+
+
 def corrupted_replay():
     """The last rank's native code is made to leave a wrong cell, which `verify` must find."""
     from graphdh.runtime.backends.cpu.rank_engine import RankEngine

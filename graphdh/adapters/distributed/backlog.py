@@ -27,7 +27,7 @@ from zlib import crc32
 from graphdh.adapters.distributed.borrowing import Borrowing, has_common_scalars
 from graphdh.arrays import Array
 from graphdh.ir.buffer import Operand, Side
-from graphdh.ir.ops import Exchange, Inserted, Site
+from graphdh.ir.ops import Exchange, Fill, Inserted, Site
 from graphdh.ir.printer import format_site
 from graphdh.ir.program import Fallback
 from graphdh.ir.renaming import Renaming, inverse
@@ -279,7 +279,7 @@ class Backlog:
         if highest(bool(refusals)):
             return False
         with MEETINGS.standing_at(partial(format_site, self._subjects[start].site)):
-            body, advance = self.borrowing.before_loop(body, self._assign_ahead(iterations))
+            body, advance = self.borrowing.before_loop(body, *self._assign_ahead(iterations))
             loop: Repeat[Symbol] = Repeat(iterations, body.calls)
             done = recorder.deferral.repeat(loop, body.foreign, lambda: False)
         recorder.buffers.rename(net_renaming((Repeat(done, body.calls),)))
@@ -290,12 +290,12 @@ class Backlog:
             call.assign(dict(call.scalars))
         return True
 
-    def _assign_ahead(self, iterations: int) -> int:
+    def _assign_ahead(self, iterations: int) -> tuple[int, int]:
         """Give each call the scalars of all its executions in the loop.
 
-        Returns a checksum of those that must be the same on all ranks.
+        Returns checksums of those that must be the same on all ranks, and of those of fills.
         """
-        executions, common = Counter[Call](), array("d")
+        executions, common, fills = Counter[Call](), array("d"), array("d")
         for at in range(self._done, self._done + iterations * self._loop.period):
             call, (scalars, _) = self._subjects[at], self._values[at]
             if isinstance(call, Call) and scalars:
@@ -303,7 +303,8 @@ class Backlog:
                     call.assign(scalars, executions[call])
                 executions[call] += 1
                 common.extend(scalars.values() if has_common_scalars(call) else ())
-        return crc32(common)
+                fills.extend(scalars.values() if isinstance(call.op, Fill) else ())
+        return crc32(common), crc32(fills)
 
 
 WAITING: list[Backlog] = []

@@ -22,9 +22,10 @@ from graphdh.adapters.distributed.exchange import differing, refresh_call
 from graphdh.adapters.distributed.kernels import Invocation
 from graphdh.ir import ops
 from graphdh.ir.buffer import Buffer, Name, Operand
-from graphdh.mpi import freshness
+from graphdh.ir.region import Region
+from graphdh.mpi import freshness, routes
 from graphdh.mpi.freshness import Need, Update
-from graphdh.mpi.meetings import MEETINGS, NO_OFFER, Offer, together
+from graphdh.mpi.meetings import MEETINGS, NO_OFFER, Offer, highest, together
 from graphdh.recording.call import Call
 from graphdh.recording.captured_body import CapturedBody
 from graphdh.recording.memory import BufferMemory, geometry
@@ -124,12 +125,12 @@ class Borrowing:
         return [m for m, level in levels.items() if level == Staleness.STALE or m in differ]
 
     def before_loop(
-        self, body: CapturedBody, detail: object
+        self, body: CapturedBody, detail: object, fill_values: object = None
     ) -> tuple[CapturedBody, Callable[[int], None]]:
         """The body with only the exchanges that it needs in each iteration; it makes those that
         are needed once. The function is to hear of the iterations that have run.
 
-        The `detail` must be the same on all ranks.
+        The `detail` must be the same on all ranks. `fill_values` stands for those that change.
         """
         entries = [self._entry(call) for call in body.calls]
         memories = {operand: self._memory(operand) for operand in _operands(entries)}
@@ -149,7 +150,8 @@ class Borrowing:
         for memory in self.outdated(levels, "a time loop"):
             self._depths[memory.buffer] = 0
 
-        loop = freshness.Loop(entries, names, used)
+        uneven = self._fills_differ(body.calls, fill_values)
+        loop = freshness.Loop(entries, names, used, exchanges_always=uneven)
         for buffer in loop.to_exchange_first({buffer: self._depths[buffer] for buffer in used}):
             self.refresh(used[buffer], None)
         depths = {buffer: self._depths[buffer] for buffer in used}
@@ -163,8 +165,28 @@ class Borrowing:
         def advance(iterations: int) -> None:
             loop.advance(depths, iterations)
             self._depths.update(depths)
+            if uneven:
+                self._checked.clear()
 
         return completed, advance
+
+    def _fills_differ(self, calls: Iterable[Call], values: object) -> bool:
+        """Whether a loop's fills may give a borrowed cell another value than its owner gets."""
+        fills = [
+            (self._memory(op.target).buffer, op, call.scalars)
+            for call in calls
+            if isinstance(op := call.op, ops.Fill) and self._is_shared(op.target)
+        ]
+        what = repr([(op.target.array, scalars, values) for _, op, scalars in fills])
+        own = [routes.shared(buffer, op.cells) for buffer, op, _ in fills]
+        whats, cells = zip(*together().allgather((what, own)), strict=True)
+        if len(set(whats)) > 1 or not fills:
+            return len(set(whats)) > 1
+        wanted = (
+            Region.union(of_ranks) & routes.shared(buffer, buffer.cells)
+            for (buffer, _, _), of_ranks in zip(fills, zip(*cells, strict=True), strict=True)
+        )
+        return bool(highest(list(wanted) != own))
 
     def refresh(self, memory: BufferMemory, site: ops.Site | None) -> None:
         """Exchange its borrowed cells now. Without a `site`, for the script's present line."""
@@ -213,7 +235,7 @@ class Borrowing:
         return _Described()
 
     def _entry(self, call: Call) -> freshness.Entry:
-        if isinstance(call.op, ops.Fill):  # It spoils nothing, and covers each block differently.
+        if isinstance(call.op, ops.Fill):  # Unless fills differ among ranks, it spoils nothing.
             return None
         if isinstance(call.op, ops.Swap):
             return call.op if self._is_shared(call.op.first) else None

@@ -19,7 +19,7 @@ from graphdh.ir.program import Program, walk
 from graphdh.ir.schedule import Lane, Timetable, timetable
 from graphdh.ir.schedule.summary import basis
 from graphdh.planning.padding import extent
-from graphdh.planning.stage_graph import StageCall, StageLoop
+from graphdh.planning.stage_graph import StageCall, StageLoop, StageNode
 
 _HEADERS = ("<cmath>", "<cstring>", "<cuda_runtime.h>", "<string>")
 
@@ -62,7 +62,7 @@ class CudaFile(LoopFile):
         yield from self._interface()
         yield "#endif\n"
 
-    def _steps(self, steps: Iterable[StageCall | StageLoop], depth: int) -> Iterator[str]:
+    def _steps(self, steps: Iterable[StageNode], depth: int) -> Iterator[str]:
         for is_loop, run in groupby(steps, lambda step: isinstance(step, StageLoop)):
             if is_loop:
                 yield from super()._steps(run, depth)

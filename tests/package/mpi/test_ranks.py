@@ -22,6 +22,7 @@ RANDOM = ["random_programs", "random_programs+auto"]
 OTHERS = ["conventions", "saved", "refusals", "interrupted+fast", "timed", *RANDOM]
 OTHERS += ["forgotten_periodic_exchange", "unseeded_noise", "failed_files"]
 OTHERS += ["root_alone_reads_its_block", "as_a_serial_script_sees_it", "corrupted_replay+verify"]
+OTHERS += ["fills_of_each_ranks_own", "fills_of_each_ranks_own+fast"]
 UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_loop": "bare NumPy arrays"}
 UNDISTRIBUTED["on_a_patch"] = "PatchData"
 
@@ -180,6 +181,12 @@ def test_one_ranks_read_of_its_block_leaves_the_loop_native_on_all(results):
 @pytest.mark.skipif(not WATCHER.is_possible, reason="needs the events of Python 3.12")
 def test_calls_on_a_kept_block_wait_between_its_uses(results):
     assert all(each["executed"]["native_kernel_calls"] >= 40 for each in results["kept_block+fast"])
+
+
+def test_a_replay_passes_on_what_ranks_fill_differently(results):
+    plain, fast = (results[f"fills_of_each_ranks_own{mode}"][0] for mode in ("", "+fast"))
+    assert fast["executed"]["native_kernel_calls"] >= 30
+    mpi.assert_same(fast["value"], plain["value"])
 
 
 def test_verify_raises_on_all_ranks_and_names_the_one_that_differs(results):
