@@ -46,6 +46,11 @@ class Block:
         place = (rank // math.prod(self.grid[:axis]) % n for axis, n in enumerate(self.grid))
         return replace(self, place=tuple(place))
 
+    def along(self, axis: int) -> list[Block]:
+        """The row of blocks along that axis that has this one, in order."""
+        before, after = self.place[:axis], self.place[axis + 1 :]
+        return [replace(self, place=(*before, at, *after)) for at in range(self.grid[axis])]
+
     def neighbour(self, direction: Sequence[int]) -> Block | None:
         """None behind a wall. Along a periodic axis, it may be this block."""
         place = []

@@ -38,7 +38,7 @@ class Inserted(StrEnum):
     FOR_READ = "for-read"
     """What follows reads cells of other ranks."""
     FROM_BOUNDARY = "from-boundary"
-    """Boundary kernels have written cells that other ranks hold too."""
+    """Boundary kernels, or an operator, have written cells that other ranks hold too."""
 
 
 class Stored(StrEnum):
@@ -286,6 +286,8 @@ class Exchange(_OnTarget):
     """Whether it counts as that kernel's call. Of one call's exchanges, the first does."""
     inserted: Inserted | None = None
     """Why graphdh put it in, under MPI. None if the script made it."""
+    wraps: tuple[int, ...] | None = None
+    """For a rank's part of a kernel's copies, which do not show it: the axes that they wrap."""
 
     @property
     def nbytes(self) -> int:

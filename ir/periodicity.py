@@ -29,7 +29,12 @@ def with_periodicity(
     def declared(buffer: Buffer) -> Buffer:
         axes = wrapped.get(buffer, set()) | {a for a, wraps in enumerate(buffer.periodic) if wraps}
         periodic = tuple(axis in axes for axis in range(len(buffer.shape)))
-        return replace(buffer, periodic=periodic) if buffer in wrapped else buffer
+        if buffer not in wrapped:
+            return buffer
+        if block := buffer.block:  # An axis that is cut wraps by way of messages.
+            within = tuple(wraps and n == 1 for wraps, n in zip(periodic, block.grid, strict=True))
+            return replace(buffer, periodic=within, block=replace(block, periodicity=periodic))
+        return replace(buffer, periodic=periodic)
 
     return with_buffers(body, declared) if wrapped else body
 
@@ -97,6 +102,8 @@ def _wrapped_axes(
             pair = op.first, op.second
         elif isinstance(op, Allocate | Bind) and op.buffer:
             pair = op.name, op.buffer
+        elif isinstance(op, Exchange) and op.wraps is not None:
+            pending += ((op.target, axis) for axis in op.wraps)
         elif isinstance(op, Exchange) and op.kernel:
             steps = (step for copy in op.copies for step in enumerate(copy.offset[1:]))
             pending += {(op.target, axis) for axis, step in steps if step}

@@ -14,7 +14,7 @@ from pystencils.datahandling.serial_datahandling import SerialDataHandling
 from graphdh.adapters.bare_arrays import BARE_CALLS, BareCalls
 from graphdh.adapters.child_processes import CHILD_PROCESSES
 from graphdh.adapters.data_handling.handling import GraphDataHandling, mixed_with
-from graphdh.adapters.patch_data.hooks import patch_data_patches
+from graphdh.adapters.patch_data.hooks import PATCH_DATA
 from graphdh.adapters.patches import Patch, PatchSet
 from graphdh.adapters.scope import OPEN, Scope
 
@@ -32,12 +32,14 @@ def open_trace(scope: Scope, compares: bool) -> BareCalls:
     OPEN.append(scope)
     BARE_CALLS.append(bare := BareCalls(scope.recorder, compares, guard))
     _ADOPTION.acquire()
+    PATCH_DATA.acquire()
     CHILD_PROCESSES.acquire()
     return bare
 
 
 def close_trace(scope: Scope, bare: BareCalls) -> None:
     CHILD_PROCESSES.release()
+    PATCH_DATA.release()
     _ADOPTION.release()
     BARE_CALLS.remove(bare)
     OPEN.remove(scope)
@@ -63,8 +65,5 @@ def _adopting(stock: Callable[..., None]) -> Callable[..., None]:
 
 
 _ADOPTION = PatchSet(
-    lambda: [
-        Patch(SerialDataHandling, "__init__", _adopting, "nothing is traced"),
-        *patch_data_patches(),
-    ]
+    lambda: [Patch(SerialDataHandling, "__init__", _adopting, "nothing is traced")]
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from pystencils.codegen import Kernel as StockKernel
 from pystencils.jit import KernelWrapper
@@ -14,15 +15,24 @@ from graphdh.arrays import Array
 from graphdh.ir.buffer import Side
 from graphdh.recording import movement
 from graphdh.recording.array_table import ArrayTable
+from graphdh.recording.call import Call, Scalars
 from graphdh.recording.memory import locate
 from graphdh.recording.recorder import Recorder
 from graphdh.records import Field
 
 
+class KernelExchanges(NamedTuple):
+    """The exchanges between ranks that are part of a kernel call."""
+
+    instead: tuple[Call, ...] = ()
+    """If there are any, they do all of its work."""
+    after: tuple[Call, ...] = ()
+
+
 class Container(ArrayTable):
     """An array table on which pystencils' kernels and boundary handlings can run.
 
-    The first three methods are where MPI, or another kind of container, does things differently.
+    The first four methods are where MPI, or another kind of container, does things differently.
     """
 
     def __init__(self, recorder: Recorder, fields: Mapping[str, Field]) -> None:
@@ -34,10 +44,19 @@ class Container(ArrayTable):
         return keywords
 
     def executable(
-        self, wrapper: KernelWrapper, passed: Mapping[str, Passed], given: Mapping[str, Array]
+        self,
+        wrapper: KernelWrapper,
+        passed: Mapping[str, Passed],
+        given: Mapping[str, Array],
+        fixed: Scalars,
     ) -> tuple[StockKernel, Callable[..., None]]:
         """The kernel that does this call's work here, and the function that calls it."""
         return wrapper.kernel, compiled(wrapper).invoke(wrapper)
+
+    def exchanges_for(
+        self, wrapper: KernelWrapper, passed: Mapping[str, Passed], fixed: Scalars
+    ) -> KernelExchanges:
+        return KernelExchanges()
 
     def exchange(self, how: movement.GhostExchange) -> None:
         movement.exchange(self, how)

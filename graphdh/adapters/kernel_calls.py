@@ -62,6 +62,8 @@ class _Recognised(NamedTuple):
     can_wait: bool
     reason: str | None
     """Why it runs at once, whenever it does. None for a reduction, which is a host access."""
+    after: tuple[Call, ...] = ()
+    """Under MPI, the exchanges that follow it. `call` may be an exchange too."""
 
 
 _RECOGNISED: WeakKeyDictionary[Container, InstructionCache[_Recognised]] = WeakKeyDictionary()
@@ -96,28 +98,9 @@ def call_kernel(
         elif invoke:
             invoke(**{field: memory.array for field, memory in names.items()} | keywords)
 
-    with container.lock:
-        by_fields_names = named is None
-        if named is None:
-            named = {field: container.name(field, kernel.side) for field in kernel.arrays}
-        names = {
-            f: memory for f, name in named.items() if (memory := recorder.buffers.memory(name))
-        }
-        scalars = scalars_among(kernel, keywords)
-        complete = all(name in given or name in names for name in kernel.arrays)
-        if scalars is None or not complete or not all(map(is_array, given.values())):
-            recorder.flush()
-            as_written(kernel.invoke(wrapper))  # mostly raises stock's own error
-            note_unrecorded_calls(1)
-            return None
-        bound = {name: bind(container, kernel, name, array) for name, array in given.items()}
-        fixed = fixed_among(kernel, scalars)
-        if container not in _RECOGNISED:
-            _RECOGNISED[container] = InstructionCache(recorder.epoch)
-        call, views, can_wait, reason = found = _RECOGNISED[container].get_or_make(
-            (wrapper, *named.values(), *bound.items(), *fixed.items()),
-            partial(recognise, container, wrapper, named, given, bound, fixed),
-        )
+    def launch(found: _Recognised) -> Call | None:
+        assert scalars is not None
+        call, views, can_wait, reason, _ = found
         plain = not instead and has_plain_scalars(kernel, keywords)
         repeatable = plain and not given
         changing = {name: value for name, value in scalars.items() if name not in fixed}
@@ -143,6 +126,37 @@ def call_kernel(
             return None
         recorder.perform(call, partial(as_written, call.stock.kernel), views=views, reason=reason)
         return None
+
+    with container.lock:
+        by_fields_names = named is None
+        if named is None:
+            named = {field: container.name(field, kernel.side) for field in kernel.arrays}
+        names = {
+            f: memory for f, name in named.items() if (memory := recorder.buffers.memory(name))
+        }
+        scalars = scalars_among(kernel, keywords)
+        complete = all(name in given or name in names for name in kernel.arrays)
+        if scalars is None or not complete or not all(map(is_array, given.values())):
+            recorder.flush()
+            as_written(kernel.invoke(wrapper))  # mostly raises stock's own error
+            note_unrecorded_calls(1)
+            return None
+        bound = {name: bind(container, kernel, name, array) for name, array in given.items()}
+        fixed = fixed_among(kernel, scalars)
+        if container not in _RECOGNISED:
+            _RECOGNISED[container] = InstructionCache(recorder.epoch)
+        found = _RECOGNISED[container].get_or_make(
+            (wrapper, *named.values(), *bound.items(), *fixed.items()),
+            partial(recognise, container, wrapper, named, given, bound, fixed),
+        )
+        if isinstance(found.call.op, Exchange):
+            recorder.submit(found.call)
+            again = None
+        else:
+            again = launch(found)
+        for exchange in found.after:
+            recorder.submit(exchange)
+        return None if found.after else again
 
 
 def _submit_passing(
@@ -260,7 +274,10 @@ def recognise(
     grids = [each for each in passed.values() if each.buffer.origin is not Origin.INDEX_LIST]
     whole = grids and not any(each.window for each in grids)
     label = kernel.settle_name(wrapper)
-    code, invoke = container.executable(wrapper, passed, given)
+    instead, after = container.exchanges_for(wrapper, passed, fixed)
+    if instead:
+        return _Recognised(instead[0], (), can_wait=True, reason=None, after=instead[1:])
+    code, invoke = container.executable(wrapper, passed, given, fixed)
 
     op = lower_launch(code, label, passed, fixed, kernel.compiler)
     op = replace(op, scalars=tuple(fixed.items()))
@@ -272,7 +289,7 @@ def recognise(
     own = [each.buffer for each in bound.values() if not each.in_container]
     is_bare = len(own) == len(passed)
     earlier = is_bare and in_earlier_container(container.recorder, given.values())
-    on_patches = all(each.buffer.patch for each in passed.values())
+    on_patches = all(each.buffer.patch and not each.buffer.block for each in passed.values())
     stock = Stock(
         kernel=invoke,
         bind=partial(_on_memories, wrapper, op) if on_patches and not bound else None,
@@ -298,6 +315,7 @@ def recognise(
         tuple(views),
         can_wait=bound.keys() <= kernel.index_lists - kernel.writable,
         reason=ON_BARE_ARRAYS if is_bare else reason,
+        after=after,
     )
 
 

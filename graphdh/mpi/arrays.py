@@ -1,8 +1,9 @@
-"""`dh.cpu_arrays[name]` on several ranks: a stand-in for the serial array."""
+"""`dh.cpu_arrays[name]` or `data[field]` on several ranks: a stand-in for the serial array."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from operator import index as integer
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphdh.arrays import Array, HostArray, base_of, on_host
 from graphdh.ir.block import Block
+from graphdh.ir.buffer import Margins
 from graphdh.mpi.decomposition import NotDistributable
 from graphdh.mpi.meetings import together
 from graphdh.mpi.selection import clipped, within
@@ -27,13 +29,23 @@ class GlobalArray(NDArrayOperatorsMixin):
     """
 
     def __init__(
-        self, name: str, local: Array, block: Block, layers: int, axes: Axes | None = None
+        self,
+        name: str,
+        local: Array,
+        block: Block,
+        layers: int,
+        padding: Margins = (),
+        axes: Axes | None = None,
     ) -> None:
+        """`padding` is that of the buffer. `axes` select a view, and count the padding too."""
         self._name, self._local, self._block, self._layers = name, local, block, layers
+        self._padding = padding
         spare = [whole - mine for whole, mine in zip(block.domain, block.shape, strict=True)]
         spare += [0] * (len(local.shape) - len(spare))
         self._all = tuple(range(n + more) for n, more in zip(local.shape, spare, strict=True))
-        self._axes = self._all if axes is None else axes
+        ends = zip_longest(self._all, padding, fillvalue=(0, 0))
+        self._serial = tuple(range(below, len(axis) - above) for axis, (below, above) in ends)
+        self._axes = self._serial if axes is None else axes
         self.shape = tuple(len(axis) for axis in self._axes if isinstance(axis, range))
         self.ndim, self.size, self.dtype = len(self.shape), int(np.prod(self.shape)), local.dtype
 
@@ -44,7 +56,7 @@ class GlobalArray(NDArrayOperatorsMixin):
 
     def held(self) -> Array:
         """This rank's array."""
-        if self._axes != self._all:
+        if self._axes != self._serial:
             raise NotDistributable(f"under MPI, pass the whole of {self._name!r} and no view of it")
         return self._local
 
@@ -130,7 +142,8 @@ class GlobalArray(NDArrayOperatorsMixin):
         parts[gap:gap] = [slice(None)] * (self.ndim - len(parts))
         each = iter(part if isinstance(part, slice) else integer(part) for part in parts)
         axes = (axis[next(each)] if isinstance(axis, range) else axis for axis in self._axes)
-        return GlobalArray(self._name, self._local, self._block, self._layers, tuple(axes))
+        whole = self._name, self._local, self._block, self._layers, self._padding
+        return GlobalArray(*whole, tuple(axes))
 
     def _shares(self, owned: bool = False) -> list[tuple[range, range, range]]:
         """For each axis of the array: the indices selected, those of them here, and all here."""
@@ -171,6 +184,11 @@ class GlobalArray(NDArrayOperatorsMixin):
         shares = self._shares()
         spread = np.broadcast_to(value, self.shape).reshape([len(share[0]) for share in shares])
         return spread[tuple(within(here, selected) for selected, here, _ in shares)]
+
+
+def local_array(value: object) -> object:
+    """This rank's array for a stand-in, and anything else as it is."""
+    return value.held() if isinstance(value, GlobalArray) else value
 
 
 def _plain(value: Any) -> Any:

@@ -33,6 +33,16 @@ def decompose(domain: Sequence[int], periodicity: Sequence[bool], ranks: int, la
     return Block(domain, wraps, grid, (0,) * len(domain))
 
 
+def require_thickness(block: Block, array: str, layers: int) -> None:
+    """Borrowed cells must all be the next block's."""
+    for axis in block.split:
+        if (thinnest := block.domain[axis] // block.grid[axis]) < layers:
+            raise NotDistributable(
+                f"too many ranks: {array!r} has {layers} ghost layers, and "
+                f"a block is only {thinnest} thick. Use fewer ranks"
+            )
+
+
 def _grids(ranks: int, most: Sequence[int]) -> Iterator[tuple[int, ...]]:
     """Those that cut the later axes come first."""
     if not most:

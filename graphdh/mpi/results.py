@@ -15,7 +15,7 @@ from graphdh.ir.words import counted
 from graphdh.mpi.world import RANK, RANKS, TRAFFIC
 
 _SHOWN = 5
-_WHY = {Inserted.FOR_READ: "for the read", Inserted.FROM_BOUNDARY: "after the boundaries"}
+_WHY = {Inserted.FOR_READ: "for the read", Inserted.FROM_BOUNDARY: "after the write"}
 
 
 def gathered_program(own: Program) -> Program | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product, zip_longest
@@ -10,6 +10,7 @@ from itertools import product, zip_longest
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Copy
 from graphdh.ir.region import EMPTY, Box, Region
+from graphdh.mpi.selection import clipped
 
 Routes = Callable[[Block, Block], Iterator[Copy]]
 """What goes from one block to another, in the serial array's coordinates."""
@@ -41,7 +42,25 @@ def exchange_copies(buffer: Buffer, serial: Sequence[Copy]) -> tuple[Copy, ...]:
             borrowed = (held & own) - overwritten
             yield Copy(borrowed, borrowed)
 
-    return _copies(buffer, routes)
+    return _copies(buffer, routes, _at_distance(buffer, serial) if buffer.patch else ())
+
+
+def _at_distance(buffer: Buffer, copies: Sequence[Copy]) -> Iterator[Block]:
+    """The blocks to and from which the copies may lead. A `PatchData` declares no periodicity, so
+    they need not be neighbours."""
+    block, layers = buffer.block, buffer.ghost_layers
+    assert block
+    held = block.held(layers)
+    rows = [[each.held(layers)[axis] for each in block.along(axis)] for axis in range(len(held))]
+    for shift, sign in product({copy.offset[1:] for copy in copies}, (-1, 1)):
+        moved = (
+            range(a.start + sign * n, a.stop + sign * n) for a, n in zip(held, shift, strict=True)
+        )
+        places = (
+            [at for at, theirs in enumerate(row) if clipped(mine, theirs)]
+            for mine, row in zip(moved, rows, strict=True)
+        )
+        yield from (replace(block, place=place) for place in product(*places))
 
 
 def copies_to_owners(buffer: Buffer, written: Callable[[Block], Region]) -> tuple[Copy, ...]:
@@ -79,11 +98,11 @@ def shared(buffer: Buffer, cells: Region) -> Region:
     return cells.shifted(block.offset) - alone if cells else EMPTY
 
 
-def _copies(buffer: Buffer, routes: Routes) -> tuple[Copy, ...]:
+def _copies(buffer: Buffer, routes: Routes, distant: Iterable[Block] = ()) -> tuple[Copy, ...]:
     block = buffer.block
     assert block
     copies = []
-    for other in around(block):
+    for other in sorted({*around(block), *distant}, key=lambda each: each.rank):
         sent = [_local(block, copy.source) for copy in routes(block, other) if copy.source]
         received = [_local(block, copy.destination) for copy in routes(other, block) if copy.source]
         peer = None if other == block else other.rank

@@ -50,9 +50,10 @@ def serial(name):
 
 
 def _case(name):
-    from support import mpi_cases, mpi_loops, mpi_scripts
+    from support import mpi_cases, mpi_loops, mpi_patches, mpi_scripts
 
-    return next(getattr(m, name) for m in (mpi_cases, mpi_scripts, mpi_loops) if hasattr(m, name))
+    modules = mpi_cases, mpi_scripts, mpi_loops, mpi_patches
+    return next(getattr(each, name) for each in modules if hasattr(each, name))
 
 
 def assert_same(result, expected):

@@ -1,7 +1,7 @@
 """Under MPI, which kernel calls on bare arrays may run.
 
 Nothing says how to cut such an array, so each rank would compute all of it. For a helper beside a
-data handling that is right, and gives the serial result. A simulation made of such calls would look
+container that is right, and gives the serial result. A simulation made of such calls would look
 distributed and not be.
 """
 
@@ -14,15 +14,15 @@ from graphdh.mpi.world import RANK, SIZE
 from graphdh.recording.recorder import Recorder
 
 _USUAL_SET_UP_CALLS = 100
-"""After so many with no data handling the user is told, rather than at the end of a long run."""
+"""After so many with no container the user is told, rather than at the end of a long run."""
 _REFUSAL = (
-    "under MPI, kernels on bare NumPy arrays, a PatchData or a lattice cannot be distributed: "
-    "each rank computes all of them. Keep the arrays in a data handling, or run without --mpi"
+    "under MPI, kernels on bare NumPy arrays cannot be distributed: each rank computes all of "
+    "them. Keep the arrays in a data handling or a new PatchData, or run without --mpi"
 )
 
 
 class HelpersOnly:
-    """Refuses a trace that ends with no data handling. Until then, its calls may be set-up."""
+    """Refuses a trace that ends with no container. Until then, its calls may be set-up."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._buffers = recorder.buffers

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -57,16 +57,18 @@ def refresh_call(recorder: Recorder, target: Operand, site: ops.Site | None) -> 
 
 def pass_on(table: ArrayTable, target: Operand, copies: tuple[Copy, ...]) -> None:
     """Send what boundary kernels have written to the other ranks that hold those cells."""
+    table.submit((pass_on, target, copies), partial(passing_on_call, table, target, copies))
 
-    def make() -> Call:
-        memory = table.recorder.buffers.memory(target)
-        assert memory
-        op = ops.Exchange(
-            target, copies, memory.buffer.itemsize, inserted=ops.Inserted.FROM_BOUNDARY
-        )
-        return table.call(op, None, _stock(copies))
 
-    table.submit((pass_on, target, copies), make)
+def passing_on_call(table: ArrayTable, target: Operand, copies: tuple[Copy, ...]) -> Call:
+    memory = table.recorder.buffers.memory(target)
+    assert memory
+    op = ops.Exchange(target, copies, memory.buffer.itemsize, inserted=ops.Inserted.FROM_BOUNDARY)
+    return exchange_call(table, op)
+
+
+def exchange_call(table: ArrayTable, op: ops.Exchange) -> Call:
+    return table.call(op, None, _stock(op.copies))
 
 
 def differing(memories: Sequence[BufferMemory], what: str) -> list[BufferMemory]:

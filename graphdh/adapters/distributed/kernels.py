@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -67,6 +67,16 @@ class Sweep(NamedTuple):
     """Of borrowed cells, that it computes as their owners do."""
 
 
+class RankPart(Protocol):
+    """This rank's part of a kernel call."""
+
+    @property
+    def sweep(self) -> Sweep | None: ...
+    @property
+    def collective(self) -> bool: ...
+    def run_together(self, invoke: Callable[..., None], keywords: Mapping[str, object]) -> None: ...
+
+
 class LocalKernel:
     """Call it as the serial kernel would be called, with this rank's arrays."""
 
@@ -123,15 +133,7 @@ class LocalKernel:
                     self._refuse(f"updates {clash.write.field!r} in place, cell after cell")
 
     def run_together(self, invoke: Callable[..., None], keywords: Mapping[str, object]) -> None:
-        results = [(_first_value(keywords[name]), how) for name, how in self._reductions.items()]
-        for result, how in results:
-            if RANK and how in _NEUTRAL:  # the value from before the call counts once
-                set_values(result, np.full(1, _NEUTRAL[how], result.dtype))
-        invoke(**keywords)
-        for result, how in results:
-            value = on_host(result).copy()
-            together("a reduction").Allreduce(MPI.IN_PLACE, value, _OPERATORS[how])
-            set_values(result, value)
+        reduce_together(invoke, keywords, self._reductions)
         written = self._to_owners.items()
         Messages((_held(keywords[name]), copies) for name, copies in written).deliver()
 
@@ -217,6 +219,8 @@ class LocalKernel:
 
     def _require_array(self, field: Field, passed: Passed) -> None:
         buffer, name, axes = passed.buffer, field.name, field.spatial_dimensions
+        if buffer.block and buffer.patch:
+            self._refuse(f"is given {name!r} from a PatchData. Pass a copy, from data.asnumpy")
         if buffer.block and passed.window:
             self._refuse(f"is given a view of {name!r}. Pass the whole array")
         if (
@@ -252,7 +256,7 @@ class Invocation(RankKernel):
     """A local kernel, and the function that calls it."""
 
     def __init__(
-        self, local: LocalKernel, invoke: Callable[..., None], for_serial_script: bool
+        self, local: RankPart, invoke: Callable[..., None], for_serial_script: bool
     ) -> None:
         self.local, self._invoke, self.collective = local, invoke, local.collective
         self.for_serial_script = for_serial_script
@@ -275,6 +279,21 @@ def executable(
     resolved = {name: replace(each, operand=each.buffer) for name, each in passed.items()}
     local.require_independent_cells(partial(lower_launch, kernel, None, resolved, {}))
     return kernel, Invocation(local, invoke, for_serial_script)
+
+
+def reduce_together(
+    invoke: Callable[..., None], keywords: Mapping[str, object], reductions: Mapping[str, str]
+) -> None:
+    """Call a local kernel, and combine the ranks' results by the operators in `reductions`."""
+    results = [(_first_value(keywords[name]), how) for name, how in reductions.items()]
+    for result, how in results:
+        if RANK and how in _NEUTRAL:  # the value from before the call counts once
+            set_values(result, np.full(1, _NEUTRAL[how], result.dtype))
+    invoke(**keywords)
+    for result, how in results:
+        value = on_host(result).copy()
+        together("a reduction").Allreduce(MPI.IN_PLACE, value, _OPERATORS[how])
+        set_values(result, value)
 
 
 def _first_value(array: object) -> Array:

@@ -26,9 +26,11 @@ from graphdh.adapters.scope import Scope
 from graphdh.arrays import Array
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Origin, Side
-from graphdh.mpi.arrays import GlobalArray
-from graphdh.mpi.decomposition import NotDistributable
+from graphdh.mpi.arrays import GlobalArray, local_array
+from graphdh.mpi.decomposition import NotDistributable, require_thickness
+from graphdh.recording.call import Scalars
 from graphdh.recording.movement import GhostExchange
+from graphdh.recording.recorder import Recorder
 
 _TABLES: WeakSet[BlockTable] = WeakSet()
 
@@ -43,9 +45,8 @@ class BlockTable(HandlingTable):
         _TABLES.add(self)
         self._is_serial = handling._stock_class is not None
         """Whether the script asked for a serial handling."""
-        if not isinstance(backlog := self.recorder.distribution, Backlog):
-            self.recorder.distribute(backlog := Backlog(self.recorder))
-        self.backlog, self.borrowing = backlog, backlog.borrowing
+        self.backlog = backlog_of(self.recorder)
+        self.borrowing = self.backlog.borrowing
         self._request_number = REQUESTS.add(self)
 
     def ask_for_fresh_cells(self, side: Side) -> None:
@@ -69,22 +70,21 @@ class BlockTable(HandlingTable):
                 f"Copy the values: dh.cpu_arrays[{name!r}][...] = values"
             )
         buffer, block = super().describe(buffer), self.block
-        for axis in block.split:
-            if (thinnest := block.domain[axis] // block.grid[axis]) < buffer.ghost_layers:
-                raise NotDistributable(
-                    f"too many ranks: {name!r} has {buffer.ghost_layers} ghost layers, and "
-                    f"a block is only {thinnest} thick. Use fewer ranks"
-                )
+        require_thickness(block, name, buffer.ghost_layers)
         return replace(buffer, block=block)
 
     def unwrapped(self, keywords: dict[str, object]) -> dict[str, object]:
-        return {name: _local(value) for name, value in keywords.items()}
+        return {name: local_array(value) for name, value in keywords.items()}
 
     def executable(
-        self, wrapper: KernelWrapper, passed: Mapping[str, Passed], given: Mapping[str, Array]
+        self,
+        wrapper: KernelWrapper,
+        passed: Mapping[str, Passed],
+        given: Mapping[str, Array],
+        fixed: Scalars,
     ) -> tuple[StockKernel, Callable[..., None]]:
         if not any(each.buffer.block for each in passed.values()):
-            return super().executable(wrapper, passed, given)
+            return super().executable(wrapper, passed, given, fixed)
         for name in compiled(wrapper).index_lists:
             if self.block.split and not self._is_boundary_list(given.get(name)):
                 raise NotDistributable(
@@ -99,6 +99,13 @@ class BlockTable(HandlingTable):
     def _is_boundary_list(self, entries: Array | None) -> bool:
         data = (each for side in self._custom_data for each in side.values())
         return any(entries is listed for each in data for _, listed in index_lists(each))
+
+
+def backlog_of(recorder: Recorder) -> Backlog:
+    """All of a recorder's distributed containers share one."""
+    if not isinstance(backlog := recorder.distribution, Backlog):
+        recorder.distribute(backlog := Backlog(recorder))
+    return backlog
 
 
 def compile_for_blocks(wrapper: KernelWrapper) -> None:
@@ -126,10 +133,6 @@ class BlockMapping(ArrayMapping):
         return cast("Array", GlobalArray(name, local, table.block, layers))
 
     def __setitem__(self, name: str, array: Array | None) -> None:
-        super().__setitem__(name, cast("Array | None", _local(array)))
+        super().__setitem__(name, cast("Array | None", local_array(array)))
 
     __setattr__ = __setitem__
-
-
-def _local(value: object) -> object:
-    return value.held() if isinstance(value, GlobalArray) else value

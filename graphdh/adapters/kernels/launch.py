@@ -85,14 +85,17 @@ def lower_launch(
 
 
 def periodic_copies(
-    kernel: StockKernel, passed: Mapping[str, Passed], scalars: Mapping[str, int | float]
+    kernel: StockKernel,
+    passed: Mapping[str, Passed],
+    scalars: Mapping[str, int | float],
+    any_shift: bool = False,
 ) -> Mapping[str, tuple[Copy, ...]] | None:
     """If all that the call does is copy cells by the domain's length: the copies, for each field.
 
     An `Exchange` of each field, in any order, then has the same effect as the call. The arguments
-    are as for `lower_launch`, and it never raises.
+    are as for `lower_launch`, and it never raises. With `any_shift`, other distances count too.
     """
-    return _analysis(kernel, scalars).copies(passed, scalars)
+    return _analysis(kernel, scalars).copies(passed, scalars, any_shift)
 
 
 def shaping_scalars(kernel: StockKernel) -> frozenset[str]:
@@ -188,7 +191,7 @@ class _Analysis:
         return found
 
     def copies(
-        self, passed: Mapping[str, Passed], scalars: Mapping[str, int | float]
+        self, passed: Mapping[str, Passed], scalars: Mapping[str, int | float], any_shift: bool
     ) -> Mapping[str, tuple[Copy, ...]] | None:
         if not (self._stencil and only_copies(self._stencil)):
             return None
@@ -198,12 +201,12 @@ class _Analysis:
             return None
         steering = {name: scalars[name] for name in sorted(self.shaping) if name in scalars}
         layouts = ((b.shape, b.value_shape, b.strides, b.margins) for b in buffers.values())
-        if (key := (*steering.items(), *layouts)) not in self._copies:
+        if (key := (any_shift, *steering.items(), *layouts)) not in self._copies:
             if len(self._copies) >= _KEPT_FOOTPRINTS:
                 self._copies.clear()
             self._copies[key] = None
             with suppress(Exception):  # It then stays a kernel call, whose footprint says why.
-                self._copies[key] = copies_by_period(self._stencil, buffers, steering)
+                self._copies[key] = copies_by_period(self._stencil, buffers, steering, any_shift)
         return self._copies[key]
 
     def _work_out(

@@ -31,6 +31,7 @@ from graphdh.adapters.kernels.capture import capture_of
 from graphdh.adapters.kernels.compiler import note_compiler
 from graphdh.adapters.kernels.footprint.stencil import Stencil
 from graphdh.adapters.patches import Patch
+from graphdh.arrays import Array
 from graphdh.ir.block import Block
 from graphdh.ir.body.expressions import Counter, Extent, Place
 from graphdh.ir.body.statements import Part
@@ -45,6 +46,8 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     serial_shape: tuple[int, ...]
     distributed: bool
+    layers: int = 0
+    """For a field of `ps.grids`: the ghost layers to take off. Its shapes are without them."""
 
 
 @dataclass(frozen=True)
@@ -120,13 +123,39 @@ def regenerate(kernel: Kernel, placement: Placement) -> Localized:
     return Localized(local, driver.loops, reductions)
 
 
+class _OnBlock:
+    """A field of `ps.grids`, on an array that has so many ghost layers at every side."""
+
+    def __init__(self, field: Field, layers: int) -> None:
+        self._key = field, layers
+        self.name, self.dtype, self.layout = field.name, field.dtype, field.layout
+        self.grid, self.timestep_symbol = field.grid, getattr(field, "timestep_symbol", None)
+        self.get_buffer_spec = field.get_buffer_spec
+        self.get_iteration_limits = field.get_iteration_limits
+        self._inner = (slice(layers, -layers),) * field.get_iteration_limits().rank
+
+    def view_ndarray(self, array: Array) -> Array:
+        inner: Array = array[self._inner]
+        return inner
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _OnBlock) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __str__(self) -> str:
+        """pystencils sorts fields by this."""
+        return str(self._key[0])
+
+
 class _Rewriting:
     """Has a kernel parsed with the serial shapes and the block's strides, and then moves it."""
 
     def __init__(self, context: KernelCreationContext, placement: Placement) -> None:
         self._context, self._placement = context, placement
         self._sizes: dict[str, int] = {}
-        self.moved = False
+        self.moved = self._on_patch = False
         add, get, find = context.add_field, context.get_buffer, context.find_field
         context.add_field = lambda field, *rest, **more: add(self._serial(field), *rest, **more)
         context.get_buffer = lambda field: get(self._serial(field))
@@ -135,12 +164,17 @@ class _Rewriting:
     def _serial(self, field: Field) -> Field:
         if (layout := self._placement.layouts.get(field.name)) is None:
             return field
-        pairs = zip(field.shape, layout.serial_shape, strict=False)
+        is_legacy = isinstance(field, Field)
+        shape = field.shape if is_legacy else field.get_iteration_limits().bounds
+        pairs = zip(shape, layout.serial_shape, strict=False)
         self._sizes |= {size.name: value for size, value in pairs if hasattr(size, "name")}
+        if not is_legacy:
+            self.moved = self._on_patch = True
+            return field if isinstance(field, _OnBlock) else _OnBlock(field, layout.layers)
         return _laid_out(field, field.field_type, layout.serial_shape, layout.strides)
 
     def _local(self, field: Field) -> Field:
-        if (layout := self._placement.layouts.get(field.name)) is None:
+        if (layout := self._placement.layouts.get(field.name)) is None or type(field) is _OnBlock:
             return field
         # pystencils wants all generic fields of a call to have one shape.
         kind = field.field_type if layout.distributed else FieldType.CUSTOM
@@ -170,6 +204,11 @@ class _Rewriting:
         """Into a distributed array. Along a cut axis, the visited cell's counter stays as it is."""
         if axis not in self._placement.block.split:
             return self.shifted(index)
+        if self._on_patch:
+            # SymPy has ordered these sums. The caller knows that each is a counter plus a constant.
+            if _symbols(index) <= {DEFAULTS.spatial_counter_names[axis]}:
+                return index
+            return self.shifted(index) - self._number(self._placement.block.offset[axis])
         match index:
             case ex.PsAdd(ex.PsSymbolExpr(symbol) as counter, distance):
                 if symbol.name == DEFAULTS.spatial_counter_names[axis]:
@@ -217,6 +256,11 @@ class _Rewriting:
 
     def _number(self, value: int) -> ex.PsExpression:
         return ex.PsExpression.make(PsConstant(value, self._context.index_dtype))
+
+
+def _symbols(node: PsAstNode) -> set[str]:
+    own = {node.symbol.name} if isinstance(node, ex.PsSymbolExpr) else set()
+    return own.union(*map(_symbols, node.children))
 
 
 def _constant(expression: ex.PsExpression) -> int | None:

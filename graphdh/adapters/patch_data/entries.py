@@ -88,6 +88,7 @@ class Entries(MutableMapping[object, object]):
 
     def _store(self, entry: Entry, value: object) -> None:
         table, key, before, name = self.table, entry.key, entry.array, None
+        value = table.stored(value)
         if entry.label and is_array(value):
             name = table.name_for(key, entry.label, value)
             if key is self._allocating and not before:

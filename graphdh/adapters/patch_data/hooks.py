@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial, wraps
+from weakref import finalize
 
 from pystencils.flow import Operator
 from pystencils.grids import PatchData
@@ -11,21 +12,19 @@ from pystencils.grids import PatchData
 from graphdh.adapters.patch_data.advance import ADVANCE, advance_class
 from graphdh.adapters.patch_data.entries import Entries, entries_of
 from graphdh.adapters.patch_data.operators import recording_operator
-from graphdh.adapters.patch_data.table import PatchTable
-from graphdh.adapters.patches import Patch
-from graphdh.adapters.scope import OPEN
-from graphdh.ir.ops import Effect, HostCall
-from graphdh.recording import movement
+from graphdh.adapters.patch_data.table import PatchTable, starts_at_zero
+from graphdh.adapters.patches import Patch, PatchSet
+from graphdh.adapters.scope import OPEN, Scope
 from graphdh.recording.gates.shortcuts import Conditions, allow_gate
 from graphdh.recording.watching.callables import uses_no_held_array
 from graphdh.recording.watching.watcher import WATCHER
 
 
-def patch_data_patches() -> Iterator[Patch]:
+def _patches() -> Iterator[Patch]:
     loss = "its arrays are recorded as bare arrays"
     yield Patch(PatchData, "__init__", _adopting, loss, needs=("_data",))
     for name, wrap in (
-        ("add_field", partial(_allocating, _starts_at_zero)),
+        ("add_field", partial(_allocating, starts_at_zero)),
         ("add_reduction", partial(_allocating, lambda _: True)),
         ("swap", _swapping),
         ("asnumpy", _copying),
@@ -39,22 +38,30 @@ def _adopting(stock: Callable[..., None]) -> Callable[..., None]:
     @wraps(stock)
     def initialize(data: PatchData, /, *arguments: object, **keywords: Iterable[object]) -> None:
         # A script's own patch over this one can keep it in after the last trace has ended.
-        # Under MPI it stays stock's, and the rules for bare arrays say whether its kernels may run.
-        adopts = OPEN and not OPEN[-1].distributes
+        adopts = bool(OPEN)
         fields = keywords.pop("fields", ()) if adopts else ()
         stock(data, *arguments, **keywords)
         if adopts:
-            data._data = Entries(PatchTable(OPEN[-1].recorder, data.dimensionality), data._data)
+            data._data = Entries(_table_for(data, OPEN[-1]), data._data)
         for field in fields:
             data.add_field(field)
 
     return initialize
 
 
-def _starts_at_zero(field: object) -> bool:
-    """A field class of the script's own may fill its new array, or keep it."""
-    module = getattr(getattr(field, "create_ndarray", None), "__module__", None) or ""
-    return module.startswith(("pystencils.", "lbmpy."))
+def _table_for(data: PatchData, scope: Scope) -> PatchTable:
+    if scope.distributes:
+        # These start MPI.
+        from graphdh.adapters.patch_data.block_table import BlockPatchTable
+        from graphdh.mpi.world import SIZE
+
+        if SIZE > 1:
+            table = BlockPatchTable(scope.recorder, data)
+            # Stock's methods cannot work on a block, so the patches stay in beyond the trace.
+            PATCH_DATA.acquire()
+            finalize(table, PATCH_DATA.release).atexit = False
+            return table
+    return PatchTable(scope.recorder, data.dimensionality)
 
 
 def _allocating(
@@ -67,7 +74,7 @@ def _allocating(
         if entries is None or not is_new(key):
             stock(data, *arguments, **keywords)
             return
-        with entries.allocating(key):
+        with entries.allocating(key), entries.table.adding(data):
             stock(data, *arguments, **keywords)
         if OPEN and advance_class():
             OPEN[-1].hooks.hold(ADVANCE)
@@ -91,7 +98,7 @@ def _swapping(stock: Callable[..., None]) -> Callable[..., None]:
                 return
             first, second = one and one.array, other and other.array
             if first and second and first.side is second.side:
-                movement.swap(table, subject, first.array, second.array, first.side)
+                table.swap(subject, first, second)
             else:
                 stock(data, k0, k1)
 
@@ -109,8 +116,9 @@ def _copying(stock: Callable[..., object]) -> Callable[..., object]:
             entry = entries.find(key)
             if not (name := entry and entry.array):
                 return stock(data, key)
-            cells = table.names[name.side][name.array].buffer.cells
-            call = table.call(HostCall("asnumpy", (Effect.exact(name, cells),)))
-            return table.recorder.perform(call, partial(table.directly, stock, data, key))
+            return table.as_numpy(name, partial(stock, data, key))
 
     return asnumpy
+
+
+PATCH_DATA = PatchSet(_patches)

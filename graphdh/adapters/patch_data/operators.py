@@ -67,7 +67,7 @@ def recording_operator(stock: Callable[..., None]) -> Callable[..., None]:
         if operator._func is None:
             operator.compile_code()
         first = entries_of(containers[0]) if containers else None
-        if first is not None and first.table.recorder.is_recording:
+        if first is not None and (first.table.recorder.is_recording or first.table.is_distributed):
             with first.table.lock:
                 if arguments := _arguments(first.table, operator._func, containers, keywords):
                     arguments.submit(first.table, keywords)
@@ -82,7 +82,7 @@ def _conditions(
     operator: Operator, *containers: PatchData, **keywords: object
 ) -> Conditions | None:
     first = entries_of(containers[0]) if containers else None
-    if first is None:
+    if first is None or first.table.is_distributed:  # On ranks, one call may be several ops.
         return None
     arguments = _arguments(first.table, operator._func, containers, keywords)
     scalars = arguments.watched() if arguments else None

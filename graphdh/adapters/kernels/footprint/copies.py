@@ -39,9 +39,15 @@ def only_copies(stencil: Stencil) -> bool:
 
 
 def copies_by_period(
-    stencil: Stencil, buffers: Mapping[str, Buffer], scalars: Mapping[str, int | float]
+    stencil: Stencil,
+    buffers: Mapping[str, Buffer],
+    scalars: Mapping[str, int | float],
+    any_shift: bool = False,
 ) -> dict[str, tuple[Copy, ...]] | None:
-    """For a kernel that `only_copies`, the copies within each field, if they are an exchange."""
+    """For a kernel that `only_copies`, the copies within each field, if they are an exchange.
+
+    With `any_shift`, they need not be by the domain's length.
+    """
     seen = {name: seen_window(b, None, stencil.fields.get(name)) for name, b in buffers.items()}
     shapes = {name: w.shape if (w := seen[name]) else b.shape for name, b in buffers.items()}
     grid = Grid(stencil.touches.loops, shapes, scalars, {})
@@ -58,7 +64,7 @@ def copies_by_period(
         moved: dict[tuple[int, ...], Region] = {}
         for shift, cells in _moves(stencil, grid, name, buffer):
             by_period = (abs(by) in (0, n) for by, n in zip(shift, (0, *periods), strict=False))
-            if cells is None or not (any(shift) and all(by_period)):
+            if cells is None or not (any(shift) and (any_shift or all(by_period))):
                 return None
             moved[shift] = moved.get(shift, EMPTY) | cells.shifted(origin)
         copies = tuple(Copy(to.shifted([-n for n in by]), to) for by, to in sorted(moved.items()))

@@ -8,7 +8,7 @@ from pystencils.grids import patch_data
 from support.patches import PATCH, diffusion, rate, u, v
 
 import graphdh
-from graphdh.adapters import adoption
+from graphdh.adapters.patch_data import hooks
 
 
 def test_patch_data_that_keeps_its_arrays_elsewhere_runs_as_on_stock(monkeypatch):
@@ -16,7 +16,7 @@ def test_patch_data_that_keeps_its_arrays_elsewhere_runs_as_on_stock(monkeypatch
     changed = {"__name__": patch_data.__name__, "__package__": patch_data.__package__}
     exec(compile(source, patch_data.__file__, "exec"), changed)
     monkeypatch.setattr("graphdh.adapters.patch_data.hooks.PatchData", changed["PatchData"])
-    monkeypatch.setattr(adoption._ADOPTION, "missing", {})
+    monkeypatch.setattr(hooks.PATCH_DATA, "missing", {})
 
     def run():
         data = changed["PatchData"](PATCH, {rate: 0.1}, fields=[u, v])
