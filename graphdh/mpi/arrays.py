@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import zip_longest
 from operator import index as integer
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
-from graphdh.arrays import Array, HostArray, base_of, on_host
+from graphdh.arrays import Array, HostArray, base_of, on_host, set_values
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Margins
 from graphdh.mpi.decomposition import NotDistributable
@@ -72,7 +73,12 @@ class GlobalArray(NDArrayOperatorsMixin):
         else:
             whole = self._gathered().copy()
             whole[_plain(index)] = _plain(value)
-            self[...] = whole
+            self._set(whole)
+
+    def _set(self, values: HostArray) -> None:
+        """From an array on the host, wherever this one is."""
+        if (mine := self._mine()).size:
+            set_values(mine, np.asarray(self._part_of(values)))
 
     def fill(self, value: complex) -> None:
         self._mine().fill(value)
@@ -108,6 +114,8 @@ class GlobalArray(NDArrayOperatorsMixin):
         return self._gathered().astype(dtype or self.dtype, copy=bool(copy))
 
     def __getattr__(self, name: str) -> object:
+        if name in ("get", "set") and not isinstance(self._local, np.ndarray):  # CuPy's
+            return self._set if name == "set" else partial(np.array, self)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
         return getattr(self._gathered(), name)
