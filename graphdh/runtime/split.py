@@ -125,7 +125,8 @@ class Split:
         if self._whole:
             return self._whole.is_native(op)
         stretch = Stretch(self._plan, (op,))
-        return not self._plan.communicates(op) and bool(self._first(self._compiling, stretch))
+        is_message = op.has_peers or self._plan.communicates(op)
+        return not is_message and bool(self._first(self._compiling, stretch))
 
     def _native_calls(self, body: Iterable[Node]) -> int:
         return sum(n for op, n in walk(body) if _calls_kernel(op) and self._is_native(op))
