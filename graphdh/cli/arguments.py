@@ -43,7 +43,7 @@ def command_parser() -> _Parser:
     run = command("run", "run", "run a script and record its data handling", usage)
     _add_run_flags(run)
     run.add_argument(
-        "--mpi", action="store_true", help="distribute every data handling over the MPI ranks"
+        "--mpi", action="store_true", help="distribute data handlings and PatchData over MPI ranks"
     )
     run.add_argument(
         "--as-serial",

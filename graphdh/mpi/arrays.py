@@ -35,16 +35,16 @@ class GlobalArray(NDArrayOperatorsMixin):
         local: Array,
         block: Block,
         layers: int,
-        padding: Margins = (),
+        added_layers: Margins = (),
         axes: Axes | None = None,
     ) -> None:
-        """`padding` is that of the buffer. `axes` select a view, and count the padding too."""
+        """The script does not see the `added_layers`. `axes` select a view, and count them too."""
         self._name, self._local, self._block, self._layers = name, local, block, layers
-        self._padding = padding
+        self._added_layers = added_layers
         spare = [whole - mine for whole, mine in zip(block.domain, block.shape, strict=True)]
         spare += [0] * (len(local.shape) - len(spare))
         self._all = tuple(range(n + more) for n, more in zip(local.shape, spare, strict=True))
-        ends = zip_longest(self._all, padding, fillvalue=(0, 0))
+        ends = zip_longest(self._all, added_layers, fillvalue=(0, 0))
         self._serial = tuple(range(below, len(axis) - above) for axis, (below, above) in ends)
         self._axes = self._serial if axes is None else axes
         self.shape = tuple(len(axis) for axis in self._axes if isinstance(axis, range))
@@ -150,7 +150,7 @@ class GlobalArray(NDArrayOperatorsMixin):
         parts[gap:gap] = [slice(None)] * (self.ndim - len(parts))
         each = iter(part if isinstance(part, slice) else integer(part) for part in parts)
         axes = (axis[next(each)] if isinstance(axis, range) else axis for axis in self._axes)
-        whole = self._name, self._local, self._block, self._layers, self._padding
+        whole = self._name, self._local, self._block, self._layers, self._added_layers
         return GlobalArray(*whole, tuple(axes))
 
     def _shares(self, owned: bool = False) -> list[tuple[range, range, range]]:

@@ -47,8 +47,8 @@ def non_finite(events: Sequence[Event], history: History) -> Iterator[Candidate]
 
 def _finding(origin: NonFinite, event: Event, use: Use) -> Finding:
     offset = use.buffer.block.offset if use.buffer.block else ()  # to the serial array's index
-    unpadded = (-below for below, _ in use.buffer.padding)
-    index = map(sum, zip_longest(origin.cell, offset, unpadded, fillvalue=0))
+    hidden = (-below for below, _ in use.buffer.added_layers)
+    index = map(sum, zip_longest(origin.cell, offset, hidden, fillvalue=0))
     cell = f"{use.array}[{', '.join(map(str, index))}]"
     others = f", and so are {counted(origin.cells - 1, 'other value')}" * (origin.cells > 1)
     when = " in its first call" * (not origin.earlier_calls)  # else the next line says which

@@ -83,7 +83,7 @@ def block_call(
         *fixed.items(),
         *(buffers.index(each.buffer) for each in passed.values()),  # which are one array
         *(
-            (p.window, p.buffer.block, p.buffer.padding, geometry(p.buffer))
+            (p.window, p.buffer.block, p.buffer.added_layers, geometry(p.buffer))
             for p in passed.values()
         ),
     )
@@ -107,7 +107,8 @@ class BlockCall:
         self._block = next(each.block for each in self._buffers.values() if each.block)
         serial = {name: _as_in_serial(each) for name, each in passed.items()}
         self._require_fields(kernel, serial)
-        self._launch = launch = lower_launch(kernel, self.name, serial, fixed)
+        self._launch = launch = lower_launch(kernel, compiled(wrapper).name, serial, fixed)
+        self.name = launch.kernel.name
         self._visited = launch.counters or tuple(range(-_FAR, _FAR) for _ in self._block.domain)
         self._accesses = [each for each in launch.kernel.stencil if each.field in self._buffers]
         self._require_known()
@@ -149,7 +150,7 @@ class BlockCall:
             jit = compiler_of(wrapper).jit
             if not (jit and localize.can_regenerate(wrapper.kernel)):
                 self._refuse(
-                    "was generated outside the trace. Call its clear(), or create it there"
+                    "was generated outside the trace. Create it there, or call its clear() there"
                 )
 
             def window(axis: int, *_: int | None) -> range | None:
@@ -168,10 +169,12 @@ class BlockCall:
 
     def _copying(self, field: str, serial: tuple[Copy, ...], periodic: bool) -> Copying:
         buffer = self._buffers[field]
-        padded = [Copy(_padded(buffer, c.source), _padded(buffer, c.destination)) for c in serial]
+        moved = [
+            Copy(_with_added(buffer, c.source), _with_added(buffer, c.destination)) for c in serial
+        ]
         axes = {axis for copy in serial for axis, step in enumerate(copy.offset[1:]) if step}
         wraps = tuple(sorted(axes)) if periodic else ()
-        return Copying(field, routes.exchange_copies(buffer, padded), wraps)
+        return Copying(field, routes.exchange_copies(buffer, moved), wraps)
 
     def _plan_exchanges(self, taken: Iterable[str]) -> None:
         reads, stale = {}, []
@@ -201,7 +204,7 @@ class BlockCall:
             if cells and a.write and a.field == field
         )
         effect = next(each.effect for each in self._launch.arguments if each.field == field)
-        return written & _padded(buffer, effect.may_write)
+        return written & _with_added(buffer, effect.may_write)
 
     def _beyond_cuts(self, accesses: list[Access]) -> int:
         """How far these reach past a cut, on any rank. Negative if they stay clear of all."""
@@ -281,17 +284,17 @@ def _owned(block: Block) -> Box:
     return block.box(0, _FAR, 0)
 
 
-def _padded(buffer: Buffer, cells: Region) -> Region:
-    """From the serial array's coordinates to those that count the padding too."""
-    return cells.shifted([below for below, _ in buffer.padding]) if buffer.padding else cells
+def _with_added(buffer: Buffer, cells: Region) -> Region:
+    """From the serial array's coordinates to those that count the added layers too."""
+    return cells.shifted([below for below, _ in buffer.added_layers])
 
 
 def _as_in_serial(passed: Passed) -> Passed:
     """With the buffer of a serial run for its operand. Its strides make no difference."""
     buffer = passed.buffer
     if buffer.block:
-        padding = buffer.padding or ((0, 0),) * len(buffer.shape)
-        margins = tuple((buffer.ghost_layers - a, buffer.ghost_layers - b) for a, b in padding)
+        added = buffer.added_layers or ((0, 0),) * len(buffer.shape)
+        margins = tuple((buffer.ghost_layers - a, buffer.ghost_layers - b) for a, b in added)
         shape = tuple(n + sum(ends) for n, ends in zip(buffer.block.domain, margins, strict=True))
         axes = shape + buffer.value_shape
         buffer = replace(
@@ -301,6 +304,6 @@ def _as_in_serial(passed: Passed) -> Passed:
             ghost_layers=0,
             uneven_layers=margins,
             block=None,
-            padding=(),
+            added_layers=(),
         )
     return replace(passed, operand=buffer, buffer=buffer)

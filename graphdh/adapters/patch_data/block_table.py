@@ -1,11 +1,11 @@
 """One rank's arrays of a `PatchData` under MPI. Importing this starts MPI.
 
 A field may have no ghost layers, or like a lattice have them at one side only. A block needs room
-for its neighbours' cells all the same. So its array is *padded* to the same number of layers at
-every side, one at least, and is then like a data handling's. The script never sees the padding:
+for its neighbours' cells all the same. So layers are added to its array until it has as many at
+every side, one at least, and is then like a data handling's. The script never sees those:
 
     the serial lattice        0 1 2 3 4 5 g
-    rank 0                  p 0 1 2 3               p: padding, g: the lattice's own halo
+    rank 0                  + 0 1 2 3               +: an added layer, g: the lattice's own halo
     rank 1                        2 3 4 5 g
 """
 
@@ -51,7 +51,7 @@ class _Cut(NamedTuple):
 
     block: Block
     layers: int
-    padding: Margins
+    added_layers: Margins
 
 
 class BlockPatchTable(PatchTable):
@@ -97,8 +97,8 @@ class BlockPatchTable(PatchTable):
         block = decompose(self._domains[field.grid.placement.name], (), SIZE, 1).of_rank(RANK)
         layers = max(1, *map(max, small.margins))
         require_thickness(block, name.array, layers)
-        padding = tuple((layers - below, layers - above) for below, above in small.margins)
-        self._cuts[name.array] = _Cut(block, layers, padding if any(map(any, padding)) else ())
+        added = tuple((layers - below, layers - above) for below, above in small.margins)
+        self._cuts[name.array] = _Cut(block, layers, added if any(map(any, added)) else ())
         shape = (*(length + 2 * layers for length in block.shape), *small.value_shape)
         order = sorted(range(len(shape)), key=lambda axis: -specimen.strides[axis])
         zeros = self._zeros([shape[axis] for axis in order], specimen.dtype)
@@ -115,14 +115,14 @@ class BlockPatchTable(PatchTable):
                 f"under MPI, the field {name!r} cannot be given an array of the script's or of "
                 f"another PatchData. Add the field, and copy the values: data[{name}][...] = values"
             )
-        block, layers, padding = self._cuts[name]
+        block, layers, added = self._cuts[name]
         return replace(
             buffer,
             shape=buffer.shape[:count],
             value_shape=buffer.shape[count:],
             ghost_layers=layers,
             block=block,
-            padding=padding,
+            added_layers=added,
             patch=True,
         )
 
@@ -130,7 +130,7 @@ class BlockPatchTable(PatchTable):
         local, buffer = super().get(array, side), self.names[side][array].buffer
         if self.is_direct or not buffer.block:
             return local
-        stand_in = GlobalArray(array, local, buffer.block, buffer.ghost_layers, buffer.padding)
+        stand_in = GlobalArray(array, local, buffer.block, buffer.ghost_layers, buffer.added_layers)
         return cast("Array", stand_in)
 
     def as_numpy(self, name: Name, stock: Callable[[], object]) -> object:
@@ -138,7 +138,7 @@ class BlockPatchTable(PatchTable):
         memory = self.names[name.side][name.array]
         if not (block := (buffer := memory.buffer).block):
             return super().as_numpy(name, stock)
-        layout = block, buffer.ghost_layers, buffer.padding
+        layout = block, buffer.ghost_layers, buffer.added_layers
         return super().as_numpy(
             name, lambda: np.array(GlobalArray(name.array, memory.array, *layout))
         )
@@ -156,7 +156,7 @@ class BlockPatchTable(PatchTable):
         super().swap(subject, first, second)
 
     def _require_alike(self, name: Name, buffer: Buffer) -> None:
-        cut = _Cut(buffer.block, buffer.ghost_layers, buffer.padding) if buffer.block else None
+        cut = _Cut(buffer.block, buffer.ghost_layers, buffer.added_layers) if buffer.block else None
         if self._cuts.get(name.array) != cut:
             raise NotDistributable(
                 f"under MPI, {name.array!r} cannot take the array of {buffer.array!r}: add both "
