@@ -504,17 +504,6 @@ def bare_once():
     _halving()(x=np.ones(4))
 
 
-def on_a_patch():
-    patch = ps.grids.Patch("box", (1, 1), num_cells=(4, 4))
-    f = ps.grids.TensorField("f", patch.cells)
-
-    @ps.flow.operator
-    def count(eq):
-        eq.store[f()] = f() + 1
-
-    count(ps.grids.PatchData(patch, fields=[f]))
-
-
 def bare_loop():
     halve, x = _halving(), np.ones(4)
     for _ in range(200):

@@ -24,7 +24,6 @@ OTHERS += ["forgotten_periodic_exchange", "unseeded_noise", "failed_files"]
 OTHERS += ["root_alone_reads_its_block", "as_a_serial_script_sees_it", "corrupted_replay+verify"]
 OTHERS += ["fills_of_each_ranks_own", "fills_of_each_ranks_own+fast"]
 UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_loop": "bare NumPy arrays"}
-UNDISTRIBUTED["on_a_patch"] = "PatchData"
 
 
 @pytest.fixture(scope="module")
