@@ -67,7 +67,7 @@ def lattice_across_its_wrap():
     ]
     data = PatchData(patch, fields=[f])
     _noise(data[f])
-    for _ in range(7):
+    for _ in range(21):
         for call in (collide, advance, wrap, *walls):
             call(data)
     return {"f": data.asnumpy(f)}

@@ -7,7 +7,7 @@ from support import mpi
 
 pytest.importorskip("lbmpy.lattice", reason="needs pystencils and lbmpy 2.1")
 
-AS_SERIAL = ["plate_on_vertices", "lattice_across_its_wrap"]
+AS_SERIAL = ["plate_on_vertices", "lattice_across_its_wrap+fast"]
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,12 @@ def test_every_rank_sees_the_serial_arrays_and_no_finding(results, name):
     for each in results[name]:
         mpi.assert_same(each["value"], expected)
         assert each["executed"]["messages"] > 0
-        assert each["errors"] == []
+        assert each["errors"] + each["fallbacks"] == []
+
+
+def test_a_plain_loop_on_a_lattice_runs_natively(results):
+    for each in results["lattice_across_its_wrap+fast"]:
+        assert each["executed"]["native_kernel_calls"] >= 4 * 16
 
 
 def test_a_forgotten_wrap_stays_the_same_mistake(results):
