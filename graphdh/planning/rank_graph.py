@@ -71,7 +71,11 @@ class RankGraph(StageGraph):
 
     @property
     def has_interior(self) -> bool:
-        """Whether work can be cut along each axis on which the block has neighbours."""
+        """Whether work can be cut along each axis with neighbours, and no copy leaps along one."""
+        for op in (stage.op for stage in self.stages if isinstance(stage.op, Exchange)):
+            axes, copies = _split(op.effects[0].buffer), (each for each in op.copies if each.source)
+            if any(copy.offset[1 + axis] for copy in copies for axis in axes):
+                return False
         buffers = {op.effects[0].buffer for op in self._exchanges()}
         return all(set(_split(each)) <= set(grid_of(each).cut_axes) for each in buffers)
 

@@ -61,9 +61,7 @@ def _replay(program: Program, replay: Replay | None, options: Options) -> Iterat
     for fallback in program.fallbacks:
         cost = f", for {counted(fallback.calls, 'call')}" if fallback.calls else ""
         yield f"fallback{_at(fallback.site)}{cost}: {fallback.reason}"
-    if 2 * native < calls and any(buffer.block for buffer in program.buffers):
-        yield "  under MPI only a TimeLoop or a dh.capture() is replayed, once its code is compiled"
-    elif 2 * native < calls and not program.fallbacks:
+    if 2 * native < calls and not program.fallbacks:
         yield f"  {_why_not_native(program, replay, replay.options if replay else options)}"
     if replay and replay.options.fast and not replay.options.verify:
         yield from payoff(replay)

@@ -116,10 +116,12 @@ def check(
     findings = {key: replace(f, ops=()) for rank in ranks[:0:-1] for key, f in rank.items()}
     findings |= ranks[0]
     findings |= _merged(unrecorded(program), ignore)
+    # That nothing reads a result, or that work is wasted, must be true of all ranks.
+    on_any_rank = {*ERRORS, *WARNINGS, "unseen"} - {"missing-swap"}
     kept = (
         finding
         for key, finding in findings.items()
-        if finding.code in (*ERRORS, *WARNINGS, "unseen") or all(key in rank for rank in ranks)
+        if finding.code in on_any_rank or all(key in rank for rank in ranks)
     )
     return Findings(sorted(kept, key=lambda f: (f.file or "", f.line or 0, f.array or "")))
 

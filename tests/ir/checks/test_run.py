@@ -127,6 +127,20 @@ def test_the_users_text_stays_text():
     assert """(['<b>"µ"'])""" in found[0].help
 
 
+def test_a_result_that_another_rank_reads_is_no_missing_swap():
+    u, v = host("u"), host("v")
+
+    def stepping(*readers):
+        loop = ops.Loop(9, (stencil("step", u, v), *readers))
+        return Program((*allocate(u, v), fill(u), loop, gather(u)))
+
+    def warnings(*programs):
+        return [f.code for f in check(replace(programs[0], ranks=programs[1:])).warnings]
+
+    assert warnings(stepping(), stepping()) == ["missing-swap"]
+    assert warnings(stepping(), stepping(gather(v))) == []
+
+
 def test_an_error_on_any_rank_counts_and_waste_only_on_all():
     idle = Program(tuple(allocate(host("a"))))
     assert [f.code for f in check(replace(idle, ranks=(idle,)), ["unseen"])] == ["unused-array"]
