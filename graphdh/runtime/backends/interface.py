@@ -127,6 +127,8 @@ class Run:
         """The best one that was found, if a back end tuned any."""
         self.device_launches = 0
         """The kernels, copies and graphs that have been issued to a device."""
+        self.at_finish: set[Action] = set()
+        """What `finish` is to call, once: a stretch may have left work running on a device."""
 
     def count_launches(self, count: int) -> None:
         self.device_launches += count
@@ -150,6 +152,8 @@ class Run:
     def finish(self, rounds: int, strategy: Strategy | None = None) -> None:
         """Whoever ran the open loop says how that went: after a stop, it ran fewer rounds."""
         self.rounds, self.strategy = rounds, strategy
+        while self.at_finish:
+            self.at_finish.pop()()
 
     def rewind(self) -> None:
         """Let `keywords` start again from the first execution."""
