@@ -1,8 +1,7 @@
-"""A whole plan, as the `cuda` back end runs it."""
+"""A whole plan, or a stretch between two messages, as the `cuda` back end runs it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,15 +12,14 @@ from graphdh.ir.buffer import Side
 from graphdh.ir.ops import Launch, Op
 from graphdh.ir.program import Fallback, walk
 from graphdh.planning.launches import DeviceOp
-from graphdh.planning.plan import Plan
+from graphdh.planning.messages import Message
 from graphdh.planning.stage import Stage
-from graphdh.planning.strategy import Strategy
 from graphdh.runtime.backends.cuda import self_check
 from graphdh.runtime.backends.cuda.compiler import Compilation, function
 from graphdh.runtime.backends.cuda.execution import Execution
 from graphdh.runtime.backends.cuda.graphs import Launchers
 from graphdh.runtime.backends.cuda.steps import Steps, is_compiled
-from graphdh.runtime.backends.interface import Action, Code, Faulty, Run, Unfit
+from graphdh.runtime.backends.interface import Action, Code, Faulty, Run, Stretch, Unfit
 from graphdh.runtime.libraries import BuildError
 from graphdh.runtime.resources import Resources
 
@@ -31,24 +29,16 @@ _BESIDE_A_GPU = (
 )
 
 
-@dataclass(frozen=True)
-class DeviceStrategy(Strategy):
-    graphs: bool = False
-    streams: int = 1
-
-    def __str__(self) -> str:
-        how = "as CUDA graphs" if self.graphs else "without a graph"
-        return f"on the GPU, {how}" + f", on {self.streams} streams" * (self.streams > 1)
-
-
 class CudaCode(Code):
-    def __init__(self, plan: Plan, launchers: Launchers, faults: list[str]) -> None:
+    def __init__(self, stretch: Stretch, launchers: Launchers, faults: list[str]) -> None:
         """`faults` has what any code of this back end has got wrong. One is enough to end it."""
-        self._plan, self._launchers, self._faults = plan, launchers, faults
+        self._body = body = [stage for stage in stretch.stages if not isinstance(stage, Message)]
+        self._is_whole, self._least_rounds = stretch.whole, stretch.plan.least_rounds
+        self._launchers, self._faults = launchers, faults
         self._maker = Steps()
-        self._steps = self._maker.of(plan.body)
+        self._steps = self._maker.of(body)
         self._kernels = sorted({(unit.name, unit.text) for unit in self._maker.units.values()})
-        ops = [op for op, _ in walk(plan.body)]
+        ops = [op for op, _ in walk(body)]
         compiled = list(filter(is_compiled, ops))
         self._types = {op.slot: _scalar_types(op) for op in compiled if op.slot is not None}
         self._buffers = {effect.buffer for op in compiled for effect in op.effects}
@@ -81,6 +71,9 @@ class CudaCode(Code):
             self._compilation.wait(seconds)
 
     def bind(self, run: Run) -> list[Action]:
+        if not self._is_whole and any(site.varies for site in run.sites):
+            # Each stretch would count a slot's rows apart.
+            raise Unfit("a scalar changes within a loop that sends messages; keep it constant")
         gpu = self._device(run.resources)
         if self._faults:
             raise Faulty(self._faults[0])
@@ -91,12 +84,8 @@ class CudaCode(Code):
                 self._check(gpu, run)
         except BuildError as error:
             raise Faulty(str(error)) from None
-        execution = Execution(gpu, run, self._launchers, self._types, self._plan.least_rounds)
-        return [partial(self._run, execution, run)]
-
-    def _run(self, execution: Execution, run: Run) -> None:
-        execution.run(self._steps)
-        run.strategy = DeviceStrategy(graphs=execution.has_graphs, streams=execution.streams)
+        execution = Execution(gpu, run, self._launchers, self._types, self._least_rounds)
+        return [partial(execution.run if self._is_whole else execution.start, self._steps)]
 
     def _device(self, resources: Resources) -> Gpu:
         """Raises `Unfit` unless one device has all the arrays, as they are described."""
@@ -113,12 +102,14 @@ class CudaCode(Code):
         return gpu
 
     def _check(self, gpu: Gpu, run: Run) -> None:
-        body = self_check.first_period(self._plan.body)
+        body = self_check.first_period(self._body)
 
         def natively(on_copies: Run) -> None:
             Execution(gpu, on_copies, Launchers(), self._types).run(self._maker.of(body))
 
-        if difference := self_check.difference(gpu, body, run, natively):
+        if difference := self_check.difference(
+            gpu, body, run, natively, has_parts=not self._is_whole
+        ):
             self._faults.append(
                 f"graphdh's GPU code gave other results than stock's kernels ({difference}); "
                 "please report this"

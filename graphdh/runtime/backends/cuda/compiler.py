@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from functools import lru_cache
+from threading import Lock
 
 from graphdh.gpu import Gpu
 from graphdh.runtime.backends.interface import CompilerThread
 from graphdh.runtime.libraries import BuildError
+
+_ONE_AT_A_TIME = Lock()
+"""The stretches of a plan have kernels in common, which would else be compiled once for each."""
 
 
 @lru_cache(maxsize=1024)
@@ -46,6 +50,7 @@ class Compilation:
     def _compile(self, gpu: Gpu, kernels: Collection[tuple[str, str]]) -> None:
         try:
             for name, text in kernels:
-                function(gpu, text, name)
+                with _ONE_AT_A_TIME:
+                    function(gpu, text, name)
         except Exception as error:
             self._failure = error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from graphdh.codegen.cpp.scalars import scalar_rows
 from graphdh.gpu import Gpu
 from graphdh.ir.ops import BaseOp, Op
 from graphdh.ir.totals import launches_of
+from graphdh.planning.strategy import Strategy
 from graphdh.runtime.backends.cuda.batch import Batch, Words
 from graphdh.runtime.backends.cuda.graphs import Launcher, Launchers
 from graphdh.runtime.backends.cuda.steps import HostLoop, Repeated, Step
@@ -20,6 +22,16 @@ from graphdh.runtime.backends.interface import Action, Run
 from graphdh.runtime.backends.stock import with_slot
 
 ScalarTypes = Mapping[int, dict[str, np.dtype[np.generic]]]
+
+
+@dataclass(frozen=True)
+class DeviceStrategy(Strategy):
+    graphs: bool = False
+    streams: int = 1
+
+    def __str__(self) -> str:
+        how = "as CUDA graphs" if self.graphs else "without a graph"
+        return f"on the GPU, {how}" + f", on {self.streams} streams" * (self.streams > 1)
 
 
 class Execution:
@@ -40,25 +52,31 @@ class Execution:
     def run(self, steps: Iterable[Step]) -> None:
         """Returns when the device is done."""
         self._run.rewind()
+        self._run.strategy = None
+        try:
+            self._begin(steps)
+        finally:
+            self._stock.clear()
+            self._finish()
+
+    def start(self, steps: Iterable[Step]) -> None:
+        """Returns when they are issued. The device is done with them when the run finishes."""
+        self._run.at_finish.add(self._finish)
+        self._begin(steps)
+
+    def _begin(self, steps: Iterable[Step]) -> None:
         self._done.clear()
         for slot, types in self._types.items():
             rows = scalar_rows(self._run.sites[slot], types)
             self._rows[slot] = np.frombuffer(rows, np.int64).reshape(-1, len(types))
-        try:
-            self._take(steps)
-        finally:
-            self._stock.clear()
-            self._gpu.wait()
+        self._take(steps)
 
-    @property
-    def has_graphs(self) -> bool:
-        return any(launcher.graph for launcher, _ in self._bound.values())
-
-    @property
-    def streams(self) -> int:
-        """Those that its graphs run on."""
-        graphs = (batch for batch, (launcher, _) in self._bound.items() if launcher.graph)
-        return len({0, *(group.stream for batch in graphs for group in batch.groups)})
+    def _finish(self) -> None:
+        self._gpu.wait()
+        graphs = [batch for batch, (launcher, _) in self._bound.items() if launcher.graph]
+        streams = {0, *(group.stream for batch in graphs for group in batch.groups)}
+        if graphs or not self._run.strategy:  # Of a run's stretches, one with graphs speaks for it.
+            self._run.strategy = DeviceStrategy(graphs=bool(graphs), streams=len(streams))
 
     def _take(self, steps: Iterable[Step]) -> None:
         for step in steps:

@@ -11,13 +11,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
 
-from graphdh.arrays import HostArray, copy_of, on_host
+from graphdh.arrays import HostArray, copy_of, on_host, set_values
 from graphdh.gpu import Gpu
 from graphdh.ir.buffer import Buffer
-from graphdh.ir.ops import Loop, Node
+from graphdh.ir.ops import Launch, Loop, Node
 from graphdh.ir.program import walk
+from graphdh.ir.region import EMPTY, Region
 from graphdh.runtime.backends.interface import Run, Unfit
-from graphdh.runtime.backends.stock import with_slot
+from graphdh.runtime.backends.stock import indices, with_slot
 from graphdh.runtime.cache import entry_name, readable_folders, writable_folder
 from graphdh.runtime.comparison import first_difference
 
@@ -53,15 +54,21 @@ def first_period(body: Iterable[Node]) -> tuple[Node, ...]:
 
 
 def difference(
-    gpu: Gpu, body: Sequence[Node], run: Run, natively: Callable[[Run], None]
+    gpu: Gpu, body: Sequence[Node], run: Run, natively: Callable[[Run], None], has_parts: bool
 ) -> str | None:
-    """The first cell in which `natively` and stock differ. Raises `Unfit` if memory runs out."""
+    """The first cell in which `natively` and stock differ. Raises `Unfit` if memory runs out.
+
+    With `has_parts`, a launch may stand for only some of its kernel's cells, such as the interior.
+    """
     ops = [op for op, _ in walk(body)]
     written = dict.fromkeys(e.buffer for op in ops for e in op.effects if e.may_write)
 
     def on_stock(on_copies: Run) -> None:
         for op in ops:
-            with_slot(op, on_copies)()
+            if has_parts and isinstance(op, Launch) and op.space:
+                _run_part(op, on_copies)
+            else:
+                with_slot(op, on_copies)()
 
     # The copies go back to the system, for other programs. CuPy's pool keeps each stream's free
     # blocks apart, and those of the script's streams may still be in use by a graph of its own.
@@ -81,6 +88,22 @@ def difference(
         with gpu.entered():
             stream.synchronize()
             gpu.cupy.get_default_memory_pool().free_all_blocks(stream)
+
+
+def _run_part(op: Launch, run: Run) -> None:
+    """Stock's kernel visits all of its cells, so those of other parts get their old values back."""
+    arrays, written = run.resources.arrays, dict[Buffer, Region]()
+    for effect in (effect for effect in op.effects if effect.may_write):
+        written[effect.buffer] = written.get(effect.buffer, EMPTY) | effect.may_write
+    others = [
+        arrays[buffer][index]
+        for buffer, cells in written.items()
+        for index in indices(buffer.cells - cells, buffer.value_shape)
+    ]
+    before = list(map(on_host, others))
+    with_slot(op, run)()
+    for view, values in zip(others, before, strict=True):
+        set_values(view, values)
 
 
 def _results(
