@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import tempfile
 from itertools import product
 from pathlib import Path
@@ -339,15 +340,70 @@ def scenario():
 
 
 def gpu_loop():
-    target = ps.Target.CUDA if "PMI_RANK" in os.environ else ps.Target.CPU
+    """An update in place goes wrong if its interior or its rim runs twice. The serial run is on
+    the host, and on ranks `weight` is the script's own array on the current device."""
+    cupy = sys.modules.get("cupy")
+    target = ps.Target.CUDA if cupy else ps.Target.CPU
     dh, u, v = _handling(default_target=target)
-    kernel = _compiled(
-        ps.Assignment(v.center, (u[1, 1] + u[-1, 0] + _real(x_ * y_)) / 2), target=target
-    )
+    weight = ps.Field.create_from_numpy_array("weight", np.ones(u.shape, order="F"))
+    update = (v.center + weight.center * u[1, 1] + u[-1, 0] + u[0, -1] + _real(x_ * y_)) / 4
+    kernel = _compiled(ps.Assignment(v.center, update), target=target)
+    table = (cupy or np).asarray(np.linspace(0, 1, 110).reshape(u.shape).copy("F"))
     dh.all_to_gpu()
-    _stepping(dh, kernel, dh.synchronization_function(["u"])).run(9)
+    run = dh.run_kernel, {"kernel_function": kernel, "weight": table}
+    _loop(dh.synchronization_function(["u"]), run, (dh.swap, {"name1": "u", "name2": "v"})).run(9)
     dh.all_to_cpu()
     return _state(dh)
+
+
+def gpu_cards():
+    def card(**named):
+        dh = ps.create_data_handling((6, 6), default_target=ps.Target.CUDA, **named)
+        dh.add_array("u")
+        return next(dh.iterate(gpu=True))["u"].device.id
+
+    return card(device_number=1), card()
+
+
+def _with_callback(callback):
+    dh, _ = _handling((14, 12), False, "u")
+    walls = BoundaryHandling(dh, "u", [(a, b) for a in (-1, 0, 1) for b in (-1, 0, 1) if a or b])
+    walls.set_boundary(Dirichlet(callback), make_slice[0, :-4])
+    walls()
+    return dh, walls
+
+
+def boundary_callback():
+    """It uses the extremes, the order and the indices of the links, and reads the field."""
+    noise = np.random.default_rng(2)
+
+    def profile(data, gain=1.0):
+        y, links = data.link_positions(1), data.index_array
+        beside = [data.pdf_array[link["x"] + 1, link["y"]] for link in links]
+        data["value"] = gain * y / y.max() + noise.random(len(y)) + beside + data.pdf_array[9, 9]
+
+    dh, walls = _with_callback(profile)
+    first = dh.gather_array("u", ghost_layers=True)
+    first = None if first is None else first.copy()
+    walls.trigger_reinitialization_of_boundary_data(gain=3.0)
+    walls()
+    return _state(dh) | {"first": first, "next": noise.random()}
+
+
+def callbacks_that_keep_or_move_links():
+    import graphdh
+
+    kept, messages = [], []
+    for attempt in (
+        lambda: _with_callback(lambda data: kept.append(data["value"])),
+        lambda: _with_callback(kept.append) and kept[-1].__setitem__("value", 1.0),
+        lambda: _with_callback(lambda data: data.index_array["y"].fill(1)),
+    ):
+        try:
+            attempt()
+        except graphdh.GraphdhError as error:
+            messages.append(str(error))
+    return messages
 
 
 def _flow(pattern="pull", boundaries_first=False, slip=False, lbm_exchange=False):

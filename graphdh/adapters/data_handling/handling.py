@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from functools import cache
 from sys import _getframe
@@ -21,7 +21,7 @@ from graphdh.adapters.data_handling.mapping import ArrayMapping
 from graphdh.adapters.data_handling.stand_ins import NoDevice
 from graphdh.adapters.data_handling.table import HandlingTable
 from graphdh.adapters.gpu.exchange import exchange_by_kernels
-from graphdh.adapters.gpu.simulation import SimulatedHandler, on_device_of
+from graphdh.adapters.gpu.simulation import SIMULATED_DEVICE, SimulatedHandler, on_device_of
 from graphdh.adapters.kernel_calls import call_kernel
 from graphdh.adapters.kernels.wrapper import compiled, is_kernel
 from graphdh.adapters.scope import OPEN, Scope
@@ -59,6 +59,7 @@ class GraphDataHandling(HostMethods):
 
     _table_class = HandlingTable
     _mapping_class = ArrayMapping
+    _is_parallel = False
     _stock_class: type | None = None
     """The class that the script asked for, if a trace made this handling in its place."""
 
@@ -81,6 +82,11 @@ class GraphDataHandling(HostMethods):
     ) -> None:
         options = Options(check, fast, compile, strict, verify, simulate_gpu)
         simulates = simulate_gpu or (OPEN and OPEN[-1].recorder.options.simulate_gpu)
+        if not array_handler and (self._is_parallel or (OPEN and OPEN[-1].distributes)):
+            from graphdh.mpi.cards import take_card  # starts MPI
+
+            with SIMULATED_DEVICE.held() if simulates else nullcontext():
+                device_number = take_card(device_number)
         if simulates and not isinstance(array_handler, GPUArrayHandler):
             array_handler = SimulatedHandler(device_number or 0)
         super().__init__(

@@ -2,6 +2,7 @@
 
 handling, table, slices, whole_block   the serial interface, on one block
 kernels, exchange, boundaries, masks   this rank's part of each call
+boundary_data                          a boundary's callback, on the links of all ranks
 borrowing, requests                    the exchanges that are inserted for kernels and `iterate`
 backlog                                the calls of a plain loop, until all ranks can replay it
 randomness, reach                      the same random numbers on all ranks

@@ -21,6 +21,7 @@ from pystencils.datahandling.blockiteration import SerialBlock
 from graphdh.adapters.data_handling.handling import GraphDataHandling
 from graphdh.adapters.data_handling.host_methods import File, Slices
 from graphdh.adapters.distributed.boundaries import boundary_patches
+from graphdh.adapters.distributed.boundary_data import boundary_data_patches
 from graphdh.adapters.distributed.randomness import draws_in_loop, shared_entropy
 from graphdh.adapters.distributed.slices import selected
 from graphdh.adapters.distributed.table import BlockMapping, BlockTable, compile_for_blocks
@@ -34,6 +35,7 @@ from graphdh.ir.buffer import Side
 from graphdh.ir.ops import Within
 from graphdh.ir.region import Box
 from graphdh.mpi import checkpoint, vtk
+from graphdh.mpi.cards import take_card
 from graphdh.mpi.decomposition import NotDistributable, decompose
 from graphdh.mpi.ending import end_job_with_script
 from graphdh.mpi.gathering import for_script, gathered, piece
@@ -56,6 +58,7 @@ class DistributedDataHandling(GraphDataHandling):
 
     _table_class = BlockTable
     _mapping_class = BlockMapping
+    _is_parallel = True
     _table: BlockTable
     _block: Block | None = None
     _gave_whole_domain = False
@@ -286,6 +289,7 @@ def hold_distribution(scope: Scope) -> None:
 def distribute_all(scope: Scope) -> None:
     """Until the scope ends, the ranks run a serial script as if they were one process."""
     hold_distribution(scope)
+    take_card()  # The script may make CuPy arrays before its first handling.
     scope.hooks.hold(shared_entropy())
     if scope.recorder.options.as_serial and RANK:
         scope.hooks.hold(PatchSet(lambda: [Patch(sys, "stdout", lambda _: _nowhere(), "")]))
@@ -299,6 +303,7 @@ def _nowhere() -> TextIO:
 def _patches() -> Iterator[Patch]:
     yield from localize_patches(compile_for_blocks)
     yield from boundary_patches()
+    yield from boundary_data_patches()
     # What `create_data_handling(parallel=True)` asks of waLBerla, in pystencils and lbmpy.
     walberla = SimpleNamespace(createUniformBlockGrid=dict)
     module = pystencils.datahandling
