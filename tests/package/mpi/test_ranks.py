@@ -23,6 +23,8 @@ OTHERS = ["conventions", "saved", "refusals", "interrupted+fast", "timed", *RAND
 OTHERS += ["forgotten_periodic_exchange", "unseeded_noise", "failed_files"]
 OTHERS += ["root_alone_reads_its_block", "as_a_serial_script_sees_it", "corrupted_replay+verify"]
 OTHERS += ["fills_of_each_ranks_own", "fills_of_each_ranks_own+fast"]
+AS_SERIAL += ["boundary_callback", "gpu_loop+fast"]
+OTHERS += ["gpu_cards", "callbacks_that_keep_or_move_links"]
 UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_loop": "bare NumPy arrays"}
 
 
@@ -199,6 +201,19 @@ def test_the_model_hides_only_the_first_messages_of_a_sweep():
     shallow, deep = (Scaling(trace.graph().program).weak(2, depth) for depth in (1, 4))
     assert deep.trimmed_bytes == shallow.trimmed_bytes
     assert shallow.trimmed_seconds < deep.trimmed_seconds < deep.whole_seconds
+
+
+def test_each_rank_takes_a_card_of_its_own_unless_the_script_names_one(results):
+    assert values(results, "gpu_cards") == [(1, 0), (1, 1), (1, 0)]
+
+
+def test_device_kernels_between_messages_run_natively(results):
+    assert [each["executed"]["native_kernel_calls"] for each in results["gpu_loop+fast"]] == [9] * 3
+
+
+def test_a_boundary_callback_whose_changes_would_be_lost_is_refused(results):
+    for view, setter, moved in values(results, "callbacks_that_keep_or_move_links"):
+        assert "cannot keep" in view and "cannot keep" in setter and "cannot move" in moved
 
 
 def test_ctrl_c_on_one_rank_stops_all_after_the_same_whole_step(results):
