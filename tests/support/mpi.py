@@ -5,6 +5,7 @@ A case is a function of `mpi_cases` or `mpi_scripts`, written as a serial script
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,15 +15,25 @@ from pathlib import Path
 import numpy as np
 
 BIN = Path(sys.executable).parent
+# The `mpich` wheel's if that is installed, or else the system's. mpi4py picks its library alike.
+LAUNCHER = shutil.which("mpiexec", path=f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}")
+FOR_OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",  # up to version 4
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",  # or all jobs at a time share the first cores
+    "OMPI_MCA_orte_execute_quiet": "1",  # It would add to what the ranks print.
+}
 
 
 def mpiexec(ranks, *command, seconds=600, **options):
     """The finished process. `command` is what each rank runs."""
     path = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
-    environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
+    environment = os.environ | FOR_OPEN_MPI | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
     environment["MPIEXEC_TIMEOUT"] = str(seconds)  # the launcher then ends the ranks itself
     return subprocess.run(
-        [BIN / "mpiexec", "-n", str(ranks), *map(str, command)],
+        [LAUNCHER, "-n", str(ranks), *map(str, command)],
         env=environment | options.pop("env", {}),
         stdin=subprocess.DEVNULL,
         capture_output=True,
