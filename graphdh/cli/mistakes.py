@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from itertools import takewhile
 
 from graphdh.cli.script import Script
-
-# How MPICH, Open MPI and Slurm tell a process of its job. MPI itself may not be installed.
-_RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-
-
-def is_first_rank() -> bool:
-    """True too if no MPI launcher started this process."""
-    ranks = (os.environ[name] for name in _RANK_VARIABLES if name in os.environ)
-    return next(ranks, "0") == "0"
+from graphdh.mpi.launcher import is_first_rank, launched_processes
 
 
 def likely_mistakes(arguments: Namespace, script: Script) -> Iterator[str]:
@@ -31,8 +21,7 @@ def likely_mistakes(arguments: Namespace, script: Script) -> Iterator[str]:
             f"the script gets {', '.join(flags)}, and graphdh does not: graphdh's flags go before "
             f"the script, as in `{command}{shlex.quote(script.name)}`"
         )
-    size = next((os.environ[name] for name in _SIZE_VARIABLES if name in os.environ), "1")
-    if size != "1" and not arguments.mpi:
+    if (size := launched_processes()) > 1 and not arguments.mpi:
         yield (
             f"without --mpi, each of the {size} ranks runs its own copy of the script, and they "
             "may write the same files: add --mpi to split the domain among them"

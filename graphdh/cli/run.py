@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING
 
 from graphdh.cli.conclusion import Conclusion
 from graphdh.cli.messages import complain, say
-from graphdh.cli.mistakes import is_first_rank, likely_mistakes
+from graphdh.cli.mistakes import likely_mistakes
 from graphdh.cli.script import Script, exit_status
 from graphdh.ir.collector import without_collection
 from graphdh.ir.errors import GraphdhError
 from graphdh.ir.ops import Site
 from graphdh.ir.printer import format_site
+from graphdh.mpi.launcher import is_first_rank
 from graphdh.options import UsageError
 
 if TYPE_CHECKING:

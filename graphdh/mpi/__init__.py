@@ -1,7 +1,7 @@
 """One script on many MPI ranks. Importing this package does not start MPI; `world` does.
 
 decomposition, selection, routes    which cells each rank holds, and which travel where
-cards                               which GPU each rank takes
+launcher, cards                     how the job was started, and which GPU each rank takes
 freshness, authors                  when borrowed cells need an exchange, and from whom
 world, meetings, messages, ending   how the ranks talk, stay in step, and stop
 arrays, gathering, checkpoint, vtk  the serial array, as the script and its files see it

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from graphdh.mpi.launcher import launched_processes
 from graphdh.options import UsageError
 
 try:
@@ -21,6 +22,11 @@ except (ImportError, RuntimeError) as error:
 __all__ = ["MPI"]
 
 RANK, SIZE = MPI.COMM_WORLD.Get_rank(), MPI.COMM_WORLD.Get_size()
+if SIZE == 1 < launched_processes():
+    raise UsageError(
+        f"the launcher started {launched_processes()} processes, but to {MPI.get_vendor()[0]} each "
+        "is a job of its own: use the mpiexec of that library, or srun with an --mpi that suits it"
+    )
 
 HAS_THREADS = MPI.Query_thread() == MPI.THREAD_MULTIPLE
 """Whether any thread may call MPI."""

@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -88,6 +89,13 @@ def test_too_many_ranks_are_one_error():
     assert done.returncode == 2
     assert done.stderr.startswith("graphdh: error: too many ranks")
     assert len(done.stderr.splitlines()) == 1
+
+
+def test_processes_from_the_launcher_of_another_library_are_an_error(monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    done = subprocess.run([*RUN, HEAT], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "started 4 processes" in done.stderr
 
 
 def test_a_missing_mpi4py_is_one_error():
