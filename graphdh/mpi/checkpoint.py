@@ -67,7 +67,7 @@ def _write(
 def loadable(filename: FileName, arrays: Mapping[str, Held]) -> list[str]:
     """The arrays that the file has in the right shape. As stock does, it says which it skips."""
     names = []
-    with ZipFile(_path(filename)) as archive:
+    with ZipFile(_path(filename, to_load=True)) as archive:
         for name, held in arrays.items():
             saved = None
             if f"{name}.npy" in archive.namelist():
@@ -83,7 +83,7 @@ def loadable(filename: FileName, arrays: Mapping[str, Held]) -> list[str]:
 
 def load(filename: FileName, arrays: Mapping[str, Held]) -> None:
     """Each rank reads all that it holds, ghost cells included."""
-    with ZipFile(_path(filename)) as archive:
+    with ZipFile(_path(filename, to_load=True)) as archive:
         for name, held in arrays.items():
             buffer = held.buffer
             assert buffer.block
@@ -117,8 +117,9 @@ def _serial_shape(held: Held) -> tuple[int, ...]:
     return routes.whole(held.buffer).shape + held.buffer.value_shape
 
 
-def _path(filename: FileName) -> str:
+def _path(filename: FileName, to_load: bool = False) -> str:
     if not isinstance(filename, str | bytes | os.PathLike):
         raise NotDistributable("under MPI, all ranks use the file: give its name, and no open file")
     path = os.fsdecode(filename)
-    return path if path.endswith(".npz") else f"{path}.npz"
+    has_suffix = ".npz" in path if to_load else path.endswith(".npz")  # as stock decides
+    return path if has_suffix else f"{path}.npz"

@@ -82,6 +82,15 @@ def _end_at_exit() -> None:
         os._exit(status)  # An exit handler has no other way to set it.
 
 
+def _explain_read_only(error: BaseException) -> None:
+    if SIZE > 1 and isinstance(error, ValueError) and "read-only" in str(error):
+        error.add_note(
+            "graphdh: under MPI, what NumPy makes of a distributed array, as by `.T` or "
+            "`np.asarray`, is a read-only copy. Assign to the array or to a slice of it: "
+            "`a[...] = np.clip(a, 0, 1)`"
+        )
+
+
 @cache
 def end_job_with_script() -> None:
     """For a script that Python runs itself, however that ends."""
@@ -89,6 +98,7 @@ def end_job_with_script() -> None:
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         explain_none(error)
+        _explain_read_only(error)
         if isinstance(sys.stderr, _Message):  # `graphdh run` is reporting it already
             stock(kind, error, trace)
         else:
