@@ -102,7 +102,7 @@ def _run(name):
 
 
 if __name__ == "__main__":
-    from mpi4py import MPI
+    from graphdh.mpi.world import MPI  # by mpi4py's name, every case would know of ranks
 
     try:
         results = {name: MPI.COMM_WORLD.gather(_run(name)) for name in sys.argv[1:]}

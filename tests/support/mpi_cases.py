@@ -17,6 +17,7 @@ from pystencils.jit.cpu import GccInfo
 from pystencils.sympyextensions.integer_functions import int_rem
 from pystencils.timeloop import TimeLoop
 from support.kernels import compensated_sum
+from support.mpi_blocks import block_as_domain, cell_by_cell  # noqa: F401
 
 
 def _handling(shape=(9, 8), periodicity=True, names="uv", **options):

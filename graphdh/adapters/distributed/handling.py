@@ -23,6 +23,7 @@ from graphdh.adapters.data_handling.host_methods import File, Slices
 from graphdh.adapters.distributed.boundaries import boundary_patches
 from graphdh.adapters.distributed.boundary_data import boundary_data_patches
 from graphdh.adapters.distributed.randomness import draws_in_loop, shared_entropy
+from graphdh.adapters.distributed.serial_loops import means_whole_domain
 from graphdh.adapters.distributed.slices import selected
 from graphdh.adapters.distributed.table import BlockMapping, BlockTable, compile_for_blocks
 from graphdh.adapters.distributed.whole_block import WholeBlock
@@ -129,7 +130,8 @@ class DistributedDataHandling(GraphDataHandling):
         inner = self._inner_layers(slice_obj, ghost_layers, inner_ghost_layers)
         if is_users(caller) and table.block.split and not table.is_direct:
             self._gave_whole_domain = self._as_serial or (
-                table.scope.distributes and draws_in_loop(caller)
+                table.scope.distributes
+                and (draws_in_loop(caller) or means_whole_domain(caller, self.dim))
             )
             if self._gave_whole_domain:
                 return iter([WholeBlock(self, whole, side)])

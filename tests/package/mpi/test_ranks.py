@@ -23,8 +23,8 @@ OTHERS = ["conventions", "saved", "refusals", "interrupted+fast", "timed", *RAND
 OTHERS += ["forgotten_periodic_exchange", "unseeded_noise", "failed_files"]
 OTHERS += ["root_alone_reads_its_block", "as_a_serial_script_sees_it", "corrupted_replay+verify"]
 OTHERS += ["fills_of_each_ranks_own", "fills_of_each_ranks_own+fast"]
-AS_SERIAL += ["boundary_callback", "gpu_loop+fast"]
-OTHERS += ["gpu_cards", "callbacks_that_keep_or_move_links"]
+AS_SERIAL += ["boundary_callback", "gpu_loop+fast", "block_as_domain"]
+OTHERS += ["gpu_cards", "callbacks_that_keep_or_move_links", "cell_by_cell"]
 UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_loop": "bare NumPy arrays"}
 
 
@@ -201,6 +201,10 @@ def test_the_model_hides_only_the_first_messages_of_a_sweep():
     shallow, deep = (Scaling(trace.graph().program).weak(2, depth) for depth in (1, 4))
     assert deep.trimmed_bytes == shallow.trimmed_bytes
     assert shallow.trimmed_seconds < deep.trimmed_seconds < deep.whole_seconds
+
+
+def test_a_loop_that_works_cell_by_cell_keeps_to_its_own_block(results):
+    assert values(results, "cell_by_cell") == [[(9, 2)], [(9, 3)], [(9, 3)]]
 
 
 def test_each_rank_takes_a_card_of_its_own_unless_the_script_names_one(results):
