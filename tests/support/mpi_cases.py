@@ -114,8 +114,11 @@ def slices():
 
 def conventions():
     """What differs from rank to rank, as in pystencils' parallel handling."""
+    from mpi4py import MPI
+
     import graphdh
 
+    MPI.Finalize()  # as some scripts do at their end, after which the ranks still have to meet
     dh = graphdh.create_data_handling((6, 8), parallel=True)
     dh.add_array("u")
     dh.fill("u", dh.world_rank)

@@ -42,7 +42,7 @@ from graphdh.mpi.ending import end_job_with_script
 from graphdh.mpi.gathering import for_script, gathered, piece
 from graphdh.mpi.meetings import on_all_ranks, together
 from graphdh.mpi.selection import index_of, overlap
-from graphdh.mpi.world import RANK, SIZE
+from graphdh.mpi.world import MPI, RANK, SIZE
 from graphdh.options import Options
 from graphdh.recording.host_calls import cells_of, host_call
 from graphdh.recording.sites import is_users, makes_calls_within
@@ -293,6 +293,7 @@ def distribute_all(scope: Scope) -> None:
     hold_distribution(scope)
     take_card()  # The script may make CuPy arrays before its first handling.
     scope.hooks.hold(shared_entropy())
+    scope.hooks.hold(_FINALIZE_AT_EXIT)
     if scope.recorder.options.as_serial and RANK:
         scope.hooks.hold(PatchSet(lambda: [Patch(sys, "stdout", lambda _: _nowhere(), "")]))
 
@@ -322,3 +323,5 @@ def _parallel_handling(
 
 
 _DISTRIBUTION = PatchSet(_patches)
+_FINALIZE_AT_EXIT = PatchSet(lambda: [Patch(MPI, "Finalize", lambda _: lambda: None, "")])
+"""The ranks still meet after the script's last line, and mpi4py finalizes at exit anyway."""
