@@ -50,14 +50,41 @@ def _for_all_links(stock: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(stock)
     def initialize(
-        handling: BoundaryHandling, boundary: Boundary, setter: object, **keywords: object
+        handling: BoundaryHandling, boundary: Boundary, setter: BoundaryDataSetter, **named: object
     ) -> None:
-        if _cut_table(handling) and not isinstance(setter, _SerialSetter):
+        if (table := _cut_table(handling)) and not isinstance(setter, _SerialSetter):
+            _keep_within_block(handling, table.block, boundary, setter)
             stock(handling, SimpleNamespace(additional_data_init_callback=None), setter)
         else:
-            stock(handling, boundary, setter, **keywords)
+            stock(handling, boundary, setter, **named)
 
     return initialize
+
+
+def _keep_within_block(
+    handling: BoundaryHandling, block: Block, boundary: Boundary, setter: BoundaryDataSetter
+) -> None:
+    """A single link, such as Neumann's, is the direction nearest to the normal. From a borrowed
+    cell that may lead out of the array. Its owner passes that cell on, so it is left out here."""
+    if not boundary.single_link:
+        return
+    links, layers = setter.index_array, setter.ghost_layers
+    cells = np.column_stack([links[axis] for axis in "xyz"[: setter.dim]])
+    ends = cells + setter.stencil[links["dir"]]
+    leaves = ((ends < 0) | (ends >= np.add(block.shape, 2 * layers))).any(axis=1)
+    if (dropped := leaves & ~_is_owned(links, block, layers)).any():
+        data = handling.data_handling.custom_data_cpu[handling._index_array_name]
+        data.boundary_object_to_index_list[boundary] = setter.index_array = links[~dropped]
+        if dropped.all():  # Stock lists no boundary without links.
+            del data.boundary_object_to_index_list[boundary]
+            del data.boundary_object_to_data_setter[boundary]
+
+
+def _is_owned(links: HostArray, block: Block, layers: int) -> HostArray:
+    """For each entry of this rank's list. A list of boundary cells has borrowed ones too."""
+    axes = zip("xyz", block.offset, block.owned(layers), strict=False)
+    inside = [np.isin(links[axis] + offset, cells) for axis, offset, cells in axes]
+    return np.asarray(np.all(inside, axis=0))
 
 
 def _creating(stock: Callable[..., None]) -> Callable[..., None]:
@@ -108,11 +135,9 @@ def _on_serial_links(
     layers, axes = dh.ghost_layers_of_field(handling.flag_array_name), "xyz"[: dh.dim]
     lists = dh.custom_data_cpu[handling._index_array_name].boundary_object_to_index_list
     own = lists.get(boundary, np.empty(0, numpy_data_type_for_boundary_object(boundary, dh.dim)))
-    # A list of boundary cells has borrowed ones too. Those count on the rank that owns them.
-    moved, is_owned = own.copy(), np.ones(len(own), bool)
-    for axis, offset, cells in zip(axes, block.offset, block.owned(layers), strict=True):
+    moved, is_owned = own.copy(), _is_owned(own, block, layers)
+    for axis, offset in zip(axes, block.offset, strict=True):
         moved[axis] += offset
-        is_owned &= (cells.start <= moved[axis]) & (moved[axis] < cells.stop)
     ranks = together("a boundary's callback")
     if (count := ranks.allreduce(int(is_owned.sum()))) > MOST_LINKS:
         raise NotDistributable(

@@ -23,7 +23,7 @@ OTHERS = ["conventions", "saved", "refusals", "interrupted+fast", "timed", *RAND
 OTHERS += ["forgotten_periodic_exchange", "unseeded_noise", "failed_files"]
 OTHERS += ["root_alone_reads_its_block", "as_a_serial_script_sees_it", "corrupted_replay+verify"]
 OTHERS += ["fills_of_each_ranks_own", "fills_of_each_ranks_own+fast"]
-AS_SERIAL += ["boundary_callback", "gpu_loop+fast", "block_as_domain"]
+AS_SERIAL += ["boundary_callback", "gpu_loop+fast", "block_as_domain", "exchange_then_boundaries"]
 OTHERS += ["gpu_cards", "callbacks_that_keep_or_move_links", "cell_by_cell"]
 UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_loop": "bare NumPy arrays"}
 
