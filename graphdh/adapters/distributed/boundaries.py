@@ -35,7 +35,7 @@ _SHARING = WeakKeyDictionary()
 def boundary_patches() -> Iterator[Patch]:
     loss = "boundaries may be wrong next to other ranks"
     yield Patch(BoundaryHandling, "set_boundary", _with_serial_mask, loss)
-    yield Patch(BoundaryHandling, "_create_index_fields", _on_fresh_cells, loss)
+    yield Patch(BoundaryHandling, "_create_index_fields", _on_fresh_flags, loss)
     yield Patch(BoundaryHandling, "__call__", _calling, loss)
     yield Patch(BoundaryHandling, "add_fixed_steps", _adding, loss)
 
@@ -55,23 +55,17 @@ def _with_serial_mask(stock: Callable[..., object]) -> Callable[..., object]:
     return set_boundary
 
 
-def _on_fresh_cells(stock: Callable[..., None]) -> Callable[..., None]:
-    """The flags may have been set in inner cells only, and a link ends in a borrowed one.
-
-    A boundary that keeps data in its list, as an outflow does, may take that from such cells too.
-    """
+def _on_fresh_flags(stock: Callable[..., None]) -> Callable[..., None]:
+    """The flags may have been set in inner cells only, and a link ends in a borrowed one."""
 
     @wraps(stock)
     def create_index_fields(handling: BoundaryHandling) -> None:
         if table := _cut_table(handling):
             _SHARING.pop(handling, None)
-            arrays = [handling.flag_array_name]
-            if any(each.additional_data_init_callback for each in handling.boundary_objects):
-                arrays.append(boundary_array(handling)[0])
-            needs = [_all_layers(table, table.name(array, Side.HOST)) for array in arrays]
+            flags = table.name(handling.flag_array_name, Side.HOST)
             with table.lock, table.recorder.outside_capture():
                 table.backlog.flush()
-                table.borrowing.require(needs, _WHAT, current_site())
+                table.borrowing.require([_all_layers(table, flags)], _WHAT, current_site())
         stock(handling)
 
     return create_index_fields
