@@ -60,6 +60,8 @@ class Meetings:
         self.number = 0
         """Of the meeting that is going on, or else of the next."""
         self.is_waiting = False
+        self.purpose: tuple[str, str | None] = "", None
+        """The call that this rank last came for, and its line unless the script stands there."""
         self.failure: OutOfStep | None = None
         self._host: Host | None = None
         self._ranks, self._calls = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
@@ -100,6 +102,7 @@ class Meetings:
         signature, step = crc32(f"{what}{detail}".encode()), offer.meetings
         own = signature, -signature, value, step, -step, -offer.iterations, 0
         with self._turn:
+            self.purpose = what, place
             while True:
                 *found, asked = self._reduce(own, while_waiting)
                 if not asked:
@@ -134,6 +137,7 @@ class Meetings:
         if self._host:
             self._host.catch_up()
         with self._turn:
+            self.purpose = "dh.iterate()", None
             self._reduce((*[-math.inf] * 6, 1), call_the_others)
             self._serve()
 
@@ -178,10 +182,6 @@ class Meetings:
         if place is None:
             place = self._place() if self._place else self._host.place() if self._host else ""
         standing: list[str] = self._ranks.allgather(f"{what} at {place}" if place else what)
-        lines = ""
-        for where in dict.fromkeys(standing):
-            ranks = [rank for rank, each in enumerate(standing) if each == where]
-            lines += f"\n  {named_ranks(ranks)}: {where}"
         if len(set(standing)) == 1:
             self.failure = OutOfStep(
                 f"under MPI, the ranks pass different values or arrays to {standing[0]}. Derive "
@@ -189,7 +189,7 @@ class Meetings:
             )
         else:
             self.failure = OutOfStep(
-                f"under MPI, the ranks are out of step:{lines}\n"
+                f"under MPI, the ranks are out of step:{where_ranks_stand(standing)}\n"
                 "All ranks must make the same kernel calls, exchanges, gathers, reductions and "
                 "file output, in the same order: keep those out of a branch that only some take"
             )
@@ -202,6 +202,15 @@ MEETINGS = Meetings()
 def named_ranks(ranks: Sequence[int], most: int = 8) -> str:
     more = f" and {len(ranks) - most:,} more" * (len(ranks) > most)
     return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:most]))}{more}"
+
+
+def where_ranks_stand(standing: Sequence[str]) -> str:
+    """An indented line for each distinct place, each after a line break."""
+    lines = ""
+    for where in dict.fromkeys(standing):
+        ranks = [rank for rank, each in enumerate(standing) if each == where]
+        lines += f"\n  {named_ranks(ranks)}: {where}"
+    return lines
 
 
 def together(what: str = "a time loop", detail: object = "") -> Communicator:

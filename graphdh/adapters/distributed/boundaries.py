@@ -46,7 +46,7 @@ def _with_serial_mask(stock: Callable[..., object]) -> Callable[..., object]:
         call = signature(stock).bind(handling, *args, **kwargs)
         call.apply_defaults()
         given = call.arguments
-        if _cut_table(handling) and given["mask_callback"] is not None:
+        if cut_table(handling) and given["mask_callback"] is not None:
             dh, selection = handling.data_handling, (given["slice_obj"], given["ghost_layers"])
             whole, part = dh._selection(*selection, given["inner_ghost_layers"])
             given["mask_callback"] = on_block(given["mask_callback"], whole, part)
@@ -60,7 +60,7 @@ def _on_fresh_flags(stock: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(stock)
     def create_index_fields(handling: BoundaryHandling) -> None:
-        if table := _cut_table(handling):
+        if table := cut_table(handling):
             _SHARING.pop(handling, None)
             flags = table.name(handling.flag_array_name, Side.HOST)
             with table.lock, table.recorder.outside_capture():
@@ -75,7 +75,7 @@ def _calling(stock: Callable[..., None]) -> Callable[..., None]:
     @uses_no_held_array
     @wraps(stock)
     def call(handling: BoundaryHandling, /, **keywords: object) -> None:
-        if not (table := _cut_table(handling)):
+        if not (table := cut_table(handling)):
             stock(handling, **keywords)
             return
         with table.lock:
@@ -92,7 +92,7 @@ def _adding(stock: Callable[..., None]) -> Callable[..., None]:
     def add_fixed_steps(
         handling: BoundaryHandling, fixed_loop: TimeLoop, **keywords: object
     ) -> None:
-        if not (table := _cut_table(handling)):
+        if not (table := cut_table(handling)):
             stock(handling, fixed_loop, **keywords)
             return
         with table.lock:
@@ -158,6 +158,6 @@ def _buffer(table: BlockTable, operand: Operand) -> Buffer:
     return table.names[operand.side][operand.array].buffer if isinstance(operand, Name) else operand
 
 
-def _cut_table(handling: BoundaryHandling) -> BlockTable | None:
+def cut_table(handling: BoundaryHandling) -> BlockTable | None:
     table = container_of(handling.data_handling)
     return table if isinstance(table, BlockTable) and table.block.split else None

@@ -24,8 +24,7 @@ from pystencils.boundaries.boundaryconditions import Boundary
 from pystencils.boundaries.boundaryhandling import BoundaryDataSetter, BoundaryHandling
 from pystencils.boundaries.createindexlist import numpy_data_type_for_boundary_object
 
-from graphdh.adapters.container import container_of
-from graphdh.adapters.distributed.table import BlockTable
+from graphdh.adapters.distributed.boundaries import cut_table
 from graphdh.adapters.distributed.whole_block import WholeBlock
 from graphdh.adapters.patches import Patch
 from graphdh.arrays import HostArray
@@ -52,7 +51,7 @@ def _for_all_links(stock: Callable[..., None]) -> Callable[..., None]:
     def initialize(
         handling: BoundaryHandling, boundary: Boundary, setter: BoundaryDataSetter, **named: object
     ) -> None:
-        if (table := _cut_table(handling)) and not isinstance(setter, _SerialSetter):
+        if (table := cut_table(handling)) and not isinstance(setter, _SerialSetter):
             _keep_within_block(handling, table.block, boundary, setter)
             stock(handling, SimpleNamespace(additional_data_init_callback=None), setter)
         else:
@@ -100,7 +99,7 @@ def _creating(stock: Callable[..., None]) -> Callable[..., None]:
 def _triggering(stock: Callable[..., None]) -> Callable[..., None]:
     @wraps(stock)
     def trigger(handling: BoundaryHandling, /, **keywords: object) -> None:
-        if handling._dirty or not _cut_table(handling):
+        if handling._dirty or not cut_table(handling):
             stock(handling, **keywords)
         else:
             _call_back(handling, **keywords)
@@ -110,7 +109,7 @@ def _triggering(stock: Callable[..., None]) -> Callable[..., None]:
 
 def _call_back(handling: BoundaryHandling, /, **keywords: object) -> None:
     """Every boundary's callback. It is collective."""
-    if not (table := _cut_table(handling)):
+    if not (table := cut_table(handling)):
         return
     setters = _SETTERS.setdefault(handling, {})
     with table.lock, table.recorder.outside_capture():
@@ -251,8 +250,3 @@ class _NearLinks(NDArrayOperatorsMixin):
 
 _SETTERS: WeakKeyDictionary[BoundaryHandling, dict[int, _SerialSetter]] = WeakKeyDictionary()
 """By each boundary's place. They last as long as the lists, since stock caches their positions."""
-
-
-def _cut_table(handling: BoundaryHandling) -> BlockTable | None:
-    table = container_of(handling.data_handling)
-    return table if isinstance(table, BlockTable) and table.block.split else None

@@ -28,6 +28,19 @@ def line_reaches(frame: FrameType, wanted: Wanted) -> bool:
     return _Search(wanted, set()).in_frame(frame, _names_in_line(frame.f_code, frame.f_lineno))
 
 
+def method_called(frame: FrameType) -> str:
+    """The name of the method that the frame is in a call of, or else an empty string."""
+    earlier = [each for each in dis.get_instructions(frame.f_code) if each.offset <= frame.f_lasti]
+    # A call begins where the expression for its method does, which is the last such attribute.
+    loads = (each for each in earlier if each.opname in ("LOAD_ATTR", "LOAD_METHOD"))
+    names = [each.argval for each in loads if _start(each) == _start(earlier[-1])]
+    return names[-1] if names and "CALL" in earlier[-1].opname else ""
+
+
+def _start(instruction: dis.Instruction) -> object:
+    return instruction.positions and (_line(instruction), instruction.positions.col_offset)
+
+
 class _Search(NamedTuple):
     wanted: Wanted
     seen: set[tuple[int, frozenset[str]]]

@@ -17,30 +17,33 @@ import time
 from collections.abc import Hashable, Iterable
 from contextlib import ExitStack
 from itertools import count
+from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 from graphdh.adapters.distributed.backlog import WAITING, run_waiting
 from graphdh.adapters.distributed.borrowing import Borrowing
-from graphdh.adapters.distributed.reach import line_reaches
+from graphdh.adapters.distributed.reach import line_reaches, method_called
 from graphdh.ir.buffer import Side
 from graphdh.ir.ops import Site
 from graphdh.ir.printer import format_site
 from graphdh.mpi.ending import abort
 from graphdh.mpi.meetings import MEETINGS, together
+from graphdh.mpi.stalemate import Stalemate, Standstill
 from graphdh.mpi.world import HAS_THREADS, MPI, RANK, SIZE
 from graphdh.recording.buffers import Names
 from graphdh.recording.memory import BufferMemory
 from graphdh.recording.recorder import Recorder
 from graphdh.recording.signals import PENDING
-from graphdh.recording.sites import current_site
+from graphdh.recording.sites import calling_frames, current_site, is_users
 
 _POLL_SECONDS = 0.02
 _SECONDS_IN_OTHER_CALL = 30.0
 """A script that is merely slow may yet write its block, so the thread waits for it that long."""
 _SECONDS_TO_TERMINATE = 3.0
 _SECONDS_IN_BACKLOG = 2.0
+_BLOCKING = {"barrier", "bcast", "gather", "allgather", "scatter", "reduce", "allreduce", "recv"}
 
 
 class Table(Protocol):
@@ -57,6 +60,7 @@ class Requests:
         self._numbers = count()
         self._wanted: dict[Hashable, Site] = {}
         self._ended = threading.Event()
+        self._stalemate = Stalemate()
         self._made = 0
         """The backlog's count of calls when the thread last looked."""
         MEETINGS.set_host(self)
@@ -109,6 +113,9 @@ class Requests:
             _end_if_terminated()
             self._see_to_backlog()
             frame = sys._current_frames().get(threading.main_thread().ident or 0)
+            instruction = None if MEETINGS.is_waiting or not frame else (id(frame), frame.f_lasti)
+            if self._stalemate.is_due((instruction, MEETINGS.number)) and frame:
+                self._stalemate.report(_standstill(frame))
             if called_to != MEETINGS.number or MEETINGS.is_waiting or not frame:
                 position = None
             elif position != (id(frame), frame.f_lasti):
@@ -148,6 +155,20 @@ def _is_in_mpi_call(frame: FrameType) -> bool:
         return module.partition(".")[0] == "mpi4py"
 
     return line_reaches(frame, is_mpi)
+
+
+def _standstill(frame: FrameType) -> Standstill | None:
+    """Of the script's thread, which has been in this frame or in one meeting for a while."""
+    line = next(filter(is_users, calling_frames(frame)), None)
+    here = f"{Path(line.f_code.co_filename).name}:{line.f_lineno}" if line else ""
+    if MEETINGS.is_waiting:
+        what, place = MEETINGS.purpose
+        place = here if place is None else place
+        return Standstill(f"{what} at {place}" if place else what, is_meeting=True)
+    if _is_in_mpi_call(frame) and (method := method_called(frame)).lower() in _BLOCKING:
+        where = f"the script's {method} at {here}"
+        return Standstill(where, may_move_data=method.lower() != "barrier")
+    return None
 
 
 def _end_if_terminated() -> None:

@@ -31,6 +31,11 @@ OUT_OF_STEP = {
         "if dh.world_rank: sys.exit(0)",
         ["rank 0: an exchange of 'u' at script.py:7", "rank 1: the end of the script"],
     ),
+    "a collective call on the root, and a barrier of the script's own": (
+        RUN,
+        'from mpi4py import MPI; dh.max("u") if dh.is_root else MPI.COMM_WORLD.Barrier()',
+        ["rank 0: dh.max('u') at script.py:6", "rank 1: the script's Barrier at script.py:6"],
+    ),
     "None off the root": (
         RUN,
         'dh.gather_array("u").mean()',
