@@ -11,7 +11,7 @@ from weakref import finalize, ref
 
 import numpy as np
 
-from graphdh.arrays import Array, address_of, base_of, is_array, on_host, set_values
+from graphdh.arrays import Array, address_of, base_of, copy_of, is_array, on_host, set_values
 from graphdh.ir.buffer import Buffer, Origin, Side
 from graphdh.ir.ops import Window
 from graphdh.ir.slicing import slicing
@@ -75,16 +75,22 @@ class IndexList:
         if self.is_unchanged(array):
             return lambda: None
         now = _bytes_of(array)
+        _set_bytes(array, self.seen)
+        return partial(_set_bytes, array, now)
 
-        def write(content: bytes) -> None:
-            set_values(array, np.frombuffer(content, array.dtype).reshape(array.shape))
-
-        write(self.seen)
-        return lambda: write(now)
+    def as_seen(self, array: Array) -> Array:
+        """What queued calls saw, in an array that the script cannot write while they run."""
+        if not self.is_private:
+            _set_bytes(array := copy_of(array), self.seen)
+        return array
 
 
 def _bytes_of(array: Array) -> bytes:
     return on_host(array).tobytes()
+
+
+def _set_bytes(array: Array, content: bytes) -> None:
+    set_values(array, np.frombuffer(content, array.dtype).reshape(array.shape))
 
 
 class Part:

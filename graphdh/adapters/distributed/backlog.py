@@ -19,7 +19,7 @@ import time
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple, TypeAlias
 from zlib import crc32
@@ -84,6 +84,8 @@ class Backlog:
         self._subjects: list[_Subject] = []
         self._values: list[tuple[Scalars, Mapping[str, Array]]] = []
         """The scalars and the index lists of each."""
+        self._lists: dict[int, Array] = {}
+        """What calls read in place of each list, since the script goes on beside the thread."""
         self._done = 0
         self._loop = _Loop(1, 0)
         self.waiting = 0.0
@@ -194,25 +196,27 @@ class Backlog:
         recorder = self._recorder
         latest = {c: (c.scalars, c.keywords) for c in set(self._subjects) if isinstance(c, Call)}
         lists = {id(each): each for _, passed in self._values for each in passed.values()}
-        with ExitStack() as stack:
-            for entries in lists.values():
-                if known := recorder.foreign.known_list(entries):
-                    stack.callback(known.rewind(entries))
-            recorder.buffers.rename(inverse(self._renaming_left()))
-            self.is_running = True
-            try:
-                yield
-            except BaseException:
-                self._subjects, self._values = [], []  # The ranks cannot run these together.
-                raise
-            finally:
-                recorder.buffers.rename(self._renaming_left())
-                del self._subjects[: self._done], self._values[: self._done]
-                self.is_running, self._done, self._loop = False, 0, _Loop(1, 0)
-                self.waiting = sum(map(_cost, self._subjects))
-                WAITING[:], self.since = [self] * bool(self._subjects), time.monotonic()
-                for call, (scalars, keywords) in latest.items():
-                    call.assign(scalars, 0, keywords)
+        for key, entries in lists.items():
+            known = recorder.foreign.known_list(entries)
+            self._lists[key] = known.as_seen(entries) if known else entries
+        recorder.buffers.rename(inverse(self._renaming_left()))
+        self.is_running = True
+        try:
+            yield
+        except BaseException:
+            self._subjects, self._values = [], []  # The ranks cannot run these together.
+            raise
+        finally:
+            recorder.buffers.rename(self._renaming_left())
+            del self._subjects[: self._done], self._values[: self._done]
+            self.is_running, self._done, self._loop, self._lists = False, 0, _Loop(1, 0), {}
+            self.waiting = sum(map(_cost, self._subjects))
+            WAITING[:], self.since = [self] * bool(self._subjects), time.monotonic()
+            for call, (scalars, keywords) in latest.items():
+                call.assign(scalars, 0, keywords)
+
+    def _lists_at(self, at: int) -> Mapping[str, Array]:
+        return {field: self._lists[id(entries)] for field, entries in self._values[at][1].items()}
 
     def _renaming_left(self) -> Renaming:
         left = self._subjects[self._done :]
@@ -229,7 +233,7 @@ class Backlog:
     def _run_one(self, offer: Offer) -> int:
         """Unless all ranks make the same offer. It then gives the iterations that all have."""
         recorder, subject = self._recorder, self._subjects[self._done]
-        scalars, passed = self._values[self._done]
+        scalars, _ = self._values[self._done]
         with MEETINGS.standing_at(partial(format_site, subject.site)):
             if isinstance(subject, Requirement):
                 iterations = self.borrowing.require(*subject, offer=offer)
@@ -237,7 +241,7 @@ class Backlog:
                 if subject.scalars is not scalars:
                     subject.assign(scalars)
                 if not (iterations := self.borrowing.before(subject, offer)):
-                    recorder.run_now(subject, passed)
+                    recorder.run_now(subject, self._lists_at(self._done))
                     self.note_one_by_one(Fallback(_NO_LOOP, self._subjects[0].site))
         self._done += not iterations
         return iterations
@@ -272,7 +276,7 @@ class Backlog:
                 if isinstance(subject := self._subjects[at], Requirement):
                     self.borrowing.require(*subject)
                 else:
-                    recorder.submit(subject, self._values[at][1])
+                    recorder.submit(subject, self._lists_at(at))
         refusals = list(body.refusals(beside_threads=False))
         for cause in refusals:
             self.note_one_by_one(cause, iterations * period)
