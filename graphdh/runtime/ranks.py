@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from graphdh.arrays import Array
@@ -43,19 +43,23 @@ class Ranks(Processes):
         return next((f"in the block of rank {rank}, {each}" for rank, each in texts if each), None)
 
     def for_reference(self, resources: Resources) -> Resources:
-        return replace(resources, with_peers=_exchanging)
+        kernels = {kernel: _uncounted(call) for kernel, call in resources.kernels.items()}
+        return replace(resources, kernels=kernels, with_peers=_exchanging)
 
     def plan(self, fragment: Fragment, resources: Resources) -> Plan:
         return RankPlan(fragment, resources.kernels)
 
 
 def _exchanging(op: Exchange, array: Array) -> Action:
-    """Its messages are no part of the run's traffic."""
-    exchange = exchanging(BufferArray(op.effects[0].buffer, array), op.copies)
+    return _uncounted(exchanging(BufferArray(op.effects[0].buffer, array), op.copies))
 
-    def run() -> None:
+
+def _uncounted(action: Callable[..., object]) -> Callable[..., None]:
+    """The messages of a reference run are no part of the run's traffic."""
+
+    def run(**keywords: object) -> None:
         before = dict(TRAFFIC)
-        exchange()
+        action(**keywords)
         dict.update(TRAFFIC, before)
 
     return run

@@ -102,6 +102,30 @@ def root_alone_looks_at_its_block():
     return {str(step): value for step, value in seen.items()} | state(dh)
 
 
+def wall_values_written_beside_the_thread():
+    """The root's thread waits for the late ranks, as its script changes the values of a wall."""
+    dh = noisy(names="uvw", shape=SHAPE)
+    walls = BoundaryHandling(dh, "u", NEIGHBOURS)
+    walls.set_boundary(Dirichlet(lambda data: data.__setitem__("value", 1)), make_slice[0, :])
+    walls.prepare()
+    lists = dh.custom_data_cpu[walls._index_array_name].boundary_object_to_index_list.values()
+    for pause in (0, 0.2):
+        walls()
+        dh.max("u")  # No rank has calls left.
+        time.sleep(0 if dh.is_root else 2 * pause)
+        _smooth(dh, 10, lambda _: walls())
+        time.sleep(pause if dh.is_root else 0)
+        for entries in lists:
+            entries["value"] += 1
+    return state(dh)
+
+
+def writes_to_neighbours():
+    dh = noisy(names="uvw", shape=SHAPE)
+    _smooth(dh, 10, lambda _: dh.run_kernel(kernels()[2]))
+    return state(dh)
+
+
 def fills_of_each_ranks_own():
     """In turn, the ranks differ in whether they fill, in the value, and in the cells."""
     dh, found = noisy(names="uvw", shape=SHAPE), {}

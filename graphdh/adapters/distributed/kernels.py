@@ -29,13 +29,13 @@ from graphdh.ir.ops import Launch
 from graphdh.ir.region import Region
 from graphdh.mpi import routes
 from graphdh.mpi.decomposition import NotDistributable
-from graphdh.mpi.held import Held
+from graphdh.mpi.held import BufferArray
 from graphdh.mpi.meetings import together
 from graphdh.mpi.messages import Messages
 from graphdh.mpi.plan import RankKernel
 from graphdh.mpi.selection import overlap
 from graphdh.mpi.world import MPI, RANK
-from graphdh.recording.memory import geometry, locate
+from graphdh.recording.memory import geometry
 
 _OPERATORS = dict.fromkeys("+-", MPI.SUM) | dict.fromkeys("*/", MPI.PROD)
 _OPERATORS |= {"min": MPI.MIN, "max": MPI.MAX}
@@ -135,7 +135,12 @@ class LocalKernel:
     def run_together(self, invoke: Callable[..., None], keywords: Mapping[str, object]) -> None:
         reduce_together(invoke, keywords, self._reductions)
         written = self._to_owners.items()
-        Messages((_held(keywords[name]), copies) for name, copies in written).deliver()
+        Messages((self._held(name, keywords[name]), each) for name, each in written).deliver()
+
+    def _held(self, field: str, array: object) -> BufferArray:
+        """The array has the field's layout, but may be a copy that no container knows."""
+        assert is_array(array)
+        return BufferArray(replace(self._buffers[field], array=field), array)
 
     # Which cells it visits
 
@@ -301,12 +306,6 @@ def _first_value(array: object) -> Array:
     assert is_array(array)
     first: Array = array[(0,) * len(array.shape) + (None,)]
     return first
-
-
-def _held(array: object) -> Held:
-    place = locate(array) if is_array(array) else None
-    assert place
-    return place.memory
 
 
 def _layout(passed: Passed) -> localize.Layout:

@@ -18,6 +18,7 @@ AS_SERIAL += ["own_compiler_flags+fast", "bare_helpers"]
 AS_SERIAL += ["walls_and_no_exchange", "one_cell", "masks", "seeded_noise_in_blocks"]
 TILED = ["tiled_loops+fast", "tiled_loops_on_threads+verify"]
 AS_SERIAL += [*TILED, "root_alone_looks_at_its_block+fast", "kept_block+fast"]
+AS_SERIAL += ["wall_values_written_beside_the_thread+fast"]
 RANDOM = ["random_programs", "random_programs+auto"]
 OTHERS = ["conventions", "saved", "refusals", "interrupted+fast", "timed", *RANDOM]
 OTHERS += ["forgotten_periodic_exchange", "unseeded_noise", "failed_files"]
@@ -25,6 +26,7 @@ OTHERS += ["root_alone_reads_its_block", "as_a_serial_script_sees_it", "corrupte
 OTHERS += ["fills_of_each_ranks_own", "fills_of_each_ranks_own+fast"]
 AS_SERIAL += ["boundary_callback", "gpu_loop+fast", "block_as_domain", "exchange_then_boundaries"]
 OTHERS += ["gpu_cards", "callbacks_that_keep_or_move_links", "cell_by_cell"]
+OTHERS += ["writes_to_neighbours+fast", "writes_to_neighbours+verify"]
 UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_loop": "bare NumPy arrays"}
 
 
@@ -193,6 +195,12 @@ def test_a_replay_passes_on_what_ranks_fill_differently(results):
 def test_verify_raises_on_all_ranks_and_names_the_one_that_differs(results):
     errors = [each["error"] for each in results["corrupted_replay+verify"]]
     assert all("differed from stock pystencils: in the block of rank 2" in each for each in errors)
+
+
+def test_verify_repeats_writes_to_neighbours_and_leaves_their_messages_uncounted(results):
+    fast, verified = (results[f"writes_to_neighbours+{mode}"][0] for mode in ("fast", "verify"))
+    mpi.assert_same(verified["value"], mpi.serial("writes_to_neighbours"))
+    assert verified["executed"]["sent_bytes"] == fast["executed"]["sent_bytes"]
 
 
 def test_the_model_hides_only_the_first_messages_of_a_sweep():
