@@ -43,11 +43,15 @@ class _Clock:
         return self._stock(*arguments, **keywords)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return pkgutil.resolve_name, (f"time:{self._stock.__name__}",)
+        return pkgutil.resolve_name, (f"{self._stock.__module__}:{self._stock.__name__}",)
 
 
 _clock = cache(_Clock)
 """All names of one clock get one object."""
+
+
+def clock_patch(module: ModuleType, name: str) -> Patch:
+    return Patch(module, name, _clock, _LOSS)
 
 
 def _before_reading(reader: FrameType | None) -> None:
@@ -102,7 +106,7 @@ def _patches() -> Iterator[Patch]:
     for module in dict.fromkeys(_holders()):
         for name, value in list(vars(module).items()):
             if id(value) in _IDS:
-                yield Patch(module, name, _clock, _LOSS)
+                yield clock_patch(module, name)
     for function in (timeit.timeit, timeit.repeat, timeit.Timer.__init__):
         yield Patch(_Defaults(function), "values", _with_clocks, _LOSS)
     yield Patch(_Members(datetime.datetime), "now", _now, _LOSS)

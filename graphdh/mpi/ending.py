@@ -104,5 +104,11 @@ def end_job_with_script() -> None:
         else:
             reported(lambda: stock(kind, error, trace) or 1)
 
+    def finalize(stock: Callable[[], None] = MPI.Finalize) -> None:
+        """Calls that were put off need MPI, and they run before any meeting."""
+        MEETINGS.meet("MPI.Finalize()")
+        stock()
+
     sys.excepthook = hook
+    vars(MPI)["Finalize"] = finalize
     atexit.register(_end_at_exit)

@@ -120,6 +120,20 @@ def wall_values_written_beside_the_thread():
     return state(dh)
 
 
+def timed_by_mpi():
+    """Gives the messages that were sent before MPI's clock answered, and those sent in all."""
+    from mpi4py import MPI
+
+    from graphdh.mpi.world import TRAFFIC
+
+    dh, start = noisy(names="uvw", shape=SHAPE), TRAFFIC["messages"]
+    _smooth(dh, 10)
+    MPI.Wtime()
+    timed = TRAFFIC["messages"] - start
+    dh.max("u")
+    return timed, TRAFFIC["messages"] - start
+
+
 def writes_to_neighbours():
     dh = noisy(names="uvw", shape=SHAPE)
     _smooth(dh, 10, lambda _: dh.run_kernel(kernels()[2]))

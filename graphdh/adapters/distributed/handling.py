@@ -18,6 +18,7 @@ import pystencils.datahandling
 from pystencils import Field
 from pystencils.datahandling.blockiteration import SerialBlock
 
+from graphdh.adapters.clocks import clock_patch
 from graphdh.adapters.data_handling.handling import GraphDataHandling
 from graphdh.adapters.data_handling.host_methods import File, Slices
 from graphdh.adapters.distributed.boundaries import boundary_patches
@@ -307,6 +308,7 @@ def _patches() -> Iterator[Patch]:
     yield from localize_patches(compile_for_blocks)
     yield from boundary_patches()
     yield from boundary_data_patches()
+    yield clock_patch(MPI, "Wtime")
     # What `create_data_handling(parallel=True)` asks of waLBerla, in pystencils and lbmpy.
     walberla = SimpleNamespace(createUniformBlockGrid=dict)
     module = pystencils.datahandling

@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -26,7 +27,7 @@ OTHERS += ["root_alone_reads_its_block", "as_a_serial_script_sees_it", "corrupte
 OTHERS += ["fills_of_each_ranks_own", "fills_of_each_ranks_own+fast"]
 AS_SERIAL += ["boundary_callback", "gpu_loop+fast", "block_as_domain", "exchange_then_boundaries"]
 OTHERS += ["gpu_cards", "callbacks_that_keep_or_move_links", "cell_by_cell"]
-OTHERS += ["writes_to_neighbours+fast", "writes_to_neighbours+verify"]
+OTHERS += ["writes_to_neighbours+fast", "writes_to_neighbours+verify", "timed_by_mpi+fast"]
 UNDISTRIBUTED = {"bare_once": "bare NumPy arrays", "bare_loop": "bare NumPy arrays"}
 
 
@@ -201,6 +202,27 @@ def test_verify_repeats_writes_to_neighbours_and_leaves_their_messages_uncounted
     fast, verified = (results[f"writes_to_neighbours+{mode}"][0] for mode in ("fast", "verify"))
     mpi.assert_same(verified["value"], mpi.serial("writes_to_neighbours"))
     assert verified["executed"]["sent_bytes"] == fast["executed"]["sent_bytes"]
+
+
+def test_the_clock_of_mpi_runs_the_calls_that_wait(results):
+    assert all(timed == in_all > 0 for timed, in_all in values(results, "timed_by_mpi+fast"))
+
+
+def test_a_script_may_finalize_mpi_while_calls_wait(tmp_path):
+    script = """
+import graphdh
+from mpi4py import MPI
+dh = graphdh.create_data_handling((8, 8), periodicity=True, parallel=True, fast=True)
+dh.add_array("u")
+dh.fill("u", 1.0)
+exchange = dh.synchronization_function(["u"])
+for _ in range(3):
+    exchange()
+MPI.Finalize()
+assert MPI.Is_finalized() and dh.max("u", reduce=False) == 1
+"""
+    done = mpi.mpiexec(2, sys.executable, "-c", script, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_model_hides_only_the_first_messages_of_a_sweep():
