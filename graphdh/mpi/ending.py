@@ -107,6 +107,7 @@ def end_job_with_script() -> None:
     def finalize(stock: Callable[[], None] = MPI.Finalize) -> None:
         """Calls that were put off need MPI, and they run before any meeting."""
         MEETINGS.meet("MPI.Finalize()")
+        MEETINGS.dismiss_host()
         stock()
 
     sys.excepthook = hook

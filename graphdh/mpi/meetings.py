@@ -54,6 +54,9 @@ class Host(Protocol):
     def serve(self) -> None:
         """Do what the guests ask for. All ranks call this together."""
 
+    def stop(self) -> None:
+        """End any thread that calls MPI."""
+
 
 class Meetings:
     def __init__(self) -> None:
@@ -71,6 +74,11 @@ class Meetings:
 
     def set_host(self, host: Host) -> None:
         self._host = host
+
+    def dismiss_host(self) -> None:
+        """Before MPI is finalized."""
+        if self._host:
+            self._host.stop()
 
     def meet(
         self,

@@ -91,7 +91,8 @@ class Form:
             if all(code.link() for code in self.native.codes):
                 return True
             if patience is not None:
-                libraries.build(self.libraries, urgent=patience > 2)
+                # Ranks mostly leave no core idle.
+                libraries.build(self.libraries, urgent=patience > 2 or not self.processes.is_alone)
                 for code in self.codes:
                     code.build()
         except libraries.BuildError as error:

@@ -64,10 +64,10 @@ class Requests:
         self._made = 0
         """The backlog's count of calls when the thread last looked."""
         MEETINGS.set_host(self)
+        self._thread = threading.Thread(target=self._attend, name="graphdh", daemon=True)
         if SIZE > 1 and HAS_THREADS:
-            thread = threading.Thread(target=self._attend, name="graphdh", daemon=True)
-            thread.start()
-            atexit.register(self._stop, thread)
+            self._thread.start()
+            atexit.register(self.stop)
 
     def add(self, table: Table) -> int:
         """Gives a number for it, which is the same on all ranks."""
@@ -139,9 +139,10 @@ class Requests:
             if not WAITING:
                 MEETINGS.answer(meeting)
 
-    def _stop(self, thread: threading.Thread) -> None:
+    def stop(self) -> None:
         self._ended.set()
-        thread.join(1)
+        if self._thread.is_alive():
+            self._thread.join(1)
 
 
 def _key(table: int, memory: BufferMemory) -> Hashable:
