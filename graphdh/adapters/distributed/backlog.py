@@ -21,6 +21,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 from zlib import crc32
 
@@ -34,7 +35,7 @@ from graphdh.ir.renaming import Renaming, inverse
 from graphdh.ir.rolling import Repeat
 from graphdh.mpi.freshness import Need
 from graphdh.mpi.meetings import MEETINGS, NO_OFFER, Offer, highest
-from graphdh.mpi.world import HAS_THREADS
+from graphdh.mpi.world import HAS_THREADS, SIZE
 from graphdh.recording.call import Call, Scalars, Symbol
 from graphdh.recording.call_path import NO_ARRAYS
 from graphdh.recording.captured_body import CapturedBody
@@ -86,7 +87,8 @@ class Backlog:
         """The scalars and the index lists of each."""
         self._lists: dict[int, Array] = {}
         """What calls read in place of each list, since the script goes on beside the thread."""
-        self._done = 0
+        self._admitted: set[Call] = set()
+        self._done = self._ran_singly = 0
         self._loop = _Loop(1, 0)
         self.waiting = 0.0
         self.made = 0
@@ -100,26 +102,23 @@ class Backlog:
     # Putting calls off
 
     def may_take(self, call: Call, passed: Mapping[str, Array]) -> bool:
-        op = call.op
-        is_refresh = isinstance(op, Exchange) and op.inserted is Inserted.FOR_READ
-        has_lists_only = all(map(self._recorder.foreign.known_list, passed.values()))
-        return (
-            call.may_wait
-            and has_lists_only
-            and not (is_refresh or call.stock.refusal)
-            and self._may_wait(call.operands)
-        )
-
-    def _may_wait(self, operands: Sequence[Operand]) -> bool:
-        """Calls on a device do not wait, since they belong to the stream that is current now."""
-        if not HAS_THREADS or any(each.side is Side.DEVICE for each in operands):
+        """If so, there is room for it."""
+        if call not in self._admitted:
+            is_refresh = isinstance(call.op, Exchange) and call.op.inserted is Inserted.FOR_READ
+            if is_refresh or call.stock.refusal or not (call.may_wait and _may_wait(call.operands)):
+                return False
+            self._admitted.add(call)
+        if passed and not all(map(self._recorder.foreign.known_list, passed.values())):
             return False
+        self._make_room()
+        return True
+
+    def _make_room(self) -> None:
         if WAITING and WAITING[0] is not self:  # All ranks must run their calls in one order.
             run_waiting()
         if self.waiting > _MOST_SECONDS or len(self._subjects) > _MOST_CALLS:
             self.flush(leaves_rest=True)
             self._recorder.quiet.let_collector_run()
-        return True
 
     def take(self, subject: _Subject, passed: Mapping[str, Array] = NO_ARRAYS) -> None:
         """A swap acts at once, since later calls look names up."""
@@ -127,16 +126,20 @@ class Backlog:
             WAITING[:], self.since = [self], time.monotonic()
         self.made += 1
         self._subjects.append(subject)
-        self._values.append((subject.scalars if isinstance(subject, Call) else {}, passed))
-        self.waiting += _cost(subject)
-        if isinstance(subject, Call) and subject.swaps:
+        if isinstance(subject, Requirement):
+            self._values.append(({}, passed))
+            return
+        self._values.append((subject.scalars, passed))
+        self.waiting += subject.cost
+        if subject.swaps:
             self._recorder.execution.run(subject, {}, NO_ARRAYS)
 
     def require(self, needs: Sequence[Need], what: str) -> None:
         """As `Borrowing.require`, now or in its turn."""
         recorder, operands = self._recorder, [need.operand for need in needs]
         requirement = Requirement(tuple(needs), what, current_site())
-        may_wait = recorder.uses_backlog and self._may_wait(operands)
+        if may_wait := recorder.uses_backlog and _may_wait(operands):
+            self._make_room()
         if may_wait and not recorder.settle_leases(operands, watch=True):
             self.take(requirement)
         else:
@@ -176,6 +179,8 @@ class Backlog:
                     is_loop = self._run_next()
                     if is_loop and leaves_rest and 2 * self._done > len(self._subjects):
                         break
+                singly, self._ran_singly = self._ran_singly, 0
+                self.note_one_by_one(Fallback(_NO_LOOP, self._subjects[0].site), singly)
 
     def flush_in_thread(self) -> None:
         """The script gets any error at its next use of the arrays."""
@@ -219,12 +224,15 @@ class Backlog:
         return {field: self._lists[id(entries)] for field, entries in self._values[at][1].items()}
 
     def _renaming_left(self) -> Renaming:
+        """Each run of one swap is taken at once, as is all of a loop that has only one."""
         left = self._subjects[self._done :]
-        return net_renaming(tuple(each for each in left if isinstance(each, Call) and each.swaps))
+        swaps = groupby(each for each in left if isinstance(each, Call) and each.swaps)
+        return net_renaming(tuple(Repeat(len(list(run)), (swap,)) for swap, run in swaps))
 
     def _run_next(self) -> bool:
         """Run one call, or the loop that begins with it. Tells whether it was a loop."""
-        iterations = self._run_one(self._offer())
+        offer = self._offer()
+        iterations = (SIZE == 1 and offer.iterations) or self._run_one(offer)
         if iterations and not self._replay(iterations):
             for _ in range(iterations * self._loop.period):
                 self._run_one(NO_OFFER)
@@ -242,13 +250,13 @@ class Backlog:
                     subject.assign(scalars)
                 if not (iterations := self.borrowing.before(subject, offer)):
                     recorder.run_now(subject, self._lists_at(self._done))
-                    self.note_one_by_one(Fallback(_NO_LOOP, self._subjects[0].site))
+                    self._ran_singly += 1
         self._done += not iterations
         return iterations
 
     def _offer(self) -> Offer:
         subjects, start = self._subjects, self._done
-        if not self._meets(subjects[start]):
+        if SIZE > 1 and not self._meets(subjects[start]):
             return NO_OFFER
         if self._loop.stop <= start + self._loop.period:
             self._loop = _longest_loop(subjects, start)
@@ -319,6 +327,11 @@ def run_waiting() -> None:
     """Before any other collective call, so that all ranks make theirs in the script's order."""
     for backlog in list(WAITING):
         backlog.flush_under_lock()
+
+
+def _may_wait(operands: Sequence[Operand]) -> bool:
+    """Calls on a device do not, since they belong to the stream that is current now."""
+    return HAS_THREADS and all(each.side is Side.HOST for each in operands)
 
 
 def _cost(subject: _Subject) -> float:

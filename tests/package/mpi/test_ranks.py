@@ -258,3 +258,9 @@ def test_ctrl_c_on_one_rank_stops_all_after_the_same_whole_step(results):
 
 def test_timed_runs_take_equally_many_steps_on_all_ranks(results):
     assert len(set(values(results, "timed"))) == 1
+
+
+def test_a_plain_loop_is_replayed_on_a_single_rank_too():
+    ((result,),) = mpi.on_ranks(1, [name := "root_alone_looks_at_its_block+fast"]).values()
+    mpi.assert_same(result["value"], mpi.serial(name))
+    assert result["executed"]["native_kernel_calls"] >= 40
