@@ -9,10 +9,13 @@ from support.simulations import executed
 from support.spies import spying
 
 import graphdh
+from graphdh.recording.watching.watcher import WATCHER
 
 ON_THE_GPU = {"naive_gpu", "gpu_shear"}
 ON_THE_CPU = sorted({path.stem for path in WORKLOADS.glob("*.py")} - {"harness", *ON_THE_GPU})
 NOT_REPLAYED = {"patch_poisson", "receiver"}
+if not WATCHER.is_possible:  # Calls on an array that the script holds then run at once.
+    NOT_REPLAYED |= {"bare_heat", "kept_array"}
 
 
 @pytest.fixture
