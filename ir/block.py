@@ -42,6 +42,11 @@ class Block:
         """The axes along which there are several blocks."""
         return tuple(axis for axis, count in enumerate(self.grid) if count > 1)
 
+    @property
+    def wraps_within(self) -> tuple[bool, ...]:
+        """For each axis. One that is cut wraps by way of messages, and not within the block."""
+        return tuple(wraps and n == 1 for wraps, n in zip(self.periodicity, self.grid, strict=True))
+
     def of_rank(self, rank: int) -> Block:
         place = (rank // math.prod(self.grid[:axis]) % n for axis, n in enumerate(self.grid))
         return replace(self, place=tuple(place))

@@ -104,7 +104,7 @@ class Buffer:
     """Its `margins`, if they differ, as a lattice's do. `ghost_layers` is then 0."""
     patch: bool = field(default=False, compare=False, repr=False)
     """Whether it is a `PatchData`'s, which advice must not take for a data handling's."""
-    added_layers: tuple[tuple[int, int], ...] = field(default=(), compare=False, repr=False)
+    added_layers: Margins = field(default=(), compare=False, repr=False)
     """Under MPI, how many of its ghost layers the serial array lacks, below and above along each
     axis. A block needs them for its neighbours' cells, even if the script's field has none."""
 

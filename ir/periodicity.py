@@ -31,9 +31,9 @@ def with_periodicity(
         periodic = tuple(axis in axes for axis in range(len(buffer.shape)))
         if buffer not in wrapped:
             return buffer
-        if block := buffer.block:  # An axis that is cut wraps by way of messages.
-            within = tuple(wraps and n == 1 for wraps, n in zip(periodic, block.grid, strict=True))
-            return replace(buffer, periodic=within, block=replace(block, periodicity=periodic))
+        if buffer.block:
+            block = replace(buffer.block, periodicity=periodic)
+            return replace(buffer, periodic=block.wraps_within, block=block)
         return replace(buffer, periodic=periodic)
 
     return with_buffers(body, declared) if wrapped else body

@@ -13,8 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
 from graphdh.arrays import Array, HostArray, base_of, on_host, set_values
-from graphdh.ir.block import Block
-from graphdh.ir.buffer import Margins
+from graphdh.ir.buffer import Buffer
 from graphdh.mpi.decomposition import NotDistributable
 from graphdh.mpi.meetings import together
 from graphdh.mpi.selection import clipped, within
@@ -29,22 +28,16 @@ class GlobalArray(NDArrayOperatorsMixin):
     with no message. All else reads it, which is collective and gives every rank a read-only copy.
     """
 
-    def __init__(
-        self,
-        name: str,
-        local: Array,
-        block: Block,
-        layers: int,
-        added_layers: Margins = (),
-        axes: Axes | None = None,
-    ) -> None:
-        """The script does not see the `added_layers`. `axes` select a view, and count them too."""
-        self._name, self._local, self._block, self._layers = name, local, block, layers
-        self._added_layers = added_layers
+    def __init__(self, name: str, local: Array, buffer: Buffer, axes: Axes | None = None) -> None:
+        """The script does not see a buffer's added layers. `axes` select a view, and count them."""
+        block = buffer.block
+        assert block
+        self._name, self._local, self._buffer = name, local, buffer
+        self._block, self._layers = block, buffer.ghost_layers
         spare = [whole - mine for whole, mine in zip(block.domain, block.shape, strict=True)]
         spare += [0] * (len(local.shape) - len(spare))
         self._all = tuple(range(n + more) for n, more in zip(local.shape, spare, strict=True))
-        ends = zip_longest(self._all, added_layers, fillvalue=(0, 0))
+        ends = zip_longest(self._all, buffer.added_layers, fillvalue=(0, 0))
         self._serial = tuple(range(below, len(axis) - above) for axis, (below, above) in ends)
         self._axes = self._serial if axes is None else axes
         self.shape = tuple(len(axis) for axis in self._axes if isinstance(axis, range))
@@ -150,8 +143,7 @@ class GlobalArray(NDArrayOperatorsMixin):
         parts[gap:gap] = [slice(None)] * (self.ndim - len(parts))
         each = iter(part if isinstance(part, slice) else integer(part) for part in parts)
         axes = (axis[next(each)] if isinstance(axis, range) else axis for axis in self._axes)
-        whole = self._name, self._local, self._block, self._layers, self._added_layers
-        return GlobalArray(*whole, tuple(axes))
+        return GlobalArray(self._name, self._local, self._buffer, tuple(axes))
 
     def _shares(self, owned: bool = False) -> list[tuple[range, range, range]]:
         """For each axis of the array: the indices selected, those of them here, and all here."""
@@ -197,6 +189,10 @@ class GlobalArray(NDArrayOperatorsMixin):
 def local_array(value: object) -> object:
     """This rank's array for a stand-in, and anything else as it is."""
     return value.held() if isinstance(value, GlobalArray) else value
+
+
+def local_arrays(keywords: dict[str, object]) -> dict[str, object]:
+    return {name: local_array(value) for name, value in keywords.items()}
 
 
 def _plain(value: Any) -> Any:

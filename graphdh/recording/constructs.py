@@ -79,6 +79,11 @@ def _positions(code: CodeType, _identity: int) -> list[tuple[int | None, ...]]:
 _SOURCES: dict[str, _Source] = {}
 
 
+def syntax_tree(file: str) -> ast.Module:
+    """Empty if the file has no source, or has changed so that it does not parse."""
+    return _source(file).tree
+
+
 def _source(file: str) -> _Source:
     lines = linecache.getlines(file)
     if file not in _SOURCES or _SOURCES[file].lines is not lines:
@@ -93,14 +98,14 @@ class _Source:
         self._exits, self._loop = cache(_exits), cache(_loop)
         with warnings.catch_warnings(action="ignore"):  # Python has given them already.
             try:
-                self._tree = ast.parse("".join(lines))
+                self.tree = ast.parse("".join(lines))
             except (SyntaxError, ValueError):  # The file has changed since it was run.
-                self._tree = ast.Module([], [])
+                self.tree = ast.Module([], [])
 
     def _around(self, span: _Span, in_comprehension: bool, resumes: bool) -> list[_Enclosing]:
         found: list[Construct | _Loop] = []
         tries: list[int] = []
-        node: ast.AST = self._tree
+        node: ast.AST = self.tree
         while step := _child_at(node, span):
             part, child = step
             if isinstance(node, _FUNCTIONS) and part == "body":

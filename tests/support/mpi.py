@@ -67,6 +67,19 @@ def _case(name):
     return next(getattr(each, name) for each in modules if hasattr(each, name))
 
 
+def error_messages(attempts):
+    """What graphdh raises for each of these named functions, or None."""
+    import graphdh
+
+    messages = dict.fromkeys(attempts)
+    for name, attempt in attempts.items():
+        try:
+            attempt()
+        except graphdh.GraphdhError as error:
+            messages[name] = str(error)
+    return messages
+
+
 def assert_same(result, expected):
     assert result.keys() == expected.keys()
     for key, value in expected.items():

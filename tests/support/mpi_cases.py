@@ -17,6 +17,7 @@ from pystencils.jit.cpu import GccInfo
 from pystencils.sympyextensions.integer_functions import int_rem
 from pystencils.timeloop import TimeLoop
 from support.kernels import compensated_sum
+from support.mpi import error_messages
 from support.mpi_blocks import block_as_domain, cell_by_cell  # noqa: F401
 
 
@@ -504,8 +505,6 @@ def refusals():
     """Each message, by what was tried."""
     import copy
 
-    import graphdh
-
     dh, u, v = _handling()
     own = ps.Field.create_from_numpy_array("own", np.zeros(u.shape, order="F"))
     entries = np.array([(1, 1)], np.dtype([("x", "i8"), ("y", "i8")], align=True))
@@ -528,13 +527,7 @@ def refusals():
         "thick ghosts": lambda: dh.add_array("thick", ghost_layers=6),
         "tiny domain": lambda: ps.create_data_handling((1, 1)),
     }
-    messages = dict.fromkeys(attempts)
-    for name, attempt in attempts.items():
-        try:
-            attempt()
-        except graphdh.GraphdhError as error:
-            messages[name] = str(error)
-    return messages
+    return error_messages(attempts)
 
 
 def _halving():

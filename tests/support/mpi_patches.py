@@ -4,8 +4,7 @@ import numpy as np
 import pystencils as ps
 import sympy as sp
 from pystencils.grids import Patch, PatchData, TensorField
-
-import graphdh
+from support.mpi import error_messages
 
 
 def _noise(array):
@@ -124,10 +123,4 @@ def patch_refusals():
         "own class": lambda: data.add_field(Ones("ones", _RING.cells)),
         "thick": lambda: data.add_field(TensorField("thick", _RING.cells, ghost_layers=4)),
     }
-    said = dict.fromkeys(attempts)
-    for name, attempt in attempts.items():
-        try:
-            attempt()
-        except graphdh.GraphdhError as error:
-            said[name] = str(error)
-    return said
+    return error_messages(attempts)

@@ -180,8 +180,10 @@ class Borrowing:
         what = repr([(op.target.array, scalars, values) for _, op, scalars in fills])
         own = [routes.shared(buffer, op.cells) for buffer, op, _ in fills]
         whats, cells = zip(*together().allgather((what, own)), strict=True)
-        if len(set(whats)) > 1 or not fills:
-            return len(set(whats)) > 1
+        if len(set(whats)) > 1:
+            return True
+        if not fills:
+            return False
         wanted = (
             Region.union(of_ranks) & routes.shared(buffer, buffer.cells)
             for (buffer, _, _), of_ranks in zip(fills, zip(*cells, strict=True), strict=True)

@@ -17,7 +17,6 @@ import time
 from collections.abc import Hashable, Iterable
 from contextlib import ExitStack
 from itertools import count
-from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Protocol
 from weakref import WeakValueDictionary
@@ -36,7 +35,7 @@ from graphdh.recording.buffers import Names
 from graphdh.recording.memory import BufferMemory
 from graphdh.recording.recorder import Recorder
 from graphdh.recording.signals import PENDING
-from graphdh.recording.sites import calling_frames, current_site, is_users
+from graphdh.recording.sites import calling_frames, current_site, is_users, site_at
 
 _POLL_SECONDS = 0.02
 _SECONDS_IN_OTHER_CALL = 30.0
@@ -161,7 +160,7 @@ def _is_in_mpi_call(frame: FrameType) -> bool:
 def _standstill(frame: FrameType) -> Standstill | None:
     """Of the script's thread, which has been in this frame or in one meeting for a while."""
     line = next(filter(is_users, calling_frames(frame)), None)
-    here = f"{Path(line.f_code.co_filename).name}:{line.f_lineno}" if line else ""
+    here = format_site(site_at(line.f_code.co_filename, line.f_lineno)) if line else ""
     if MEETINGS.is_waiting:
         what, place = MEETINGS.purpose
         place = here if place is None else place

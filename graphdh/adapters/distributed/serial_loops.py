@@ -13,13 +13,12 @@ from __future__ import annotations
 
 import ast
 import builtins
-import linecache
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import takewhile
 from types import CodeType, FrameType
 
+from graphdh.recording.constructs import syntax_tree
 from graphdh.recording.sites import calling_frames, is_users
 
 _OF_RANKS = frozenset(
@@ -45,7 +44,7 @@ def means_whole_domain(frame: FrameType, dim: int) -> bool:
 
 @lru_cache(maxsize=256)
 def _depends_on_the_cut(code: CodeType, line: int, dim: int) -> bool:
-    nodes = list(ast.walk(_tree(code)))
+    nodes = list(ast.walk(syntax_tree(code.co_filename)))
     if not nodes[1:] or code.co_name == "iterate":  # There is no source, or it is a subclass's.
         return False
     loops = [node for node in nodes if any(_spans(each, line) for each in _iterables(node))]
@@ -100,7 +99,8 @@ def _looks_past_cell(node: ast.AST, dim: int) -> bool:
 @lru_cache(maxsize=256)
 def _knows_of_ranks(code: CodeType) -> bool:
     """Whether its file does."""
-    return any(_name(node).partition(".")[0] in _OF_RANKS for node in ast.walk(_tree(code)))
+    nodes = ast.walk(syntax_tree(code.co_filename))
+    return any(_name(node).partition(".")[0] in _OF_RANKS for node in nodes)
 
 
 def _name(node: ast.AST) -> str:
@@ -114,11 +114,3 @@ def _name(node: ast.AST) -> str:
         case ast.keyword(argument):
             return argument or ""
     return ""
-
-
-def _tree(code: CodeType) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):  # Python has given them already.
-        try:
-            return ast.parse("".join(linecache.getlines(code.co_filename)))
-        except (SyntaxError, ValueError):  # The file has changed since it was run.
-            return ast.Module([], [])

@@ -26,7 +26,7 @@ from graphdh.adapters.scope import Scope
 from graphdh.arrays import Array
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Origin, Side
-from graphdh.mpi.arrays import GlobalArray, local_array
+from graphdh.mpi.arrays import GlobalArray, local_array, local_arrays
 from graphdh.mpi.decomposition import NotDistributable, require_thickness
 from graphdh.recording.call import Scalars
 from graphdh.recording.movement import GhostExchange
@@ -58,9 +58,7 @@ class BlockTable(HandlingTable):
     def cells_and_periodicity(
         self, handling: SerialDataHandling
     ) -> tuple[tuple[int, ...], tuple[bool, ...]]:
-        """An axis that is cut wraps by way of messages, and not within the block."""
-        axes = zip(self.block.periodicity, self.block.grid, strict=True)
-        return self.block.shape, tuple(wraps and blocks == 1 for wraps, blocks in axes)
+        return self.block.shape, self.block.wraps_within
 
     def describe(self, buffer: Buffer) -> Buffer:
         name = buffer.array
@@ -73,8 +71,7 @@ class BlockTable(HandlingTable):
         require_thickness(block, name, buffer.ghost_layers)
         return replace(buffer, block=block)
 
-    def unwrapped(self, keywords: dict[str, object]) -> dict[str, object]:
-        return {name: local_array(value) for name, value in keywords.items()}
+    unwrapped = staticmethod(local_arrays)
 
     def executable(
         self,
@@ -129,8 +126,7 @@ class BlockMapping(ArrayMapping):
         table, local = self._table, super().__getitem__(name)
         if table.is_direct or not table.block.split or self._detached is not None:
             return local
-        layers = table.names[self._side][name].buffer.ghost_layers
-        return cast("Array", GlobalArray(name, local, table.block, layers))
+        return cast("Array", GlobalArray(name, local, table.names[self._side][name].buffer))
 
     def __setitem__(self, name: str, array: Array | None) -> None:
         super().__setitem__(name, cast("Array | None", local_array(array)))

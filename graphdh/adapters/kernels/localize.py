@@ -19,6 +19,7 @@ from typing import NamedTuple
 from pystencils import DEFAULTS, Field, FieldType
 from pystencils.backend.ast import PsAstNode
 from pystencils.backend.ast import expressions as ex
+from pystencils.backend.ast.iteration import dfs_preorder
 from pystencils.backend.constants import PsConstant
 from pystencils.backend.functions import MathFunctions, PsMathFunction
 from pystencils.backend.kernelcreation import KernelCreationContext, Typifier
@@ -259,8 +260,7 @@ class _Rewriting:
 
 
 def _symbols(node: PsAstNode) -> set[str]:
-    own = {node.symbol.name} if isinstance(node, ex.PsSymbolExpr) else set()
-    return own.union(*map(_symbols, node.children))
+    return {each.symbol.name for each in dfs_preorder(node) if isinstance(each, ex.PsSymbolExpr)}
 
 
 def _constant(expression: ex.PsExpression) -> int | None:

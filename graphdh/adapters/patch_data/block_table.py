@@ -33,7 +33,7 @@ from graphdh.arrays import Array
 from graphdh.ir.block import Block
 from graphdh.ir.buffer import Buffer, Margins, Name, Origin, Side
 from graphdh.ir.ops import Exchange
-from graphdh.mpi.arrays import GlobalArray, local_array
+from graphdh.mpi.arrays import GlobalArray, local_array, local_arrays
 from graphdh.mpi.decomposition import NotDistributable, decompose, require_thickness
 from graphdh.mpi.meetings import together
 from graphdh.mpi.world import RANK, SIZE
@@ -130,17 +130,15 @@ class BlockPatchTable(PatchTable):
         local, buffer = super().get(array, side), self.names[side][array].buffer
         if self.is_direct or not buffer.block:
             return local
-        stand_in = GlobalArray(array, local, buffer.block, buffer.ghost_layers, buffer.added_layers)
-        return cast("Array", stand_in)
+        return cast("Array", GlobalArray(array, local, buffer))
 
     def as_numpy(self, name: Name, stock: Callable[[], object]) -> object:
         """The serial array on every rank, since a `PatchData` has no word for the root."""
         memory = self.names[name.side][name.array]
-        if not (block := (buffer := memory.buffer).block):
+        if not (buffer := memory.buffer).block:
             return super().as_numpy(name, stock)
-        layout = block, buffer.ghost_layers, buffer.added_layers
         return super().as_numpy(
-            name, lambda: np.array(GlobalArray(name.array, memory.array, *layout))
+            name, lambda: np.array(GlobalArray(name.array, memory.array, buffer))
         )
 
     def stored(self, value: object) -> object:
@@ -165,8 +163,7 @@ class BlockPatchTable(PatchTable):
 
     # Kernels
 
-    def unwrapped(self, keywords: dict[str, object]) -> dict[str, object]:
-        return {name: local_array(value) for name, value in keywords.items()}
+    unwrapped = staticmethod(local_arrays)
 
     def executable(
         self,
