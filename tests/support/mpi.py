@@ -13,6 +13,7 @@ import traceback
 from pathlib import Path
 
 import numpy as np
+from support.mpi_waits import thread_held_back
 
 BIN = Path(sys.executable).parent
 # The `mpich` wheel's if that is installed, or else the system's. mpi4py picks its library alike.
@@ -99,7 +100,7 @@ def _run(name):
     fast = {"fast": True, "compile": compiling, "verify": mode == "verify"} if mode else {}
     options = {"simulate_gpu": name.startswith("gpu"), "as_serial": name.startswith("as_a_serial")}
     try:
-        with graphdh.trace(mpi=True, **options, **fast) as trace:
+        with thread_held_back(), graphdh.trace(mpi=True, **options, **fast) as trace:
             value = _case(name)()
     except graphdh.GraphdhError as error:
         return {"error": str(error)}

@@ -11,6 +11,7 @@ import sympy as sp
 from pystencils import make_slice
 from pystencils.boundaries import BoundaryHandling, Dirichlet, Neumann
 from support.mpi_scripts import kernels, noisy, state
+from support.mpi_waits import waiting
 
 SHAPE = (50, 40)
 """Four ranks cut both of its axes."""
@@ -83,6 +84,23 @@ def _smooth(dh, steps, after_step=lambda step: None):
         after_step(step)
 
 
+def _pause(seconds):
+    if seconds:
+        with waiting():
+            time.sleep(seconds)
+
+
+def ranks_pause_within_steps():
+    """Each rank stands still after another call, for long enough that its thread cuts the loop."""
+    dh = noisy((True, False), "uvw", SHAPE)
+    exchange = dh.synchronization_function(["u"])
+    step = [exchange, lambda: dh.run_kernel(kernels()[0]), lambda: dh.swap("u", "v")]
+    for number, call in enumerate(100 * step):
+        call()
+        _pause(0.2 if number == 60 + 61 * dh.world_rank else 0)
+    return state(dh)
+
+
 def root_alone_looks_at_its_block():
     """The others have made all their calls by then, and wait in a barrier of the script's own."""
     from mpi4py import MPI
@@ -98,7 +116,8 @@ def root_alone_looks_at_its_block():
     _smooth(dh, 60, look)
     if dh.is_root:
         look(73)
-    MPI.COMM_WORLD.Barrier()
+    with waiting():
+        MPI.COMM_WORLD.Barrier()
     return {str(step): value for step, value in seen.items()} | state(dh)
 
 
@@ -112,9 +131,9 @@ def wall_values_written_beside_the_thread():
     for pause in (0, 0.2):
         walls()
         dh.max("u")  # No rank has calls left.
-        time.sleep(0 if dh.is_root else 2 * pause)
+        _pause(0 if dh.is_root else 2 * pause)
         _smooth(dh, 10, lambda _: walls())
-        time.sleep(pause if dh.is_root else 0)
+        _pause(pause if dh.is_root else 0)
         for entries in lists:
             entries["value"] += 1
     return state(dh)

@@ -19,7 +19,7 @@ AS_SERIAL += ["own_compiler_flags+fast", "bare_helpers"]
 AS_SERIAL += ["walls_and_no_exchange", "one_cell", "masks", "seeded_noise_in_blocks"]
 TILED = ["tiled_loops+fast", "tiled_loops_on_threads+verify"]
 AS_SERIAL += [*TILED, "root_alone_looks_at_its_block+fast", "kept_block+fast"]
-AS_SERIAL += ["wall_values_written_beside_the_thread+fast"]
+AS_SERIAL += ["wall_values_written_beside_the_thread+fast", "ranks_pause_within_steps+fast"]
 RANDOM = ["random_programs", "random_programs+auto"]
 OTHERS = ["conventions", "saved", "refusals", "interrupted+fast", "timed", *RANDOM]
 OTHERS += ["forgotten_periodic_exchange", "unseeded_noise", "failed_files"]
@@ -175,6 +175,11 @@ def test_a_replay_runs_natively_and_sends_what_the_model_counts(results):
 def test_plain_loops_are_replayed_on_ranks(results, name):
     for counts in (each["executed"] for each in results[name]):
         assert counts["native_kernel_calls"] > 0.9 * counts["kernel_calls"]
+
+
+def test_a_loop_goes_on_natively_after_a_rank_has_paused(results):
+    found = results["ranks_pause_within_steps+fast"]
+    assert all(each["executed"]["native_kernel_calls"] >= 90 for each in found)
 
 
 def test_one_ranks_read_of_its_block_leaves_the_loop_native_on_all(results):
