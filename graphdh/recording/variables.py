@@ -55,7 +55,11 @@ class ArrayNames:
 
     def __init__(self) -> None:
         self._earlier: dict[int, str] = {}
-        """By the id of its root, the first name that was seen of each array."""
+        """By the id of its root, the first name that was seen of each array.
+
+        If one that no kernel got is freed, a new array may inherit its id and so its name. A weak
+        reference would tell them apart, but NumPy refuses to resize an array that has one.
+        """
         self._by_line: InstructionCache[tuple[str, int]] = InstructionCache(Epoch())
         """For each field, the last name given, and how often in a row."""
 

@@ -76,7 +76,7 @@ def with_temporaries(steps):
         smoothing()(src=state + 1, dst=result, rate=0.3)
         return result
 
-    u = noise(9, 8)
+    u = _initial = noise(9, 8)  # If it were freed, a temporary might get its id and its name.
     for _ in range(steps):
         u = advanced(u)
     return u
