@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Runs workloads on four ranks in two network namespaces, so that messages cross TCP, and compares
-# them with the serial run. Needs root, iproute2, and MPICH's mpiexec on the PATH.
+# Runs `agreement.py workloads` on four ranks in two network namespaces, so that messages cross TCP.
+# Needs root, iproute2 and MPICH.
 set -euo pipefail
-workloads=$(realpath "$(dirname "$0")/../../examples/workloads")
+agreement=$(realpath "$(dirname "$0")/agreement.py")
 host=graphdh-$$
 folder=$(mktemp -d)
 trap 'ip netns delete "$host-1"; ip netns delete "$host-2"; rm -r "$folder"' EXIT
@@ -25,22 +25,10 @@ shift
 exec ip netns exec "$host-\$number" sh -c "\$*"
 END
 chmod +x enter
-export OMP_NUM_THREADS=1 MPIEXEC_TIMEOUT=300 MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=wire
+printf '10.77.0.%s:2\n' 1 2 >hosts
+export HYDRA_HOST_FILE=$folder/hosts HYDRA_LAUNCHER=rsh HYDRA_LAUNCHER_EXEC=$folder/enter
+export HYDRA_IFACE=wire MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=wire
 
-received() { ip netns exec "$host-2" cat /sys/class/net/wire/statistics/rx_bytes; }
-
-for workload in "cavity.py --size 256 --steps 201" "shear_layer.py --size 32 --steps 101"; do
-    script=("$workloads"/$workload --out)
-    python "${script[@]}" serial.npy >/dev/null
-    for flags in "" "--fast --compile always --strict"; do
-        before=$(received)
-        ip netns exec "$host-1" mpiexec -n 4 -hosts 10.77.0.1:2,10.77.0.2:2 -iface wire \
-            -launcher rsh -launcher-exec "$folder/enter" \
-            graphdh run --mpi $flags "${script[@]}" ranks.npy >/dev/null
-        echo -n "$workload $flags: $(($(received) - before)) bytes reached the second host, "
-        python -c 'import numpy as np
-error = np.abs(np.load("ranks.npy") - np.load("serial.npy")).max()
-print(f"error {error:.1e}")
-raise SystemExit(not error <= 1e-10)'
-    done
-done
+ip netns exec "$host-1" python "$agreement" workloads 4
+received=$(ip netns exec "$host-2" cat /sys/class/net/wire/statistics/rx_bytes)
+echo "$received bytes reached the second host"
